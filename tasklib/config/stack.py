@@ -1,0 +1,144 @@
+"""One project at one stage, with every setting merged and every path absolute."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class StackRef:
+    project: str
+    stage: str
+
+    def __str__(self) -> str:
+        return f"{self.project}/{self.stage}"
+
+
+@dataclass(frozen=True)
+class FromStack:
+    """A kubeconfig that is an output of another stack."""
+
+    stack: "Stack"
+    output: str
+
+
+@dataclass(frozen=True)
+class Cluster:
+    name: str
+    sandbox: bool = False
+    in_cluster: bool = False
+    context: str | None = None
+    kubeconfig: Path | None = None
+    server: str | None = None
+    login: tuple[str, ...] = ()
+    from_stack: FromStack | None = None
+
+
+@dataclass(frozen=True)
+class CrdCheck:
+    name: str
+
+
+@dataclass(frozen=True)
+class ResourceCheck:
+    """`resource` is `kind/name` or a kind; `wait_for` is `condition=…`, `jsonpath=…` or `delete`."""
+
+    resource: str
+    namespace: str | None = None
+    selector: str | None = None
+    wait_for: str | None = None
+
+
+@dataclass(frozen=True)
+class AdmissionCheck:
+    manifest: Path
+    namespace: str | None = None
+
+
+@dataclass(frozen=True)
+class HttpCheck:
+    """`url` may hold `{outputs.name}`, filled in when the check runs."""
+
+    url: str
+
+
+Check = CrdCheck | ResourceCheck | AdmissionCheck | HttpCheck
+
+
+@dataclass(frozen=True)
+class RbacRule:
+    """Holds in the stack's own namespace unless `namespace` or `cluster_wide` is written out."""
+
+    resources: tuple[str, ...]
+    verbs: tuple[str, ...]
+    api_groups: tuple[str, ...] = ("",)
+    resource_names: tuple[str, ...] = ()
+    namespace: str | None = None
+    cluster_wide: bool = False
+
+
+@dataclass(frozen=True)
+class Minters:
+    users: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+
+
+Argv = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Hooks:
+    before: tuple[Argv, ...] = ()
+    after: tuple[Argv, ...] = ()
+    on_failure: tuple[Argv, ...] = ()
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Durations are in seconds. `flags` and `hooks` are by task: up, diff, refresh, destroy, drift, watch."""
+
+    project: str
+    stage: str
+    #: The folder of stacks.yaml.
+    root: Path
+    #: The folder of Pulumi.yaml.
+    directory: Path
+    org: str | None = None
+    backend: str | None = None
+    #: None for `cluster: none`.
+    cluster: Cluster | None = None
+    namespace: str | None = None
+    service_account: str | None = None
+    protected: bool = False
+    #: Includes the stack that the cluster comes from.
+    needs: tuple[StackRef, ...] = ()
+    config: Mapping[str, Any] = field(default_factory=dict)
+    config_from: str | None = None
+    secrets_provider: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    flags: Mapping[str, Argv] = field(default_factory=dict)
+    hooks: Mapping[str, Hooks] = field(default_factory=dict)
+    ready: tuple[Check, ...] = ()
+    ignore: tuple[str, ...] = ()
+    timeout: float = 300
+    settle: float = 5
+    fail_after: float = 20
+    token_ttl: float = 3600
+    rbac: tuple[RbacRule, ...] = ()
+    minters: Minters = Minters()
+    #: `bootstrap: auto`, which is the default on a sandbox.
+    auto_bootstrap: bool = False
+    manage_kubeconfig: bool = True
+    #: Paths and globs from `root`, besides `directory`, whose change selects this stack for --changed.
+    watch: tuple[str, ...] = ()
+    #: The config key that `pulumi.bump` writes.
+    version_key: str = "version"
+
+    @property
+    def ref(self) -> StackRef:
+        return StackRef(self.project, self.stage)
+
+    def command(self, task: str) -> str:
+        """What to type to run a task on this stack, for hints."""
+        return f"inv {task} {self.project} {self.stage}"

@@ -1,0 +1,66 @@
+"""Every failure that a user is meant to read: what happened, what to do next, and the exit code."""
+
+import difflib
+import signal
+from collections.abc import Iterable
+
+
+class TasklibError(Exception):
+    exit_code = 1
+
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+
+
+class PulumiError(TasklibError):
+    """Pulumi, or a hook around it, failed."""
+
+    exit_code = 1
+
+
+class UsageError(TasklibError):
+    """Bad arguments, a bad stacks.yaml, or a missing tool."""
+
+    exit_code = 2
+
+
+class AccessError(TasklibError):
+    """Credentials, permissions, or a cluster that cannot be reached."""
+
+    exit_code = 3
+
+
+class Refused(TasklibError):
+    """A guard, or the person asked, said no. Nothing was changed."""
+
+    exit_code = 4
+
+
+class NotReady(TasklibError):
+    """Applied, but not working."""
+
+    exit_code = 5
+
+
+class ChangesFound(TasklibError):
+    """Pending changes or drift, where the caller asked for an exit code."""
+
+    exit_code = 6
+
+
+class Interrupted(KeyboardInterrupt):
+    """SIGINT, SIGTERM or SIGHUP. Not an Exception, so that no retry loop swallows it."""
+
+    def __init__(self, signum: int = signal.SIGINT) -> None:
+        self.exit_code = 128 + signum
+        self.message = f"Interrupted by {signal.Signals(signum).name}."
+        self.hint: str | None = None
+        super().__init__(self.message)
+
+
+def did_you_mean(typed: str, known: Iterable[str]) -> str | None:
+    by_lower_case = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(typed.lower(), by_lower_case, n=3, cutoff=0.55)
+    return f"Did you mean {' or '.join(by_lower_case[name] for name in close)}?" if close else None

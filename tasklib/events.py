@@ -1,0 +1,114 @@
+"""What workflows tell whoever watches them, and how they ask a question."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+Status = Literal["ready", "progressing", "failed", "suspended", "unverified"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The readiness verdict on one object or one explicit check."""
+
+    resource: str
+    status: Status
+    message: str
+    namespace: str | None = None
+    urn: str | None = None
+    evidence: tuple[str, ...] = ()
+    #: Kept apart from the other evidence because reports include pod logs only on request.
+    logs: tuple[str, ...] = ()
+    addresses: tuple[str, ...] = ()
+    #: Shown, but no reason to fail: ignored, marked skipAwait, or outside --target.
+    advisory: bool = False
+
+    def passes(self, strict: bool = False) -> bool:
+        if self.advisory or self.status == "ready":
+            return True
+        return not strict and self.status in ("suspended", "unverified")
+
+
+@dataclass(frozen=True)
+class Step:
+    """The run has moved on to something new."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+
+
+@dataclass(frozen=True)
+class Warn:
+    text: str
+    hint: str | None = None
+
+
+@dataclass(frozen=True)
+class Planned:
+    """What a dry run would have done, with the exact command where there is one."""
+
+    text: str
+    argv: tuple[str, ...] = ()
+    cwd: str | None = None
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A long job, named by its label. It ends when `done` reaches `total`."""
+
+    label: str
+    done: int
+    total: int
+
+
+@dataclass(frozen=True)
+class OutputLine:
+    """One line that Pulumi or a hook printed."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class ResourceStep:
+    """One of Pulumi's steps. `inputs` and `outputs` are the resource's, with secrets blanked by Pulumi."""
+
+    urn: str
+    op: str
+    phase: Literal["started", "done", "failed"]
+    provider: str = ""
+    inputs: Mapping[str, Any] = field(default_factory=dict)
+    outputs: Mapping[str, Any] = field(default_factory=dict)
+    planning: bool = False
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """Findings that are new or have changed since the last such event."""
+
+    findings: tuple[Finding, ...]
+
+
+Event = Step | Note | Warn | Planned | Progress | OutputLine | ResourceStep | Verdicts
+
+
+class Observer(Protocol):
+    """Receives events, from any thread, and puts questions to the person if there is one."""
+
+    def emit(self, event: Event) -> None: ...
+
+    def ask(self, prompt: str, *, secret: bool = False) -> str | None:
+        """The answer, or None at once when there is no terminal."""
+
+
+class Silent:
+    """The observer of a caller who wants only results."""
+
+    def emit(self, event: Event) -> None:
+        pass
+
+    def ask(self, prompt: str, *, secret: bool = False) -> str | None:
+        return None

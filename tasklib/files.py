@@ -1,0 +1,38 @@
+"""Where our own files live, and how a file that matters is written."""
+
+import os
+import tempfile
+from pathlib import Path
+
+APPLICATION = "invoke-pulumi"
+
+
+def cache_dir() -> Path:
+    """Tools and other things that can be fetched or worked out again."""
+    import platformdirs
+
+    return platformdirs.user_cache_path(APPLICATION)
+
+
+def state_dir() -> Path:
+    """Tokens, backups, logs and sandboxes: private to the user, and outside every repository."""
+    import platformdirs
+
+    return platformdirs.user_state_path(APPLICATION)
+
+
+def private_dir(path: Path) -> Path:
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return path
+
+
+def write_atomically(path: Path, text: str, mode: int = 0o600) -> None:
+    """A reader sees the old text or the new, and never a wider mode than asked for."""
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with os.fdopen(descriptor, "w", encoding="utf-8", newline="") as file:
+            file.write(text)
+        Path(temporary).chmod(mode)
+        Path(temporary).replace(path)
+    finally:
+        Path(temporary).unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""The Kubernetes API as raw JSON: requests, discovery and watches."""

@@ -1,0 +1,140 @@
+"""Requests to one API server as one identity. Safe to share between threads."""
+
+import json
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlencode
+
+import urllib3
+
+from tasklib.kube.discovery import Discovery
+from tasklib.kube.endpoint import Credential, Endpoint
+from tasklib.kube.errors import ApiError, Unauthorized, api_error
+from tasklib.kube.transport import explain, open_pool
+
+Json = dict[str, Any]
+Query = Mapping[str, str | int | None]
+#: Given the credential that the server has just refused, if any, returns one to use.
+Credentials = Callable[[Credential | None], Credential]
+
+TIMEOUT = 15.0
+CONNECT_TIMEOUT = 5.0
+RENEW_BEFORE_EXPIRY = timedelta(seconds=30)
+THROTTLED_ATTEMPTS = 3
+
+
+class Client:
+    def __init__(
+        self, endpoint: Endpoint, credentials: Credentials, environ: Mapping[str, str] | None = None
+    ) -> None:
+        self.endpoint = endpoint
+        self._credentials = credentials
+        self._environ = environ or {}
+        self._lock = threading.Lock()
+        self._current: tuple[Credential, urllib3.PoolManager] | None = None
+
+    @cached_property
+    def discovery(self) -> Discovery:
+        return Discovery(self)
+
+    def get(self, path: str, query: Query | None = None, *, timeout: float = TIMEOUT) -> Json:
+        return self.request("GET", path, query=query, timeout=timeout)
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: Mapping[str, Any] | None = None,
+        *,
+        query: Query | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float = TIMEOUT,
+    ) -> Json:
+        """Raises a KubeError for anything but a JSON answer with a 2xx status."""
+        with self.open(method, path, body, query=query, headers=headers, timeout=timeout) as response:
+            try:
+                document: Json = json.loads(response.data)
+            except ValueError:
+                raise api_error(self.endpoint.server, 502, "the answer is not a Kubernetes API's") from None
+        return document
+
+    @contextmanager
+    def open(
+        self,
+        method: str,
+        path: str,
+        body: Mapping[str, Any] | None = None,
+        *,
+        query: Query | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float = TIMEOUT,
+    ) -> Iterator[urllib3.BaseHTTPResponse]:
+        """A successful response with its body unread. `timeout` bounds each silence, not the whole."""
+        parameters = urlencode({key: value for key, value in (query or {}).items() if value is not None})
+        url = self.endpoint.server.rstrip("/") + path + (f"?{parameters}" if parameters else "")
+        try:
+            response = self._send(method, url, body, headers or {}, timeout)
+            try:
+                yield response
+            finally:
+                if not response.isclosed():  # type: ignore[attr-defined]
+                    response.close()
+                response.release_conn()
+        except urllib3.exceptions.HTTPError as error:
+            raise explain(error, self.endpoint.server) from error
+
+    def _send(
+        self, method: str, url: str, body: Mapping[str, Any] | None, headers: Mapping[str, str], timeout: float
+    ) -> urllib3.BaseHTTPResponse:
+        refused: Credential | None = None
+        throttled = 0
+        while True:
+            credential, pool = self._authenticate(refused)
+            sent = {"Accept": "application/json", "Content-Type": "application/json", **headers}
+            sent["User-Agent"] = "invoke-pulumi"
+            if credential.token:
+                sent["Authorization"] = f"Bearer {credential.token}"
+            response = pool.request(
+                method,
+                url,
+                body=None if body is None else json.dumps(body).encode(),
+                headers=sent,
+                timeout=urllib3.Timeout(connect=min(CONNECT_TIMEOUT, timeout), read=timeout),
+                preload_content=False,
+                redirect=False,
+            )
+            if 200 <= response.status < 300:
+                return response
+            error = self._error_in(response)
+            if isinstance(error, Unauthorized) and refused is None:
+                refused = credential
+            elif error.status == 429 and throttled < THROTTLED_ATTEMPTS and error.retry_after <= timeout:
+                throttled += 1
+                time.sleep(error.retry_after)
+            else:
+                raise error
+
+    def _authenticate(self, refused: Credential | None) -> tuple[Credential, urllib3.PoolManager]:
+        with self._lock:
+            if self._current is not None:
+                held = self._current[0]
+                expiring = held.expires is not None and held.expires - RENEW_BEFORE_EXPIRY < datetime.now(UTC)
+                if held is not refused and not expiring:
+                    return self._current
+            credential = self._credentials(refused)
+            self._current = credential, open_pool(self.endpoint, credential, self._environ)
+            return self._current
+
+    def _error_in(self, response: urllib3.BaseHTTPResponse) -> ApiError:
+        text = response.data.decode(errors="replace")
+        try:
+            detail = str(json.loads(text)["message"])
+        except (ValueError, KeyError, TypeError):
+            detail = text.strip()[:300]
+        wait = response.headers.get("Retry-After", "")
+        return api_error(self.endpoint.server, response.status, detail, int(wait) if wait.isdigit() else 1)

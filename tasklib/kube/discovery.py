@@ -1,0 +1,85 @@
+"""Which kinds a server offers, and under what paths. Only hits are remembered: a CRD may yet arrive."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+from tasklib.kube.errors import ApiError, Forbidden, NotFound, Unauthorized
+
+if TYPE_CHECKING:
+    from tasklib.kube.client import Client
+
+
+@dataclass(frozen=True)
+class ApiResource:
+    api_version: str
+    kind: str
+    plural: str
+    namespaced: bool
+    short_names: tuple[str, ...] = ()
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    def path(self, namespace: str | None = None, name: str | None = None) -> str:
+        parts = [_root(self.api_version)]
+        if self.namespaced and namespace:
+            parts += ["namespaces", quote(namespace, safe="")]
+        parts.append(self.plural)
+        if name:
+            parts.append(quote(name, safe=":"))
+        return "/".join(parts)
+
+
+class Discovery:
+    def __init__(self, client: "Client") -> None:
+        self._client = client
+        self._served: dict[str, list[ApiResource]] = {}
+
+    def by_kind(self, api_version: str, kind: str) -> ApiResource | None:
+        known = self._served.get(api_version, [])
+        if not any(resource.kind == kind for resource in known):
+            known = self.served(api_version)
+        return next((resource for resource in known if resource.kind == kind), None)
+
+    def by_name(self, typed: str) -> ApiResource | None:
+        """As kubectl takes it: `deploy`, `Deployment`, `deployments` or `deployments.apps`."""
+        name, _, group = typed.lower().partition(".")
+        groups = self._client.get("/apis")["groups"]
+        versions = [
+            version["groupVersion"]
+            for each in groups
+            if group in ("", each["name"])
+            for version in (each["preferredVersion"], *each["versions"])
+        ]
+        for api_version in dict.fromkeys(versions if group else ["v1", *versions]):
+            try:
+                resources = self.served(api_version)
+            except (Unauthorized, Forbidden):
+                raise
+            except ApiError:
+                continue  # one aggregated API that is down must not hide the others
+            for resource in resources:
+                if name in (resource.plural, resource.kind.lower(), *resource.short_names):
+                    return resource
+        return None
+
+    def served(self, api_version: str) -> list[ApiResource]:
+        """What the server offers in one group and version right now."""
+        try:
+            entries = self._client.get(_root(api_version)).get("resources") or []
+        except NotFound:
+            entries = []
+        self._served[api_version] = resources = [
+            ApiResource(
+                api_version, each["kind"], each["name"], each["namespaced"], tuple(each.get("shortNames", ()))
+            )
+            for each in entries
+            if "/" not in each["name"]
+        ]
+        return resources
+
+
+def _root(api_version: str) -> str:
+    return f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"

@@ -1,0 +1,24 @@
+"""Where an API server is, and what proves who we are to it."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    server: str
+    #: PEM; None trusts the system's authorities.
+    certificate_authority: str | None = field(default=None, repr=False)
+    insecure: bool = False
+    tls_server_name: str | None = None
+    proxy_url: str | None = None
+
+
+@dataclass(frozen=True)
+class Credential:
+    """A bearer token, a client certificate with its key (both PEM), or both."""
+
+    token: str | None = field(default=None, repr=False)
+    certificate: str | None = field(default=None, repr=False)
+    key: str | None = field(default=None, repr=False)
+    expires: datetime | None = None

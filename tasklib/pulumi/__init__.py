@@ -1,0 +1,1 @@
+"""The Pulumi CLI: its arguments, its process, its state and its config."""

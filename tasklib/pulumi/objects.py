@@ -1,0 +1,100 @@
+"""The Kubernetes objects that a stack's state says exist."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tasklib.pulumi.state import HIDDEN, State, provider_urn, unwrap
+
+RELEASE_TYPE = "kubernetes:helm.sh/v3:Release"
+
+
+@dataclass(frozen=True)
+class DeployedObject:
+    urn: str
+    #: The URN of its provider.
+    provider: str
+    api_version: str
+    kind: str
+    name: str
+    #: For a Helm release's object this is the release's namespace even if the kind turns out to have none.
+    namespace: str | None
+    uid: str | None = None
+    #: The object as Pulumi last saw it; empty for a Helm release's.
+    recorded: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    in_release: bool = False
+    #: Only read with `get`, so the stack never writes it.
+    external: bool = False
+    #: Read, patched, retained, or a kept CRD: still there after destroy.
+    outlives_stack: bool = False
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind}/{self.name}"
+
+
+def deployed_objects(state: State) -> list[DeployedObject]:
+    in_cluster = {urn for urn, inputs in state.providers.items() if not inputs.get("renderYamlToDirectory")}
+    objects: list[DeployedObject] = []
+    for resource in state.resources:
+        provider = provider_urn(resource.get("provider", ""))
+        if resource.get("custom") and resource.get("id") and provider in in_cluster:
+            read = _release_objects if resource["type"] == RELEASE_TYPE else _own_objects
+            objects.extend(read(resource, provider))
+    return objects
+
+
+def kind_from_type(token: str) -> tuple[str, str]:
+    """The apiVersion and kind that a token like `kubernetes:apps/v1:Deployment` stands for."""
+    _, api_version, kind = token.split(":", 2)
+    return api_version.removeprefix("core/"), kind
+
+
+def _own_objects(resource: Mapping[str, Any], provider: str) -> Iterator[DeployedObject]:
+    recorded = unwrap(resource.get("outputs") or {})
+    api_version, typed_kind = kind_from_type(resource["type"])
+    kind = _plain(recorded, "kind") or typed_kind.removesuffix("Patch")
+    namespace, _, name = resource["id"].rpartition("/")
+    external = bool(resource.get("external"))
+    yield DeployedObject(
+        urn=resource["urn"],
+        provider=provider,
+        api_version=_plain(recorded, "apiVersion") or api_version,
+        kind=kind,
+        name=name,
+        namespace=namespace or None,
+        uid=_plain(recorded, "metadata", "uid"),
+        recorded=recorded if isinstance(recorded, dict) else {},
+        external=external,
+        outlives_stack=external or bool(resource.get("retainOnDelete")) or typed_kind == f"{kind}Patch",
+    )
+
+
+def _release_objects(resource: Mapping[str, Any], provider: str) -> Iterator[DeployedObject]:
+    outputs = unwrap(resource.get("outputs") or {})
+    names = outputs.get("resourceNames")
+    external = bool(resource.get("external"))
+    for key, entries in names.items() if isinstance(names, dict) else ():
+        qualified_kind, _, api_version = key.partition("/")
+        kind = qualified_kind.partition(".")[0]
+        for entry in entries if isinstance(entries, list) else ():
+            namespace, _, name = entry.rpartition("/")
+            yield DeployedObject(
+                urn=resource["urn"],
+                provider=provider,
+                api_version=api_version,
+                kind=kind,
+                name=name,
+                namespace=namespace or resource["id"].rpartition("/")[0] or None,
+                in_release=True,
+                external=external,
+                outlives_stack=external
+                or bool(resource.get("retainOnDelete"))
+                or kind == "CustomResourceDefinition",
+            )
+
+
+def _plain(value: Any, *path: str) -> str | None:
+    for key in path:
+        value = value.get(key) if isinstance(value, Mapping) else None
+    return value if isinstance(value, str) and value != HIDDEN else None

@@ -1,0 +1,68 @@
+"""A stack's exported state: its resources, providers and outputs."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+SECRET_KEY = "4dabf18193072939515e22adb298388d"
+SECRET_SIGNATURE = "1b47061264138c4ac30d75fd1eb44270"
+HIDDEN = "[secret]"
+PROVIDER_TYPE = "pulumi:providers:kubernetes"
+STACK_TYPE = "pulumi:pulumi:Stack"
+
+
+def is_secret(value: Any) -> bool:
+    return isinstance(value, Mapping) and value.get(SECRET_KEY) == SECRET_SIGNATURE
+
+
+def unwrap(value: Any, *, reveal: bool = True) -> Any:
+    """The value without secret wrappers. What is encrypted, or not to be revealed, becomes HIDDEN."""
+    if is_secret(value):
+        return unwrap(json.loads(value["plaintext"])) if reveal and "plaintext" in value else HIDDEN
+    if isinstance(value, Mapping):
+        return {key: unwrap(item, reveal=reveal) for key, item in value.items()}
+    if isinstance(value, list):
+        return [unwrap(item, reveal=reveal) for item in value]
+    return value
+
+
+def provider_urn(reference: str) -> str:
+    """State and events name a provider as `urn::id`."""
+    return reference.rpartition("::")[0]
+
+
+@dataclass(frozen=True)
+class State:
+    #: What `pulumi stack export` printed; empty for a stack that does not exist yet.
+    document: Mapping[str, Any]
+
+    @property
+    def deployment(self) -> Mapping[str, Any]:
+        return self.document.get("deployment") or {}
+
+    @cached_property
+    def resources(self) -> list[dict[str, Any]]:
+        """Without the old halves of replacements, which share a URN with their successors."""
+        return [each for each in self.deployment.get("resources") or [] if not each.get("delete")]
+
+    @cached_property
+    def providers(self) -> dict[str, dict[str, Any]]:
+        """The inputs of each Kubernetes provider, by URN."""
+        return {
+            each["urn"]: unwrap(each.get("inputs") or {})
+            for each in self.resources
+            if each["type"] == PROVIDER_TYPE
+        }
+
+    @property
+    def pending_operations(self) -> list[tuple[str, str]]:
+        """Pairs of operation and URN that an interrupted update left half done."""
+        pending = self.deployment.get("pending_operations") or []
+        return [(each["type"], each["resource"]["urn"]) for each in pending]
+
+    def outputs(self, *, reveal: bool = False) -> dict[str, Any]:
+        root = next((each for each in self.resources if each["type"] == STACK_TYPE), {})
+        outputs: dict[str, Any] = unwrap(root.get("outputs") or {}, reveal=reveal)
+        return outputs

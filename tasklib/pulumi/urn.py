@@ -1,0 +1,17 @@
+"""The parts of `urn:pulumi:stack::project::parent$type::name`. Only the name may hold `::` or `$`."""
+
+
+def name_of(urn: str) -> str:
+    return urn.split("::", 3)[-1]
+
+
+def type_of(urn: str) -> str:
+    return urn.split("::", 3)[2].rpartition("$")[2]
+
+
+def kind_of(urn: str) -> str:
+    return type_of(urn).rpartition(":")[2]
+
+
+def label_of(urn: str) -> str:
+    return f"{kind_of(urn)}/{name_of(urn)}"

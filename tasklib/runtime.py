@@ -1,0 +1,56 @@
+"""What a caller lends to a run: an environment, an observer, and a way to stop it."""
+
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from tasklib.errors import Interrupted
+from tasklib.events import Event, Observer, Silent
+
+
+class Cancellation:
+    """A request to stop, shared by every thread of a run."""
+
+    def __init__(self) -> None:
+        self.signum: int | None = None
+        self._deferring = threading.local()
+
+    @property
+    def requested(self) -> bool:
+        return self.signum is not None
+
+    def request(self, signum: int) -> None:
+        self.signum = self.signum or signum
+
+    def on_signal(self, signum: int, _frame: object = None) -> None:
+        """A signal handler. The first signal unwinds the main thread; later ones must not break clean-up."""
+        first = not self.requested
+        self.request(signum)
+        if first and not getattr(self._deferring, "depth", 0):
+            self.check()
+
+    def check(self) -> None:
+        if self.signum is not None:
+            raise Interrupted(self.signum)
+
+    @contextmanager
+    def deferred(self) -> Iterator[None]:
+        """Inside, a signal only sets `requested`, so that a child process is never abandoned."""
+        self._deferring.depth = getattr(self._deferring, "depth", 0) + 1
+        try:
+            yield
+        finally:
+            self._deferring.depth -= 1
+
+
+@dataclass(frozen=True)
+class Runtime:
+    observer: Observer = field(default_factory=Silent)
+    environ: Mapping[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
+    dry: bool = False
+    cancellation: Cancellation = field(default_factory=Cancellation)
+
+    def emit(self, event: Event) -> None:
+        self.observer.emit(event)
