@@ -1,0 +1,67 @@
+"""Object in, verdict out. No rule does I/O, reads the clock or looks at a second object."""
+
+from collections.abc import Callable
+
+from tasklib.readiness.rules import infrastructure, pods, workloads
+from tasklib.readiness.rules.custom import by_convention
+from tasklib.readiness.rules.fields import Fields, at, is_behind, mapping, text
+from tasklib.readiness.rules.verdict import Verdict, verdict
+
+RULES: dict[tuple[str, str], Callable[[Fields], Verdict]] = {
+    ("", "Namespace"): infrastructure.namespace,
+    ("", "Node"): infrastructure.node,
+    ("", "PersistentVolume"): infrastructure.volume,
+    ("", "PersistentVolumeClaim"): infrastructure.claim,
+    ("", "Pod"): pods.pod,
+    ("", "ReplicationController"): workloads.replica_set,
+    ("", "Service"): infrastructure.service,
+    ("apiextensions.k8s.io", "CustomResourceDefinition"): infrastructure.definition,
+    ("apiregistration.k8s.io", "APIService"): infrastructure.api_service,
+    ("apps", "DaemonSet"): workloads.daemon_set,
+    ("apps", "Deployment"): workloads.deployment,
+    ("apps", "ReplicaSet"): workloads.replica_set,
+    ("apps", "StatefulSet"): workloads.stateful_set,
+    ("autoscaling", "HorizontalPodAutoscaler"): infrastructure.autoscaler,
+    ("batch", "CronJob"): workloads.cron_job,
+    ("batch", "Job"): workloads.job,
+    ("certificates.k8s.io", "CertificateSigningRequest"): infrastructure.signing_request,
+    ("networking.k8s.io", "Ingress"): infrastructure.address,
+    ("policy", "PodDisruptionBudget"): infrastructure.disruption_budget,
+}
+
+#: Named one by one, since custom resources such as Gateway API's also live under k8s.io.
+BUILT_IN_GROUPS = {group for group, _ in RULES} | {
+    "admissionregistration.k8s.io",
+    "coordination.k8s.io",
+    "discovery.k8s.io",
+    "events.k8s.io",
+    "flowcontrol.apiserver.k8s.io",
+    "node.k8s.io",
+    "rbac.authorization.k8s.io",
+    "resource.k8s.io",
+    "scheduling.k8s.io",
+    "storage.k8s.io",
+}
+
+
+def assess(obj: object) -> Verdict:
+    """Judge one Kubernetes object, given as the API server returns it. Never raises, whatever its shape."""
+    fields = mapping(obj)
+    if at(fields, "metadata", "deletionTimestamp"):
+        return terminating(fields)
+    api_version, kind = text(fields, "apiVersion"), text(fields, "kind")
+    group = api_version.rpartition("/")[0]
+    if not (api_version and kind and group in BUILT_IN_GROUPS):
+        return by_convention(fields)
+    rule = RULES.get((group, kind))
+    if rule is None:
+        return Verdict("ready", "exists")
+    if is_behind(fields, at(fields, "status")):
+        return Verdict("progressing", "waiting for its controller to see the latest change")
+    return rule(fields)
+
+
+def terminating(obj: Fields) -> Verdict:
+    finalizers = at(obj, "metadata", "finalizers")
+    names = ", ".join(filter(None, map(text, finalizers))) if isinstance(finalizers, list) else ""
+    return verdict("failed", f"being deleted, held by {names}" if names else "being deleted")

@@ -1,0 +1,79 @@
+"""Read an object of any shape. A field of the wrong type reads as an absent one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+Fields = Mapping[str, object]
+
+INT64 = range(-(2**63), 2**63)
+TRUTH = {"true": True, "false": False}
+
+
+def at(value: object, *path: str) -> object:
+    for key in path:
+        value = value.get(key) if isinstance(value, Mapping) else None
+    return value
+
+
+def mapping(value: object, *path: str) -> Fields:
+    found = at(value, *path)
+    if not isinstance(found, Mapping):
+        return {}
+    return {key: item for key, item in found.items() if isinstance(key, str)}
+
+
+def mappings(value: object, *path: str) -> list[Fields]:
+    found = at(value, *path)
+    return [mapping(item) for item in found if isinstance(item, Mapping)] if isinstance(found, list) else []
+
+
+def text(value: object, *path: str) -> str:
+    found = at(value, *path)
+    return found if isinstance(found, str) else ""
+
+
+def number(value: object, *path: str) -> int | None:
+    """An integer, which some controllers write as a string."""
+    found = at(value, *path)
+    if isinstance(found, str) and found.isdecimal() and len(found) < 20:
+        found = int(found)
+    return found if type(found) is int and found in INT64 else None
+
+
+def count(value: object, *path: str, default: int = 0) -> int:
+    found = number(value, *path)
+    return default if found is None else found
+
+
+def flag(value: object, *path: str) -> bool | None:
+    """A boolean, or its name in any letter case. None for Unknown."""
+    found = at(value, *path)
+    return found if isinstance(found, bool) else TRUTH.get(text(found).lower())
+
+
+@dataclass(frozen=True)
+class Condition:
+    type: str = ""
+    holds: bool | None = None
+    reason: str = ""
+    message: str = ""
+
+    @classmethod
+    def read(cls, entry: Fields) -> "Condition":
+        return cls(text(entry, "type"), flag(entry, "status"), text(entry, "reason"), text(entry, "message"))
+
+    @property
+    def why(self) -> str:
+        return self.message or self.reason
+
+
+def condition(obj: object, name: str) -> Condition:
+    """The status condition of that type. An absent one neither holds nor is false."""
+    entries = mappings(obj, "status", "conditions")
+    return next((Condition.read(entry) for entry in entries if text(entry, "type") == name), Condition())
+
+
+def is_behind(obj: object, report: object) -> bool:
+    """Whether a status or condition describes an earlier spec than the object's."""
+    observed = number(report, "observedGeneration")
+    return observed is not None and observed < count(obj, "metadata", "generation")

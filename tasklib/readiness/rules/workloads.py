@@ -1,0 +1,125 @@
+"""Controllers that keep pods running, or run them to completion."""
+
+from tasklib.readiness.rules.fields import Fields, at, condition, count, flag, mapping, number, text
+from tasklib.readiness.rules.verdict import Verdict, verdict
+
+UNSEEN = Verdict("progressing", "waiting for its controller to see it")
+ON_DELETE = "the OnDelete strategy updates a pod only when it is deleted"
+
+
+def deployment(obj: Fields) -> Verdict:
+    if flag(obj, "spec", "paused"):
+        return Verdict("suspended", "its rollout is paused")
+    if is_unseen(obj):
+        return UNSEEN
+    status, wanted = mapping(obj, "status"), count(obj, "spec", "replicas", default=1)
+    updated = count(status, "updatedReplicas")
+    lacking = (
+        short_of(updated, wanted, "updated")
+        or short_of(count(status, "availableReplicas"), wanted, "available")
+        or surplus(count(status, "replicas"), wanted)
+    )
+    progress, refusal = condition(obj, "Progressing"), condition(obj, "ReplicaFailure")
+    cause = refusal.why if refusal.holds else ""
+    if not lacking:
+        return all_up(wanted, "available")
+    if progress.reason == "ProgressDeadlineExceeded":
+        return verdict("failed", f"progress deadline exceeded with {lacking}", cause)
+    return verdict("progressing", lacking, cause)
+
+
+def replica_set(obj: Fields) -> Verdict:
+    if is_unseen(obj):
+        return UNSEEN
+    status, wanted = mapping(obj, "status"), count(obj, "spec", "replicas", default=1)
+    lacking = short_of(count(status, "availableReplicas"), wanted, "available") or surplus(
+        count(status, "replicas"), wanted
+    )
+    refusal = condition(obj, "ReplicaFailure")
+    if refusal.holds:
+        return verdict("progressing", lacking or "cannot manage its pods", refusal.why)
+    return verdict("progressing", lacking) if lacking else all_up(wanted, "available")
+
+
+def stateful_set(obj: Fields) -> Verdict:
+    if is_unseen(obj):
+        return UNSEEN
+    status, wanted = mapping(obj, "status"), count(obj, "spec", "replicas", default=1)
+    lacking = short_of(count(status, "readyReplicas"), wanted, "ready") or surplus(
+        count(status, "replicas"), wanted
+    )
+    if not lacking and count(obj, "spec", "minReadySeconds"):
+        lacking = short_of(count(status, "availableReplicas"), wanted, "available")
+    if lacking:
+        return verdict("progressing", lacking)
+    if text(obj, "spec", "updateStrategy", "type") == "OnDelete":
+        return verdict("ready", f"{wanted} of {wanted} replicas ready; {ON_DELETE}")
+    updated = count(status, "updatedReplicas")
+    if partition := count(obj, "spec", "updateStrategy", "rollingUpdate", "partition"):
+        if lacking := short_of(updated, wanted - partition, "above the partition updated"):
+            return verdict("progressing", lacking)
+        return verdict("ready", f"{wanted} of {wanted} replicas ready, updated down to partition {partition}")
+    # Equal revisions are not enough: during a rollback they are equal while newer pods still run.
+    rolling = text(status, "currentRevision") != text(status, "updateRevision")
+    if wanted and (rolling or 0 < updated < wanted):
+        return verdict("progressing", short_of(updated, wanted, "updated") or "finishing its rollout")
+    return all_up(wanted, "ready")
+
+
+def daemon_set(obj: Fields) -> Verdict:
+    status = mapping(obj, "status")
+    wanted = number(status, "desiredNumberScheduled")
+    if is_unseen(obj) or wanted is None:
+        return UNSEEN
+    on_delete = text(obj, "spec", "updateStrategy", "type") == "OnDelete"
+    updated, available = count(status, "updatedNumberScheduled"), count(status, "numberAvailable")
+    if updated < wanted and not on_delete:
+        return verdict("progressing", f"{updated} of {wanted} pods updated")
+    if not wanted:
+        return Verdict("ready", "no node matches it, so it runs no pods")
+    summary = f"{available} of {wanted} pods available"
+    if available < wanted:
+        return verdict("progressing", summary)
+    return verdict("ready", f"{summary}; {ON_DELETE}" if on_delete else summary)
+
+
+def job(obj: Fields) -> Verdict:
+    # FailureTarget comes first, while the pods are still stopping; the outcome cannot change after it.
+    for name in ("Failed", "FailureTarget"):
+        if (failure := condition(obj, name)).holds:
+            return verdict("failed", failure.why or "the job failed")
+    if condition(obj, "Complete").holds:
+        return Verdict("ready", "completed")
+    if flag(obj, "spec", "suspend") or (
+        at(obj, "spec", "suspend") is None and condition(obj, "Suspended").holds
+    ):
+        return Verdict("suspended", "the job is suspended")
+    tally = [
+        f"{pods} {state}"
+        for state in ("active", "succeeded", "failed")
+        if (pods := count(obj, "status", state))
+    ]
+    return verdict("progressing", "not finished", ", ".join(tally))
+
+
+def cron_job(obj: Fields) -> Verdict:
+    if flag(obj, "spec", "suspend"):
+        return Verdict("suspended", "its schedule is suspended")
+    return verdict("ready", "scheduled", text(obj, "spec", "schedule"))
+
+
+def is_unseen(obj: Fields) -> bool:
+    """These controllers always record the generation, so a status without one is the API server's blank."""
+    return count(obj, "status", "observedGeneration") < count(obj, "metadata", "generation")
+
+
+def short_of(have: int, wanted: int, state: str) -> str:
+    return f"{have} of {wanted} replicas {state}" if have < wanted else ""
+
+
+def surplus(have: int, wanted: int) -> str:
+    return f"{have - wanted} of {have} replicas still to stop" if have > wanted else ""
+
+
+def all_up(wanted: int, state: str) -> Verdict:
+    return verdict("ready", f"{wanted} of {wanted} replicas {state}" if wanted else "scaled to zero")
