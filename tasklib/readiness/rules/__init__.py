@@ -5,7 +5,7 @@ from collections.abc import Callable
 from tasklib.readiness.rules import infrastructure, pods, workloads
 from tasklib.readiness.rules.custom import by_convention
 from tasklib.readiness.rules.fields import Fields, at, is_behind, mapping, text
-from tasklib.readiness.rules.verdict import Verdict, verdict
+from tasklib.readiness.rules.verdict import BEHIND, Verdict, verdict
 
 RULES: dict[tuple[str, str], Callable[[Fields], Verdict]] = {
     ("", "Namespace"): infrastructure.namespace,
@@ -57,7 +57,7 @@ def assess(obj: object) -> Verdict:
     if rule is None:
         return Verdict("ready", "exists")
     if is_behind(fields, at(fields, "status")):
-        return Verdict("progressing", "waiting for its controller to see the latest change")
+        return BEHIND
     return rule(fields)
 
 

@@ -66,6 +66,12 @@ class Condition:
     def why(self) -> str:
         return self.message or self.reason
 
+    @property
+    def summary(self) -> str:
+        state = f"{self.type}={'Unknown' if self.holds is None else self.holds}"
+        state += f" ({self.reason})" if self.reason and self.reason != self.type else ""
+        return f"{state}: {self.message}" if self.message else state
+
 
 def condition(obj: object, name: str) -> Condition:
     """The status condition of that type. An absent one neither holds nor is false."""
@@ -77,3 +83,8 @@ def is_behind(obj: object, report: object) -> bool:
     """Whether a status or condition describes an earlier spec than the object's."""
     observed = number(report, "observedGeneration")
     return observed is not None and observed < count(obj, "metadata", "generation")
+
+
+def is_unseen(obj: object) -> bool:
+    """For kinds whose controller always records the generation: a status without it is the server's blank."""
+    return count(obj, "status", "observedGeneration") < count(obj, "metadata", "generation")

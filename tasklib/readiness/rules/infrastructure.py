@@ -2,8 +2,8 @@
 
 import json
 
-from tasklib.readiness.rules.fields import Condition, Fields, condition, count, mappings, text
-from tasklib.readiness.rules.verdict import Verdict, verdict
+from tasklib.readiness.rules.fields import Condition, Fields, condition, count, is_unseen, mappings, text
+from tasklib.readiness.rules.verdict import UNSEEN, Verdict, verdict
 
 
 def service(obj: Fields) -> Verdict:
@@ -12,10 +12,15 @@ def service(obj: Fields) -> Verdict:
 
 def address(obj: Fields) -> Verdict:
     entries = mappings(obj, "status", "loadBalancer", "ingress")
-    addresses = [found for entry in entries if (found := text(entry, "ip") or text(entry, "hostname"))]
-    if not addresses:
+    if not entries:
         return Verdict("progressing", "waiting for an address")
-    return verdict("ready", f"at {', '.join(addresses)}")
+    # A controller that has no address to publish writes an empty entry.
+    addresses = ", ".join(
+        found for entry in entries if (found := text(entry, "ip") or text(entry, "hostname"))
+    )
+    return verdict(
+        "ready", f"at {addresses}" if addresses else "admitted; its controller publishes no address"
+    )
 
 
 def claim(obj: Fields) -> Verdict:
@@ -76,11 +81,10 @@ def signing_request(obj: Fields) -> Verdict:
 
 def disruption_budget(obj: Fields) -> Verdict:
     """A budget that allows no disruption is doing its job; the health of its pods is their workload's."""
-    if count(obj, "status", "observedGeneration") < count(obj, "metadata", "generation"):
-        allowed = condition(obj, "DisruptionAllowed")
-        return verdict("progressing", "not computed yet", allowed.why)
     if (allowed := condition(obj, "DisruptionAllowed")).reason == "SyncFailed":
-        return verdict("progressing", "cannot be computed", allowed.why)
+        return verdict("progressing", "cannot be computed", allowed.message)
+    if is_unseen(obj):
+        return UNSEEN
     return verdict("ready", f"disruptions allowed: {count(obj, 'status', 'disruptionsAllowed')}")
 
 
@@ -93,8 +97,8 @@ def autoscaler(obj: Fields) -> Verdict:
     for check in (able, active):
         if check.holds is False and not check.reason.startswith("Backoff"):
             return verdict("progressing", "cannot scale", check.why)
-    if not any(entry.holds for entry in conditions.values()):
-        return Verdict("progressing", "waiting for its controller to see it")
+    if not (able.type or conditions.get("ScalingLimited", able).holds):
+        return UNSEEN
     return Verdict("ready", "able to scale")
 
 

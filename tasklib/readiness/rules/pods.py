@@ -1,44 +1,64 @@
 """One pod."""
 
-from tasklib.readiness.rules.fields import Fields, condition, count, mappings, number, text
+from tasklib.readiness.rules.fields import Fields, at, condition, count, mappings, number, text
 from tasklib.readiness.rules.verdict import Verdict, verdict
 
 
 def pod(obj: Fields) -> Verdict:
-    phase = text(obj, "status", "phase")
+    phase, policy = text(obj, "status", "phase"), text(obj, "spec", "restartPolicy")
     containers = mappings(obj, "status", "initContainerStatuses") + mappings(
         obj, "status", "containerStatuses"
     )
     if phase == "Succeeded":
         return Verdict("ready", "completed")
     if phase == "Failed":
-        exits = (exit_of(container, "state") for container in containers)
-        cause = text(obj, "status", "message") or next(filter(None, exits), text(obj, "status", "reason"))
+        exits = filter(None, (exit_of(container, "state") for container in containers))
+        cause = text(obj, "status", "message") or next(exits, text(obj, "status", "reason"))
         return verdict("failed", cause or "the pod failed")
     for container in containers:
-        if failure := cannot_start(container):
-            return failure
-    readiness, scheduling = condition(obj, "Ready"), condition(obj, "PodScheduled")
-    if phase == "Running" and readiness.holds:
-        return Verdict("ready", "running and ready")
-    if scheduling.holds is False:
+        if crashes := crash_loop(container):
+            # Retrying is the plan of an OnFailure pod, and its Job decides when to give up.
+            return verdict("progressing" if policy == "OnFailure" else "failed", crashes)
+        if error := start_error(container):
+            return verdict("failed", f"container {text(container, 'name')}", error)
+    if (scheduling := condition(obj, "PodScheduled")).holds is False:
         # Not a failure: an autoscaler may yet add a node.
         return verdict("progressing", "not scheduled", scheduling.why)
-    return verdict(
-        "progressing", "running, but not ready" if phase == "Running" else "not running yet", readiness.why
-    )
+    readiness = condition(obj, "Ready")
+    if phase != "Running" or not readiness.holds:
+        return verdict(
+            "progressing",
+            "running, but not ready" if phase == "Running" else "not running yet",
+            readiness.why,
+        )
+    if is_task(obj):
+        return verdict("progressing", f"not finished (restartPolicy is {policy}, with no readiness probe)")
+    return Verdict("ready", "running and ready")
 
 
-def cannot_start(container: Fields) -> Verdict | None:
-    """The kubelet has tried this container and reports an error, such as ErrImagePull or CrashLoopBackOff."""
-    reason = text(container, "state", "waiting", "reason")
-    if not (reason.startswith(("Err", "Invalid")) or reason.endswith(("Error", "BackOff"))):
-        return None
-    if reason == "CrashLoopBackOff" and (last_exit := exit_of(container, "lastState")):
-        restarts = count(container, "restartCount")
-        return verdict("failed", f"{last_exit}, {restarts} restart{'' if restarts == 1 else 's'}")
-    detail = text(container, "state", "waiting", "message")
-    return verdict("failed", f"container {text(container, 'name')}", reason, detail)
+def is_task(obj: Fields) -> bool:
+    """A pod that is meant to end is like a Job, unless a readiness probe shows that it serves."""
+    probed = any(at(container, "readinessProbe") for container in mappings(obj, "spec", "containers"))
+    return text(obj, "spec", "restartPolicy") in ("Never", "OnFailure") and not probed
+
+
+def crash_loop(container: Fields) -> str:
+    """Between restarts the kubelet shows either the back-off or the latest exit."""
+    restarts = count(container, "restartCount")
+    tally = f"{restarts} restart{'' if restarts == 1 else 's'}"
+    if text(container, "state", "waiting", "reason") == "CrashLoopBackOff":
+        last = exit_of(container, "lastState") or f"container {text(container, 'name')} keeps exiting"
+        return f"{last}, {tally}"
+    latest = exit_of(container, "state")
+    return f"{latest}, {tally}" if latest and restarts else ""
+
+
+def start_error(container: Fields) -> str:
+    """The kubelet's error, such as ErrImagePull, InvalidImageName or CreateContainerConfigError."""
+    reason, detail = (text(container, "state", "waiting", key) for key in ("reason", "message"))
+    if reason.startswith(("Err", "Invalid")) or reason.endswith(("Error", "BackOff")):
+        return f"{reason}: {detail}" if detail else reason
+    return ""
 
 
 def exit_of(container: Fields, state: str) -> str:

@@ -13,6 +13,10 @@ class Verdict:
     message: str
 
 
+UNSEEN = Verdict("progressing", "waiting for its controller to see it")
+BEHIND = Verdict("progressing", "waiting for its controller to see the latest change")
+
+
 def verdict(status: Status, *parts: str) -> Verdict:
     """Join the parts into one short line: controllers put whole stack traces in their messages."""
     line = " ".join(": ".join(part for part in parts if part).split())

@@ -1,42 +1,36 @@
 """Controllers that keep pods running, or run them to completion."""
 
-from tasklib.readiness.rules.fields import Fields, at, condition, count, flag, mapping, number, text
-from tasklib.readiness.rules.verdict import Verdict, verdict
+from tasklib.readiness.rules.fields import Fields, condition, count, flag, is_unseen, mapping, number, text
+from tasklib.readiness.rules.verdict import UNSEEN, Verdict, verdict
 
-UNSEEN = Verdict("progressing", "waiting for its controller to see it")
 ON_DELETE = "the OnDelete strategy updates a pod only when it is deleted"
 
 
 def deployment(obj: Fields) -> Verdict:
+    status, wanted = mapping(obj, "status"), count(obj, "spec", "replicas", default=1)
+    lacking = short_of(count(status, "updatedReplicas"), wanted, "updated") or unavailable(status, wanted)
     if flag(obj, "spec", "paused"):
-        return Verdict("suspended", "its rollout is paused")
+        return verdict("suspended", "its rollout is paused", lacking)
     if is_unseen(obj):
         return UNSEEN
-    status, wanted = mapping(obj, "status"), count(obj, "spec", "replicas", default=1)
-    updated = count(status, "updatedReplicas")
-    lacking = (
-        short_of(updated, wanted, "updated")
-        or short_of(count(status, "availableReplicas"), wanted, "available")
-        or surplus(count(status, "replicas"), wanted)
-    )
     progress, refusal = condition(obj, "Progressing"), condition(obj, "ReplicaFailure")
     cause = refusal.why if refusal.holds else ""
-    if not lacking:
-        return all_up(wanted, "available")
-    if progress.reason == "ProgressDeadlineExceeded":
+    if progress.reason == "ProgressDeadlineExceeded" and lacking:
         return verdict("failed", f"progress deadline exceeded with {lacking}", cause)
-    return verdict("progressing", lacking, cause)
+    if lacking:
+        return verdict("progressing", lacking, cause)
+    for check in (progress, condition(obj, "Available")):
+        if check.holds is False:
+            return verdict("progressing", check.summary)
+    return all_up(wanted, "available")
 
 
 def replica_set(obj: Fields) -> Verdict:
     if is_unseen(obj):
         return UNSEEN
-    status, wanted = mapping(obj, "status"), count(obj, "spec", "replicas", default=1)
-    lacking = short_of(count(status, "availableReplicas"), wanted, "available") or surplus(
-        count(status, "replicas"), wanted
-    )
-    refusal = condition(obj, "ReplicaFailure")
-    if refusal.holds:
+    wanted = count(obj, "spec", "replicas", default=1)
+    lacking = unavailable(mapping(obj, "status"), wanted)
+    if (refusal := condition(obj, "ReplicaFailure")).holds:
         return verdict("progressing", lacking or "cannot manage its pods", refusal.why)
     return verdict("progressing", lacking) if lacking else all_up(wanted, "available")
 
@@ -61,7 +55,7 @@ def stateful_set(obj: Fields) -> Verdict:
         return verdict("ready", f"{wanted} of {wanted} replicas ready, updated down to partition {partition}")
     # Equal revisions are not enough: during a rollback they are equal while newer pods still run.
     rolling = text(status, "currentRevision") != text(status, "updateRevision")
-    if wanted and (rolling or 0 < updated < wanted):
+    if wanted and (rolling or max(updated, count(status, "currentReplicas")) < wanted):
         return verdict("progressing", short_of(updated, wanted, "updated") or "finishing its rollout")
     return all_up(wanted, "ready")
 
@@ -72,7 +66,8 @@ def daemon_set(obj: Fields) -> Verdict:
     if is_unseen(obj) or wanted is None:
         return UNSEEN
     on_delete = text(obj, "spec", "updateStrategy", "type") == "OnDelete"
-    updated, available = count(status, "updatedNumberScheduled"), count(status, "numberAvailable")
+    updated = count(status, "updatedNumberScheduled")
+    available = min(count(status, "numberAvailable"), count(status, "numberReady"))
     if updated < wanted and not on_delete:
         return verdict("progressing", f"{updated} of {wanted} pods updated")
     if not wanted:
@@ -90,16 +85,10 @@ def job(obj: Fields) -> Verdict:
             return verdict("failed", failure.why or "the job failed")
     if condition(obj, "Complete").holds:
         return Verdict("ready", "completed")
-    if flag(obj, "spec", "suspend") or (
-        at(obj, "spec", "suspend") is None and condition(obj, "Suspended").holds
-    ):
+    if condition(obj, "Suspended").holds and flag(obj, "spec", "suspend") is not False:
         return Verdict("suspended", "the job is suspended")
-    tally = [
-        f"{pods} {state}"
-        for state in ("active", "succeeded", "failed")
-        if (pods := count(obj, "status", state))
-    ]
-    return verdict("progressing", "not finished", ", ".join(tally))
+    pods = {state: count(obj, "status", state) for state in ("active", "succeeded", "failed")}
+    return verdict("progressing", "not finished", ", ".join(f"{n} {state}" for state, n in pods.items() if n))
 
 
 def cron_job(obj: Fields) -> Verdict:
@@ -108,9 +97,10 @@ def cron_job(obj: Fields) -> Verdict:
     return verdict("ready", "scheduled", text(obj, "spec", "schedule"))
 
 
-def is_unseen(obj: Fields) -> bool:
-    """These controllers always record the generation, so a status without one is the API server's blank."""
-    return count(obj, "status", "observedGeneration") < count(obj, "metadata", "generation")
+def unavailable(status: Fields, wanted: int) -> str:
+    available = count(status, "availableReplicas")
+    available = min(available, count(status, "readyReplicas", default=available))
+    return short_of(available, wanted, "available") or surplus(count(status, "replicas"), wanted)
 
 
 def short_of(have: int, wanted: int, state: str) -> str:
