@@ -52,7 +52,7 @@ def assess(obj: object) -> Verdict:
     api_version, kind = text(fields, "apiVersion"), text(fields, "kind")
     group = api_version.rpartition("/")[0]
     if not (api_version and kind and group in BUILT_IN_GROUPS):
-        return by_convention(fields)
+        return by_convention(fields, group)
     rule = RULES.get((group, kind))
     if rule is None:
         return Verdict("ready", "exists")

@@ -1,10 +1,67 @@
-"""Custom resources, judged by convention."""
+"""Custom resources, judged by convention: gather every sign in the status, and let the strongest decide."""
 
-from tasklib.readiness.rules.fields import Fields, condition
-from tasklib.readiness.rules.infrastructure import awaiting
-from tasklib.readiness.rules.verdict import Verdict
+from collections.abc import Iterator
+
+from tasklib.readiness.rules.conditions import condition_signs
+from tasklib.readiness.rules.fields import Fields, at, flag, is_behind, mapping, mappings, text
+from tasklib.readiness.rules.signs import Sign
+from tasklib.readiness.rules.status_fields import ELSEWHEN, as_part, count_signs, field_signs
+from tasklib.readiness.rules.verdict import BEHIND, UNSEEN, Verdict, verdict
+from tasklib.readiness.rules.words import words
+
+DEEPEST = 3
+PAUSE_SWITCHES = ("suspend", "suspended", "pause", "paused")
+
+#: Very common kinds whose controller always reports, so that silence means it has not looked yet.
+ALWAYS_REPORT = {
+    "cert-manager.io": ("Certificate", "ClusterIssuer", "Issuer"),
+    "external-secrets.io": ("ExternalSecret",),
+    "gateway.networking.k8s.io": ("Gateway", "GRPCRoute", "HTTPRoute"),
+    "helm.toolkit.fluxcd.io": ("HelmRelease",),
+    "serving.knative.dev": ("Service",),
+}
 
 
-def by_convention(obj: Fields) -> Verdict:
-    ready = condition(obj, "Ready")
-    return awaiting(ready, "ready") if ready.type else Verdict("unverified", "shows no sign of health")
+def by_convention(obj: Fields, group: str) -> Verdict:
+    if switch := pause_switch(obj):
+        return verdict("suspended", f"{switch} is set")
+    status = mapping(obj, "status") or {"status": text(obj, "status")}
+    if is_behind(obj, status):
+        return BEHIND
+    signs = list(gather(obj, status, mapping(obj, "spec")))
+    if signs:
+        return min(signs, key=lambda sign: sign.rank).verdict
+    # forProvider marks a Crossplane managed resource, of whichever provider.
+    if text(obj, "kind") in ALWAYS_REPORT.get(group, ()) or at(obj, "spec", "forProvider") is not None:
+        return UNSEEN
+    phase = text(status, "phase") or text(status, "state")
+    return verdict(
+        "unverified", "shows no sign of health", phase and f"the meaning of {phase!r} is not known"
+    )
+
+
+def pause_switch(obj: Fields) -> str:
+    for key in PAUSE_SWITCHES:
+        if flag(obj, "spec", key):
+            return f"spec.{key}"
+    for key, value in mapping(obj, "metadata", "annotations").items():
+        if key.rpartition("/")[2] in PAUSE_SWITCHES and flag(value):
+            return f"the annotation {key}"
+    return ""
+
+
+def gather(obj: Fields, holder: Fields, spec: Fields, depth: int = 0) -> Iterator[Sign]:
+    yield from condition_signs(obj, holder)
+    yield from field_signs(holder)
+    yield from count_signs(holder, spec)
+    if depth == DEEPEST:
+        return
+    for key, value in holder.items():
+        if key == "conditions" or ELSEWHEN.has(*words(key)):
+            continue
+        for part in mappings(value) or filter(None, [mapping(value)]):
+            label = (
+                f"{key} {name}" if (name := text(part, "name") or text(part, "parentRef", "name")) else key
+            )
+            for sign in gather(obj, part, {}, depth + 1):
+                yield from as_part(Sign(sign.rank, f"{label}: {sign.message}"))
