@@ -1,0 +1,236 @@
+"""YAML text to dicts, lists and text that remember their lines.
+
+Built from the parser's events, because PyYAML's loaders keep the last of two equal keys, turn `no` and `1.10`
+into other things, and set no limit on aliases or depth.
+"""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NoReturn
+
+import yaml
+
+from tasklib.config.problems import ConfigError, KeyPath, Problem
+
+MAX_BYTES = 1024 * 1024
+MAX_DEPTH = 50
+#: With aliases written out, in characters plus `_NODE_WEIGHT` for each value.
+_MAX_WEIGHT = 4 * MAX_BYTES
+_NODE_WEIGHT = 20
+
+NULLS = ("null", "Null", "NULL", "~")
+_TEXT_TAGS = ("!", "tag:yaml.org,2002:str")
+_QUOTE_BRACES = 'Put quotes around a value that starts with a brace: "{project}-{stage}".'
+_SYNTAX_HINTS = {
+    r"^\s*\t": "YAML is indented with spaces: replace the tabs.",
+    r"^(<{7}|={7}|>{7})": "Resolve the merge conflict.",
+    r"[\xa0\u3000]": "Replace the no-break spaces with ordinary ones.",
+    r"(?<![^\s\[,])\{(project|stage|outputs\.[^}]*)\}|[\[{].*[^\s\"']\{(project|stage)\}": (
+        'Put quotes around a value that holds a placeholder: "{project}-{stage}".'
+    ),
+    r"(?<![^\s\[,])\*": 'Put quotes around a value that starts with a star: "*".',
+}
+
+
+class Plain(str):
+    """A scalar without quotes, which `config` may read as a number or a boolean."""
+
+    __slots__ = ()
+
+
+def is_blank(value: object) -> bool:
+    """Nothing stands after the key."""
+    return isinstance(value, Plain) and not value
+
+
+@dataclass(slots=True)
+class _Node:
+    data: Any
+    line: int
+    weight: int = _NODE_WEIGHT
+    height: int = 0
+    #: By key or index: the line of the entry, and its value.
+    entries: dict[str | int, tuple[int, "_Node"]] = field(default_factory=dict)
+
+
+class Document:
+    """One file's data and its problems so far. Raises ConfigError if it cannot be read at all."""
+
+    def __init__(self, text: str, file: Path) -> None:
+        self.file = file
+        reader = _Reader(text, file)
+        self._root = reader.read()
+        self.data = self._root.data
+        self.problems = reader.problems
+
+    def problem(self, keys: KeyPath, text: str) -> Problem:
+        """Points at the last of the keys that is really in the file."""
+        node, line, found = self._root, self._root.line, 0
+        for key in keys:
+            if key not in node.entries:
+                break
+            line, node = node.entries[key]
+            found += 1
+        return Problem(self.file, line, keys[:found], text)
+
+    def report(self, keys: KeyPath, text: str) -> None:
+        self.problems.append(self.problem(keys, text))
+
+
+def read(file: Path) -> Document:
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(MAX_BYTES + 1)
+        return Document(content.decode() if len(content) <= MAX_BYTES else _too_large(file), file)
+    except OSError as error:
+        problem = Problem(file, 1, (), f"cannot be read: {error.strerror}. Check its path and permissions.")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        problem = Problem(file, line, (), "not UTF-8 text. Save the file as UTF-8.")
+    raise ConfigError([problem])
+
+
+def _too_large(file: Path) -> NoReturn:
+    raise ConfigError([Problem(file, 1, (), "larger than 1 MB. Keep big values in files of their own.")])
+
+
+class _Reader:
+    def __init__(self, text: str, file: Path) -> None:
+        if len(text) > MAX_BYTES:
+            _too_large(file)
+        self._text = text
+        self._file = file
+        self._events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        #: None while the anchored value is still open.
+        self._anchors: dict[str, _Node | None] = {}
+        self.problems: list[Problem] = []
+
+    def read(self) -> _Node:
+        root = _Node(Plain(), 1)
+        try:
+            for event in self._events:
+                if isinstance(event, yaml.NodeEvent):
+                    node = self._node(event, ())
+                    if is_blank(root.data):
+                        root = node
+                    elif not is_blank(node.data):
+                        self._refuse(node.line, (), "a second YAML document. Remove the --- above it.")
+        except yaml.MarkedYAMLError as error:
+            self._refuse_syntax(error)
+        except yaml.reader.ReaderError as error:
+            line = self._text.count("\n", 0, max(self._text.find(chr(error.character)), 0)) + 1
+            self._refuse(line, (), "a control character. Remove it, and save the file as UTF-8.")
+        return root
+
+    def _refuse(self, line: int, keys: KeyPath, text: str) -> NoReturn:
+        raise ConfigError([*self.problems, Problem(self._file, line, keys, text)]) from None
+
+    def _report(self, line: int, keys: KeyPath, text: str) -> None:
+        self.problems.append(Problem(self._file, line, keys, text))
+
+    def _refuse_syntax(self, error: yaml.MarkedYAMLError) -> NoReturn:
+        # Not str(error), which may quote the line and a secret on it.
+        lines = self._text.splitlines() or [""]
+        numbers = [
+            min(mark.line + 1, len(lines)) for mark in (error.problem_mark, error.context_mark) if mark
+        ]
+        for number in numbers:
+            for pattern, hint in _SYNTAX_HINTS.items():
+                if re.search(pattern, lines[number - 1][:500]):
+                    self._refuse(number, (), f"not valid YAML. {hint}")
+        start = f" {error.context} from line {numbers[-1]}" if error.context_mark else ""
+        hint = "Check the indentation, quotes and brackets here and just above."
+        self._refuse(numbers[0], (), f"not valid YAML: {error.problem}{start}. {hint}")
+
+    def _node(self, event: Any, keys: KeyPath) -> _Node:
+        line = event.start_mark.line + 1
+        if isinstance(event, yaml.AliasEvent):
+            node = self._alias(event.anchor or "", line, keys)
+            self._check_depth(len(keys) + node.height, line, keys)
+            return node
+        self._check_depth(len(keys), line, keys)
+        if event.tag and event.tag not in _TEXT_TAGS:
+            self._report(line, keys, "YAML tags are not read. Put quotes around a value that starts with !.")
+        if event.anchor:
+            self._anchors[event.anchor] = None
+        if isinstance(event, yaml.ScalarEvent):
+            node = self._scalar(event, line, keys)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            node = self._sequence(line, keys)
+        else:
+            node = self._mapping(line, keys)
+            if event.flow_style and node.data in ({"project": ""}, {"stage": ""}):
+                self._report(line, keys, f"YAML reads this as a mapping. {_QUOTE_BRACES}")
+                node = _Node(f"{{{next(iter(node.data))}}}", line)
+        if event.anchor:
+            self._anchors[event.anchor] = node
+        return node
+
+    def _check_depth(self, depth: int, line: int, keys: KeyPath) -> None:
+        if depth > MAX_DEPTH:
+            self._refuse(line, keys[:4], f"nested more than {MAX_DEPTH} levels deep. Flatten it.")
+
+    def _alias(self, name: str, line: int, keys: KeyPath) -> _Node:
+        if name not in self._anchors:
+            hint = "Define it with & further up, or put quotes around a value that starts with *."
+            self._refuse(line, keys, f"an alias without an anchor. {hint}")
+        node = self._anchors[name]
+        if node is None:
+            self._refuse(line, keys, "an alias inside its own anchor. Move it out, or write the value.")
+        return node
+
+    def _scalar(self, event: yaml.ScalarEvent, line: int, keys: KeyPath) -> _Node:
+        if "\0" in event.value:
+            self._report(line, keys, "holds a NUL character, which no command can take. Remove it.")
+        text = event.value if event.style or event.tag else Plain(event.value)
+        return _Node(text, line, _NODE_WEIGHT + len(text))
+
+    def _sequence(self, line: int, keys: KeyPath) -> _Node:
+        node = _Node([], line)
+        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
+            item = self._node(event, (*keys, len(node.data)))
+            self._grow(node, item, keys)
+            node.entries[len(node.data)] = (event.start_mark.line + 1, item)
+            node.data.append(item.data)
+        return node
+
+    def _mapping(self, line: int, keys: KeyPath) -> _Node:
+        node = _Node({}, line)
+        merged: list[_Node] = []
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            key = self._node(event, keys)
+            if not isinstance(key.data, str):
+                self._refuse(key.line, keys, f"a list or a mapping is used as a key. {_QUOTE_BRACES}")
+            name, key_line = str(key.data), event.start_mark.line + 1
+            value = self._node(next(self._events), (*keys, name))
+            self._grow(node, value, keys)
+            if name == "<<" and isinstance(key.data, Plain):
+                merged += self._merge_sources(value, key_line, keys)
+            elif name in node.entries:
+                first = node.entries[name][0]
+                self._report(key_line, (*keys, name), f"already set on line {first}. Keep one of the two.")
+            else:
+                node.entries[name] = (key_line, value)
+        for source in merged:
+            node.entries |= {
+                name: entry for name, entry in source.entries.items() if name not in node.entries
+            }
+        for entry_key, (_, value) in node.entries.items():
+            is_null = isinstance(value.data, Plain) and value.data in NULLS
+            node.data[entry_key] = None if is_null else value.data
+        return node
+
+    def _merge_sources(self, value: _Node, line: int, keys: KeyPath) -> list[_Node]:
+        sources = [item for _, item in value.entries.values()] if isinstance(value.data, list) else [value]
+        if all(isinstance(source.data, dict) or is_blank(source.data) for source in sources):
+            return sources
+        self._report(line, (*keys, "<<"), "only mappings can be merged. Write <<: *anchor.")
+        return []
+
+    def _grow(self, parent: _Node, child: _Node, keys: KeyPath) -> None:
+        parent.weight += child.weight
+        parent.height = max(parent.height, child.height + 1)
+        if parent.weight > _MAX_WEIGHT:
+            text = "too large once its aliases are written out. Use fewer aliases or fewer values."
+            self._refuse(parent.line, keys, text)

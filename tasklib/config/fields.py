@@ -1,0 +1,223 @@
+"""The kinds of value in stacks.yaml. Scalars arrive as text; an error gives the fix, never the value."""
+
+import json
+import re
+import shlex
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
+
+from tasklib.config import names
+from tasklib.config.document import NULLS, Plain, is_blank
+from tasklib.config.problems import suggest
+from tasklib.config.values import DURATION_PATTERN, parse_duration
+
+T = TypeVar("T")
+
+#: The tasks that a plain list of flags, or `all`, applies to.
+FLAG_TASKS = ("up", "diff", "refresh", "destroy")
+TASKS = (*FLAG_TASKS, "drift", "watch")
+
+_SECRET_VARIABLES = ("PULUMI_CONFIG_PASSPHRASE", "PULUMI_ACCESS_TOKEN")
+#: Pulumi's engine keeps numbers as doubles, which hold 15 digits exactly.
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")
+_DECIMAL = re.compile(r"-?[0-9]+\.[0-9]+")
+
+# What an editor's YAML reader sees where we see text.
+_SCALAR = {"type": ["string", "number", "boolean"]}
+_SCALARS = {"type": "array", "items": _SCALAR}
+_OPTIONAL_SCALARS = {"type": ["array", "null"], "items": _SCALAR}
+
+
+def _rule(holds: Callable[[str], object], otherwise: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not holds(text):
+            raise ValueError(otherwise)
+        return text
+
+    return AfterValidator(check)
+
+
+def _without_blanks(value: Any) -> Any:
+    return {k: v for k, v in value.items() if not is_blank(v)} if isinstance(value, dict) else value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _duration(value: Any) -> float:
+    return parse_duration(value if isinstance(value, str) else "")
+
+
+def _token_ttl(seconds: float) -> float:
+    if seconds < 600:
+        raise ValueError("Kubernetes issues no token for less than ten minutes. Write 10m or more.")
+    return seconds
+
+
+def _typed(value: Any) -> Any:
+    """A plain scalar becomes a boolean or a number only if that prints back as it was typed."""
+    if isinstance(value, dict):
+        return {key: _typed(item) for key, item in _without_blanks(value).items()}
+    if isinstance(value, list):
+        return [_typed(item) for item in value]
+    if not isinstance(value, Plain):
+        return value
+    if value in ("true", "false"):
+        return value == "true"
+    if _INTEGER.fullmatch(value):
+        return int(value)
+    if _DECIMAL.fullmatch(value) and repr(float(value)) == value:
+        return float(value)
+    return None if value in NULLS else str(value)
+
+
+def _as_list(command: str) -> str:
+    """The list to write for a command line, with whatever could be a secret left out."""
+    if re.search(r"[|&;<>$`\n]", command):
+        return '[sh, -c, "…"]'
+    try:
+        words = shlex.split(command[:500])
+    except ValueError:
+        return "[program, argument, …]"
+    shown, hide = [], False
+    for word in words:
+        harmless = re.fullmatch(r"(?!.*[0-9].*[0-9].*[0-9])[\w./{}-]{1,40}", word)
+        safe = word if harmless and not hide else "…"
+        shown.append(json.dumps(safe) if "{" in safe or "}" in safe else safe)
+        hide = bool(re.search(r"(?i)token|pass|secret|key|auth|^-[pu]$", word))
+    return f"[{', '.join(shown)}]"
+
+
+def _no_shell_string(value: Any) -> Any:
+    if isinstance(value, str):
+        raise ValueError(f"must be a list of arguments, since no shell splits it. Write {_as_list(value)}.")
+    return value
+
+
+def _program_first(argv: tuple[str, ...]) -> tuple[str, ...]:
+    if not argv or not argv[0]:
+        raise ValueError("names no program. Write [program, argument, …].")
+    return argv
+
+
+def _commands(value: Any) -> Any:
+    """One bare list of arguments is one command, but a list of command lines is not."""
+    _no_shell_string(value)
+    if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
+        return value if " " in value[0] else [value]
+    return value
+
+
+def _flag(flag: str) -> str:
+    # Pulumi lets short switches run together, as in -ys.
+    if re.match(r"--(stack|cwd)(?![\w-])|-[defjyQ]*[sC]", flag):
+        raise ValueError("the stack and its folder come from the project and the stage. Remove this flag.")
+    if re.match(r"--?[\w-]+ ", flag):
+        raise ValueError(f"a flag and its value are two items. Write {_as_list(flag)}.")
+    return flag
+
+
+def _flags_by_task(value: Any) -> Any:
+    return {"all": value} if isinstance(_no_shell_string(value), list) else _without_blanks(value)
+
+
+def _one_of(*tasks: str) -> BeforeValidator:
+    def check(task: str) -> str:
+        if task not in tasks:
+            raise ValueError(f"no such task. {suggest('diff' if task == 'preview' else task, tasks)}")
+        return task
+
+    return BeforeValidator(check)
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][\w.-]*", name):
+        raise ValueError("not the name of a variable. Write NAME: value, with a space after the colon.")
+    if name.upper() in _SECRET_VARIABLES:
+        raise ValueError(
+            "a secret does not belong in git. Set it in the environment, or store it with `inv pulumi.login`."
+        )
+    return name
+
+
+Argument = Annotated[str, WithJsonSchema(_SCALAR)]
+#: Text in which {project} and {stage} are filled in.
+Template = Annotated[Argument, _rule(str.strip, "is empty. Write a value, or null for none.")]
+Text = Annotated[
+    Template,
+    _rule(
+        lambda text: not names.PLACEHOLDER.search(text),
+        "{project} and {stage} are not filled in here. Write the value out, for each stage if need be.",
+    ),
+]
+Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed), WithJsonSchema({"anyOf": [_SCALAR, _SCALARS]})]
+Name = Annotated[Text, _rule(names.is_name, f"not a valid name. {names.NAME_RULE}")]
+Need = Annotated[
+    Text,
+    _rule(
+        lambda text: all(names.is_name(part) for part in text.split("/", 1)),
+        "not the name of a stack. Write project, or project/stage, one to an item.",
+    ),
+]
+Needs = Annotated[tuple[Need, ...], BeforeValidator(_listed), WithJsonSchema({"anyOf": [_SCALAR, _SCALARS]})]
+Words = Annotated[
+    tuple[Argument, ...], BeforeValidator(_listed), WithJsonSchema({"anyOf": [_SCALAR, _SCALARS]})
+]
+Backend = Annotated[
+    Text,
+    _rule(
+        re.compile(r"[a-z0-9]+://.").match,
+        "not a URL. Write one like file://.state, s3://bucket or https://api.pulumi.com.",
+    ),
+]
+Server = Annotated[
+    Text, _rule(re.compile(r"https?://\S+$").match, "not a URL. Write one like https://eu.example.com:6443.")
+]
+HttpUrl = Annotated[
+    Template,
+    _rule(
+        re.compile(r"https?://.|\{outputs\.").match,
+        "not a URL. Start it with http://, https:// or {outputs.name}.",
+    ),
+]
+WaitFor = Annotated[
+    Template,
+    _rule(
+        re.compile(r"(condition|jsonpath)=.|delete$").match,
+        "not something to wait for. Write condition=Ready, jsonpath={.status.phase}=Running or delete.",
+    ),
+]
+Duration = Annotated[
+    float,
+    BeforeValidator(_duration),
+    WithJsonSchema({"type": ["string", "number"], "pattern": DURATION_PATTERN, "minimum": 0}),
+]
+TokenTtl = Annotated[Duration, AfterValidator(_token_ttl)]
+Command = Annotated[tuple[Argument, ...], BeforeValidator(_no_shell_string), AfterValidator(_program_first)]
+Commands = Annotated[
+    tuple[Command, ...],
+    BeforeValidator(_commands),
+    WithJsonSchema({"anyOf": [_SCALARS, {"type": "array", "items": _SCALARS}]}),
+]
+Config = Annotated[dict[str, Any], BeforeValidator(_typed)]
+Env = Annotated[
+    dict[Annotated[str, AfterValidator(_variable)], Argument | None], BeforeValidator(_without_blanks)
+]
+_FlagList = Annotated[tuple[Annotated[str, AfterValidator(_flag)], ...], BeforeValidator(_no_shell_string)]
+Flags = Annotated[
+    dict[Annotated[str, _one_of("all", *TASKS)], _FlagList | None],
+    BeforeValidator(_flags_by_task),
+    WithJsonSchema(
+        {
+            "type": ["array", "object"],
+            "items": _SCALAR,
+            "properties": dict.fromkeys(("all", *TASKS), _OPTIONAL_SCALARS),
+            "additionalProperties": False,
+        }
+    ),
+]
+_Task = Annotated[Literal["up", "diff", "refresh", "destroy", "drift", "watch"], _one_of(*TASKS)]
+ByTask = Annotated[dict[_Task, T | None], BeforeValidator(_without_blanks)]

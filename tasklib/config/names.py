@@ -1,0 +1,42 @@
+"""Names of projects, stages and Kubernetes objects; stage patterns; placeholders."""
+
+import re
+from collections.abc import Collection
+from fnmatch import fnmatchcase
+
+NAME_RULE = "Use 1 to 100 letters, digits, _, . and -, with no - at the start, and not . or .. alone."
+NAMESPACE_RULE = "Use at most 63 lower-case letters, digits and -, with a letter or digit at each end."
+ACCOUNT_RULE = "Use at most 253 lower-case letters, digits, - and ., with a letter or digit at each end."
+
+_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
+# `{{stage}}` belongs to a template language, and `${stage}` to a shell.
+PLACEHOLDER = re.compile(r"(?<![{$])\{(project|stage)\}")
+
+
+def is_name(text: str) -> bool:
+    """Pulumi's rule, less what is unsafe as a file name or an argument."""
+    return bool(re.fullmatch(r"(?!-|\.\.?\Z)[A-Za-z0-9_.-]{1,100}", text))
+
+
+def is_namespace(text: str) -> bool:
+    return len(text) <= 63 and bool(re.fullmatch(_LABEL, text))
+
+
+def is_account(text: str) -> bool:
+    return len(text) <= 253 and bool(re.fullmatch(rf"{_LABEL}(?:\.{_LABEL})*", text))
+
+
+def is_pattern(stage: str) -> bool:
+    return "*" in stage
+
+
+def example_of(stage: str) -> str:
+    """A name that the pattern matches. A concrete stage is its own example."""
+    return stage.replace("*", "0")
+
+
+def matching(stage: str, declared: Collection[str]) -> list[str]:
+    """The exact name if it is declared, and otherwise every pattern that matches."""
+    if stage in declared:
+        return [stage]
+    return [pattern for pattern in declared if is_pattern(pattern) and fnmatchcase(stage, pattern)]

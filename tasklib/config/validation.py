@@ -1,0 +1,124 @@
+"""A document against its model: pydantic's errors in our words, and a model of whatever was right."""
+
+import difflib
+import typing
+from typing import Any, Generic, TypeVar
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from tasklib.config.document import Document, Plain
+from tasklib.config.models import LocalFile, RbacSpec, Section, Settings, StacksFile
+from tasklib.config.problems import ConfigError, KeyPath, suggest
+
+File = TypeVar("File", bound=Section)
+
+_MAPPING = "must be a mapping. Write key: value lines under it, with a space after each colon."
+_BOOLEAN = "must be true or false. Write one of the two."
+_MESSAGES = {
+    "model_type": _MAPPING,
+    "dict_type": _MAPPING,
+    "tuple_type": "must be a list. Write [a, b], or one item to a line after a -.",
+    "string_type": "must be text. Write one value, in quotes if it holds a colon, a brace or a bracket.",
+    "bool_type": _BOOLEAN,
+    "bool_parsing": _BOOLEAN,
+}
+_NAMED_SECTIONS = ("clusters", "stages", "projects")
+_SYNONYMS = {"depends_on": "needs", "dependsOn": "needs", "dependencies": "needs", "environments": "stages"}
+
+
+class Validated(Generic[File]):
+    """What is wrong is reported and left out of `model`, so that the rest can still be checked."""
+
+    def __init__(self, document: Document, root: type[File]) -> None:
+        self.document = document
+        self._root = root
+        self._unreadable: set[KeyPath] = set()
+        data = document.data
+        if isinstance(data, dict):
+            self._refuse_newer(data.get("version"))
+            data = {key: value for key, value in data.items() if not key.startswith("x-")}
+        try:
+            self.model = root.model_validate(data)
+        except ValidationError as errors:
+            for error in errors.errors(include_url=False, include_input=False):
+                self._report(error)
+            self.model = root.model_validate(_without(data, (), self._unreadable))
+
+    def was_read(self, keys: KeyPath) -> bool:
+        """False if a mistake hides this value, so that its absence is not a second problem."""
+        return not any(keys[:length] in self._unreadable for length in range(len(keys) + 1))
+
+    def _refuse_newer(self, version: object) -> None:
+        if isinstance(version, str) and version.isdecimal() and version.lstrip("0") not in ("", "1"):
+            text = "newer than 1, the latest that this release reads. Upgrade invoke-pulumi."
+            raise ConfigError([self.document.problem(("version",), text)])
+
+    def _report(self, error: ErrorDetails) -> None:
+        keys, kind = error["loc"], error["type"]
+        self._unreadable.add(_setting(keys))
+        if kind == "extra_forbidden":
+            text = self._unknown_key(keys)
+        elif kind == "missing":
+            text = f"has no {keys[-1]}. Add it."
+        elif kind == "value_error":
+            text = str(error["ctx"]["error"])
+        elif kind == "literal_error":
+            text = f"not a known value. Write {error['ctx']['expected']}.".replace("'", "")
+        elif kind == "dict_type" and keys[-1] in _NAMED_SECTIONS:
+            text = "must be a mapping by name. Write name: {} for each, with no - in front."
+        else:
+            text = _MESSAGES.get(kind, f"{error['msg']}.")
+        self.document.report(keys, text)
+
+    def _unknown_key(self, keys: KeyPath) -> str:
+        key, section = str(keys[-1]), _section_at(self._root, keys[:-1])
+        known = section.known_keys()
+        meant = _SYNONYMS.get(key, key.partition(":")[0].strip())
+        closest = difflib.get_close_matches(meant[:100].lower(), known, n=1)
+        self._unreadable.update(_setting((*keys[:-1], name)) for name in closest)
+        if self._root is LocalFile:
+            return "cannot be set here. This file holds only clusters.<name>.context and kubeconfig."
+        if ":" in key:
+            return "unknown key. Put a space after the colon."
+        if section is RbacSpec and key in ("apiGroups", "resourceNames"):
+            return "is also set in its other spelling. Keep one of the two."
+        if section is StacksFile and key in Settings.known_keys():
+            return "is a setting, not a top-level key. Move it under defaults."
+        return f"unknown key. {suggest(closest[0] if meant != key and closest else meant, known)}"
+
+
+def _section_at(section: type[Section], keys: KeyPath) -> type[Section]:
+    """The model of the mapping at these keys."""
+    if not keys:
+        return section
+    hint: Any = section.model_fields[str(keys[0])].annotation
+    depth = 1
+    while not (isinstance(hint, type) and issubclass(hint, Section)):
+        origin = typing.get_origin(hint)
+        depth += origin in (dict, tuple)
+        hint = typing.get_args(hint)[1 if origin is dict else 0]
+    return _section_at(hint, keys[depth:])
+
+
+def _setting(keys: KeyPath) -> KeyPath:
+    """The start of the path, up to the one setting that it lies in."""
+    if keys[:1] == ("projects",) and keys[2:3] == ("stages",):
+        return keys[:5]
+    if keys and keys[0] in _NAMED_SECTIONS:
+        return keys[:3]
+    return keys[: 2 if keys[:1] == ("defaults",) else 1]
+
+
+def _without(data: Any, keys: KeyPath, unwanted: set[KeyPath]) -> Any:
+    """A copy without these settings. A cluster, stage or project keeps its name, for others refer to it."""
+    if keys in unwanted:
+        return Plain()
+    if not isinstance(data, dict) or _setting((*keys, "")) == keys:
+        return data
+    holds_names = len(keys) in (1, 3) and keys[-1] in _NAMED_SECTIONS
+    return {
+        key: _without(value, (*keys, key), unwanted)
+        for key, value in data.items()
+        if holds_names or (*keys, key) not in unwanted
+    }

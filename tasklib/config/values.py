@@ -1,0 +1,30 @@
+"""Durations, as they are typed in stacks.yaml and on the command line."""
+
+import re
+
+_SECONDS = {"h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
+_NUMBER = r"[0-9]{1,9}(?:\.[0-9]{1,9})?"
+_PART = rf"({_NUMBER}) ?(ms|s|m|h)"
+DURATION_PATTERN = rf"^(?:{_NUMBER}|(?:{_PART} ?){{1,4}})$"
+
+
+def parse_duration(text: str) -> float:
+    """Seconds, from `90s`, `5m`, `1h30m`, `500ms` or a bare number of seconds."""
+    text = text.strip()
+    if not re.match(DURATION_PATTERN, text):
+        raise ValueError("not a duration. Write a number and a unit (ms, s, m or h), like 90s, 5m or 1h30m.")
+    parts = re.findall(_PART, text) or [(text, "s")]
+    return round(sum(float(number) * _SECONDS[unit] for number, unit in parts), 9)
+
+
+def format_duration(seconds: float) -> str:
+    """For people: milliseconds under a second, tenths under ten, whole seconds from there on."""
+    milliseconds = round(seconds * 1000)
+    if milliseconds <= 0:
+        return "0s"
+    if milliseconds < 1000:
+        return f"{milliseconds}ms"
+    if seconds < 10:
+        return f"{round(seconds, 1):g}s"
+    minutes, rest = divmod(round(seconds), 60)
+    return "".join(f"{n}{unit}" for n, unit in zip((*divmod(minutes, 60), rest), "hms", strict=True) if n)

@@ -1,0 +1,209 @@
+"""Finding and loading stacks.yaml, and asking it for stacks."""
+
+from collections.abc import Iterator, Mapping
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+from tasklib.config import names
+from tasklib.config.build import absolute, build_cluster, build_stack
+from tasklib.config.clusters import checked_clusters
+from tasklib.config.document import Document, read
+from tasklib.config.models import ClusterSpec, LocalFile, StacksFile
+from tasklib.config.problems import ConfigError, suggest
+from tasklib.config.resolver import Resolver
+from tasklib.config.stack import AdmissionCheck, Stack, StackRef
+from tasklib.config.validation import Validated
+from tasklib.errors import UsageError, did_you_mean
+from tasklib.events import Warn
+
+__all__ = ["FILE_NAME", "LOCAL_FILE_NAME", "ConfigError", "Workspace", "find", "load", "parse"]
+
+FILE_NAME = "stacks.yaml"
+LOCAL_FILE_NAME = "stacks.local.yaml"
+_PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml", "Pulumi.json")
+
+
+def find(start: Path, environ: Mapping[str, str]) -> Path:
+    """The file that TASKLIB_STACKS names, or else the nearest one at or above `start`."""
+    start = absolute(Path(), str(start.absolute()))
+    if named := environ.get("TASKLIB_STACKS"):
+        path = absolute(start, named)
+        if not path.is_file():
+            hint = f"Point it at a {FILE_NAME}, or unset it."
+            raise UsageError(f"TASKLIB_STACKS names {path}, which is not a file.", hint)
+        return path
+    for folder in (start, *start.parents):
+        if (folder / FILE_NAME).is_file():
+            return folder / FILE_NAME
+        _refuse_yml(folder / FILE_NAME)
+    raise UsageError(f"There is no {FILE_NAME} in {start} or above it.", "Write one with `inv init`.")
+
+
+def load(path: Path) -> "Workspace":
+    """The file, with the stacks.local.yaml beside it. A ConfigError lists all that is wrong with both."""
+    path = path.absolute()
+    local = path.with_name(LOCAL_FILE_NAME)
+    if local.exists():
+        return Workspace(read(path), read(local))
+    _refuse_yml(local)
+    return Workspace(read(path))
+
+
+def parse(text: str, path: Path) -> "Workspace":
+    """As if `path` held this text and had no local file. Reads nothing from disk."""
+    return Workspace(Document(text, path.absolute()))
+
+
+def _refuse_yml(wanted: Path) -> None:
+    if (found := wanted.with_suffix(".yml")).is_file():
+        raise UsageError(f"{found} is not read: the name must end in .yaml.", f"Rename it to {wanted.name}.")
+
+
+class Workspace:
+    """A valid stacks.yaml."""
+
+    def __init__(self, document: Document, local: Document | None = None) -> None:
+        file = Validated(document, StacksFile)
+        self.path = document.file
+        self.root = self.path.parent
+        self.clusters: Mapping[str, ClusterSpec] = checked_clusters(
+            file, local and Validated(local, LocalFile)
+        )
+        self.sandboxes = tuple(name for name, cluster in self.clusters.items() if cluster.sandbox)
+        self._projects_dir = absolute(self.root, file.model.projects_dir or "pulumi")
+        self._resolver = Resolver(file, self.clusters)
+        self.projects = tuple(self._resolver.projects)
+        own = [StackRef(project, stage) for project in self.projects for stage in self.stages_of(project)]
+        self._declared_stages = tuple(dict.fromkeys([*self._resolver.stages, *(ref.stage for ref in own)]))
+        self.stages = tuple(stage for stage in self._declared_stages if not names.is_pattern(stage))
+        concrete = [ref for stage in self.stages for ref in self._refs(stage)]
+        problems = [
+            *document.problems,
+            *(local.problems if local else ()),
+            *self._resolver.declaration_problems(),
+            *self._resolver.problems([*concrete, *own]),
+        ]
+        if problems:
+            raise ConfigError(problems)
+
+    def stages_of(self, project: str) -> tuple[str, ...]:
+        """Concrete stages and patterns, as declared."""
+        if project not in self._resolver.projects:
+            raise UsageError(f"{self.path.name} has no project {project!r}.", self._project_hint(project))
+        return tuple(self._resolver.stages_of(project))
+
+    def resolve(self, project: str, stage: str) -> Stack:
+        stages, ref = self.stages_of(project), StackRef(project, stage)
+        self._check_stage_name(stage)
+        if not self._resolver.has(ref):
+            hint = suggest(stage, stages)
+            if names.matching(stage, self._declared_stages):
+                hint = f"It has {', '.join(stages) or 'none'}. Add others under projects.{project}.stages."
+            raise UsageError(f"Project {project} has no stage {stage!r}.", hint)
+        return self._checked([ref])[0]
+
+    def stacks(self, stage: str) -> list[Stack]:
+        """Every project that has this stage: each after those that it needs, and otherwise as in the file."""
+        self._check_stage_name(stage)
+        if not names.matching(stage, self._declared_stages):
+            raise UsageError(
+                f"{self.path.name} has no stage {stage!r}.", suggest(stage, self._declared_stages)
+            )
+        stacks = {stack.ref: stack for stack in self._checked(self._refs(stage))}
+        position = {ref: index for index, ref in enumerate(stacks)}
+        sorter = TopologicalSorter({ref: stacks.keys() & stack.needs for ref, stack in stacks.items()})
+        sorter.prepare()
+        ready: list[StackRef] = []
+        ordered = []
+        while sorter.is_active():
+            ready = sorted([*ready, *sorter.get_ready()], key=position.__getitem__)
+            ordered.append(stacks[ready.pop(0)])
+            sorter.done(ordered[-1].ref)
+        return ordered
+
+    def all_stacks(self) -> list[Stack]:
+        """Every project at every concrete stage."""
+        return [stack for stage in self.stages for stack in self.stacks(stage)]
+
+    def warnings(self) -> list[Warn]:
+        """What is allowed, but probably not meant."""
+        stacks = self.all_stacks() + [
+            self._build(StackRef(project, stage))
+            for project in self.projects
+            for stage in self.stages_of(project)
+            if names.is_pattern(stage)
+        ]
+        found = [*self._project_warnings(), *(warning for stack in stacks for warning in _warnings(stack))]
+        return list(dict.fromkeys(found))
+
+    def _refs(self, stage: str) -> list[StackRef]:
+        return [ref for project in self.projects if self._resolver.has(ref := StackRef(project, stage))]
+
+    def _project_hint(self, typed: str) -> str:
+        if typed in self.stages:
+            return f"{typed} is a stage, and the project comes first. {suggest('', self.projects)}"
+        return suggest(typed, self.projects)
+
+    def _check_stage_name(self, stage: str) -> None:
+        if not names.is_name(stage):
+            example = f"Type a name that it matches, like {names.example_of(stage)}."
+            hint = example if stage in self._declared_stages else names.NAME_RULE
+            raise UsageError(f"{stage!r} is not a valid name for a stage.", hint)
+
+    def _checked(self, refs: list[StackRef]) -> list[Stack]:
+        # A name typed against a pattern is first seen here, and may not make a valid namespace.
+        if problems := self._resolver.problems(ref for ref in refs if ref.stage not in self.stages):
+            raise ConfigError(problems)
+        return [self._build(ref) for ref in refs]
+
+    def _directory(self, project: str) -> Path:
+        path = self._resolver.projects[project].path
+        return absolute(self.root, path) if path else self._projects_dir / project
+
+    def _build(self, ref: StackRef) -> Stack:
+        declared, cluster = self._resolver.declared(ref), None
+        values = declared.settings.values
+        if declared.cluster:
+            source = self._build(declared.source) if declared.source else None
+            cluster = build_cluster(values["cluster"], declared.cluster, ref, self.root, source)
+        directory, needs = self._directory(ref.project), tuple(declared.needs)
+        return build_stack(ref, values, root=self.root, directory=directory, cluster=cluster, needs=needs)
+
+    def _project_warnings(self) -> Iterator[Warn]:
+        if not self.projects:
+            yield Warn(f"{self.path.name} has no projects.", "Add one under projects.")
+        shared = self._resolver.stages
+        for project in self.projects:
+            directory = self._directory(project)
+            if not any((directory / name).is_file() for name in _PROJECT_FILES):
+                lack = f"{directory} has no Pulumi.yaml" if directory.is_dir() else f"{directory} is missing"
+                yield Warn(f"Project {project}: {lack}.", f"Set projects.{project}.path, or projects_dir.")
+            if not self.stages_of(project):
+                yield Warn(f"Project {project} has no stage.", "Add one under stages.")
+            for stage in self.stages_of(project):
+                if not names.matching(stage, shared) and (hint := did_you_mean(stage, shared)):
+                    yield Warn(
+                        f"Stage {stage} of {project} takes no settings from the top-level stages.", hint
+                    )
+
+
+def _warnings(stack: Stack) -> Iterator[Warn]:
+    cluster = stack.cluster
+    if cluster and stack.protected and not (cluster.server or cluster.sandbox):
+        yield Warn(
+            f"Stage {stack.stage} is protected, but its cluster {cluster.name} has no server pin.",
+            f"Set clusters.{cluster.name}.server, so that any other cluster is refused.",
+        )
+    if cluster and cluster.kubeconfig and not cluster.kubeconfig.is_file():
+        yield Warn(
+            f"Cluster {cluster.name}: {cluster.kubeconfig} is missing.",
+            f"If it lies elsewhere, set clusters.{cluster.name}.kubeconfig in {LOCAL_FILE_NAME}.",
+        )
+    if cluster and not stack.service_account and (stack.rbac or stack.minters.users or stack.minters.groups):
+        yield Warn(f"{stack.ref} has rbac or minters, but no account for them.", "Set service_account.")
+    for check in stack.ready:
+        if isinstance(check, AdmissionCheck) and not check.manifest.is_file():
+            yield Warn(
+                f"Project {stack.project}: the admission probe {check.manifest} is missing.",
+                f"Its path starts at the folder of {FILE_NAME}.",
+            )
