@@ -1,0 +1,112 @@
+"""The exec credential plugin that generated kubeconfigs name: `python -m tasklib.access.callback RECIPE`.
+
+Every Pulumi run pays for this, so a token that was checked a moment ago needs no YAML and no HTTP.
+"""
+
+import base64
+import json
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from datetime import UTC
+
+from tasklib.access import sources
+from tasklib.access.recipe import Recipe, unreadable_recipe
+from tasklib.access.tokens import TokenCache
+from tasklib.errors import TasklibError
+from tasklib.kube.endpoint import Credential, Endpoint
+
+
+def main(arguments: Sequence[str], environ: Mapping[str, str]) -> int:
+    try:
+        if len(arguments) != 1:
+            raise unreadable_recipe()
+        credential = obtain(Recipe.decode(arguments[0]), environ, caller=os.getppid())
+    except TasklibError as error:
+        sys.stderr.write(f"invoke-pulumi: {error.message}\n{error.hint or ''}".rstrip() + "\n")
+        return error.exit_code
+    except KeyboardInterrupt:
+        return 130
+    sys.stdout.write(_exec_credential(credential))
+    return 0
+
+
+def obtain(recipe: Recipe, environ: Mapping[str, str], caller: int) -> Credential:
+    environ = {**environ, "KUBECONFIG": os.pathsep.join(recipe.ambient)}
+    if destination := _destination(environ):
+        recipe.require(destination, "the caller")
+    cached = _cached(recipe, destination, environ, caller) if recipe.service_account else None
+    return cached or _from_source(recipe, environ, caller)
+
+
+def _cached(
+    recipe: Recipe, destination: Endpoint | None, environ: Mapping[str, str], caller: int
+) -> Credential | None:
+    cache = TokenCache(recipe, environ)
+    credential = cache.load()
+    if credential is None or cache.vouch(credential, caller):
+        return credential
+    if destination is None:
+        return None
+    from tasklib.access.authentication import check
+    from tasklib.kube.errors import KubeError, Unauthorized
+
+    try:
+        check(destination, credential, environ)
+    except Unauthorized:
+        return None
+    except KubeError:
+        return credential  # no fault of the token's, and the caller may get through where we did not
+    cache.note_check(credential, caller)
+    return credential
+
+
+def _from_source(recipe: Recipe, environ: Mapping[str, str], caller: int) -> Credential:
+    from tasklib.access.identity import Identity
+
+    source = sources.restore(recipe.source)
+    context = sources.open_source(source, environ)
+    recipe.require(context.endpoint, f"the context {context.name}")
+    if not recipe.service_account:
+        return context.credential()
+    identity = Identity(
+        source,
+        context,
+        recipe.namespace,
+        recipe.service_account,
+        recipe.token_ttl,
+        recipe.project,
+        recipe.stage,
+    )
+    return identity.accepted_credential(caller)
+
+
+def _destination(environ: Mapping[str, str]) -> Endpoint | None:
+    """Where the caller will send the credential, as client-go tells its plugins."""
+    try:
+        cluster = json.loads(environ["KUBERNETES_EXEC_INFO"])["spec"]["cluster"]
+        return Endpoint(
+            cluster["server"],
+            base64.b64decode(cluster.get("certificate-authority-data") or "").decode() or None,
+            bool(cluster.get("insecure-skip-tls-verify")),
+            cluster.get("tls-server-name"),
+            cluster.get("proxy-url"),
+        )
+    except (KeyError, ValueError, TypeError):
+        return None
+
+
+def _exec_credential(credential: Credential) -> str:
+    expires = credential.expires
+    status = {
+        "token": credential.token,
+        "clientCertificateData": credential.certificate,
+        "clientKeyData": credential.key,
+        "expirationTimestamp": expires and f"{expires.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}",
+    }
+    answer = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential"}
+    return json.dumps({**answer, "status": {key: value for key, value in status.items() if value}})
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:], os.environ))

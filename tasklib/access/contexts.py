@@ -1,0 +1,165 @@
+"""One context of a kubeconfig: the server and the identity that kubectl would use, or a refusal."""
+
+import base64
+import threading
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+
+from tasklib.access import claims, documents, plugins
+from tasklib.access.documents import Document, Entry
+from tasklib.errors import AccessError, did_you_mean
+from tasklib.kube.client import RENEW_BEFORE_EXPIRY, Client
+from tasklib.kube.endpoint import Credential, Endpoint
+
+UNSUPPORTED = {
+    **dict.fromkeys(("as", "as-uid", "as-groups", "as-user-extra"), "impersonation"),
+    **dict.fromkeys(("username", "password"), "basic authentication"),
+    "auth-provider": "an auth-provider",
+}
+FETCH_AGAIN = "Correct the kubeconfig, or fetch it again."
+
+
+class Context:
+    def __init__(
+        self, name: str, namespace: str | None, cluster: Entry, user: Entry, environ: Mapping[str, str]
+    ) -> None:
+        self.name = name
+        self.namespace = namespace
+        #: As written, but with absolute paths.
+        self.cluster_entry = cluster
+        self.user_entry = user
+        self.endpoint = self._endpoint()
+        self.environ = environ
+        self._lock = threading.Lock()
+        self._held: Credential | None = None
+        self._client = Client(self.endpoint, self.credential, environ)
+
+    def client(self) -> Client:
+        """As the context's own user."""
+        return self._client
+
+    def credential(self, refused: Credential | None = None) -> Credential:
+        with self._lock:
+            held = self._held
+            expiring = held and held.expires and held.expires - RENEW_BEFORE_EXPIRY < datetime.now(UTC)
+            if held is None or held == refused or expiring:
+                held = self._held = self._obtain()
+            return held
+
+    def portable_cluster(self) -> Entry:
+        """The cluster entry with no path in it."""
+        kept = ("server", "insecure-skip-tls-verify", "tls-server-name", "proxy-url", "disable-compression")
+        entry = {key: self.cluster_entry[key] for key in kept if self.cluster_entry.get(key)}
+        if authority := self.endpoint.certificate_authority:
+            entry["certificate-authority-data"] = base64.b64encode(authority.encode()).decode()
+        return entry
+
+    def _endpoint(self) -> Endpoint:
+        entry = self.cluster_entry
+        server = entry.get("server", "")
+        if not server.startswith("https://") or "@" in server:
+            # Over plain HTTP kubectl sends no credential at all.
+            raise self._refusal("does not name its server as https://host")
+        authority = self._pem(entry, "certificate-authority")
+        insecure = entry.get("insecure-skip-tls-verify", False)
+        if authority and insecure:
+            raise self._refusal("has both a certificate authority and insecure-skip-tls-verify")
+        return Endpoint(server, authority, insecure, entry.get("tls-server-name"), entry.get("proxy-url"))
+
+    def _obtain(self) -> Credential:
+        user = self.user_entry
+        for key, feature in UNSUPPORTED.items():
+            if user.get(key):
+                raise self._refusal(
+                    f"uses {feature} (`{key}`), which is not supported",
+                    "Use a context with a client certificate, a token or an exec plugin.",
+                )
+        token = (self._file(user["tokenFile"]) if "tokenFile" in user else user.get("token", "")).strip()
+        if not (token.isascii() and token.isprintable()):
+            raise self._refusal("has a token with a line break or a stray character in it")
+        certificate, key = self._pem(user, "client-certificate"), self._pem(user, "client-key")
+        if certificate and not key:
+            raise self._refusal("has a client certificate without its key")
+        if token or certificate:  # as in kubectl, these beat a plugin
+            return Credential(token or None, certificate, certificate and key, claims.expiry(token))
+        if "exec" not in user:
+            raise self._refusal("has no credential, and nothing is run anonymously", plugins.LOG_IN)
+        if objection := plugins.objection(user["exec"]):
+            raise self._refusal(objection)
+        return plugins.run(user["exec"], self._cluster_info(), self.environ)
+
+    def _cluster_info(self) -> Entry:
+        info = self.portable_cluster()
+        for each in self.cluster_entry.get("extensions", []):
+            if isinstance(each, dict) and each.get("name") == "client.authentication.k8s.io/exec":
+                info["config"] = each.get("extension")
+        return info
+
+    def _pem(self, entry: Entry, key: str) -> str | None:
+        data = entry.get(f"{key}-data")
+        if key in entry and data:
+            raise self._refusal(f"has both {key} and {key}-data")
+        if key not in entry and not data:
+            return None
+        try:
+            text = base64.b64decode(data).decode() if data else self._file(entry[key])
+        except ValueError:
+            text = ""
+        if "-----BEGIN" not in text:
+            raise self._refusal(f"has a {key} that is not {'base64 of ' if data else ''}PEM")
+        return text
+
+    def _file(self, path: str) -> str:
+        try:
+            return Path(path).read_text(encoding="utf-8-sig", errors="replace")
+        except OSError as error:
+            raise self._refusal(f"needs {path}, which cannot be read: {error.strerror}") from None
+
+    def _refusal(self, problem: str, hint: str = FETCH_AGAIN) -> AccessError:
+        return AccessError(f"The context {self.name} {problem}.", hint)
+
+
+def from_files(
+    paths: Iterable[Path],
+    environ: Mapping[str, str],
+    *,
+    context: str | None = None,
+    cluster: str | None = None,
+    base: Path | None = None,
+) -> Context:
+    """With `base`, every relative path starts there, as for the provider; otherwise as for kubectl."""
+    return select(documents.read(paths, base), environ, context, cluster)
+
+
+def from_text(
+    text: str,
+    environ: Mapping[str, str],
+    *,
+    context: str | None = None,
+    cluster: str | None = None,
+    base: Path | None = None,
+) -> Context:
+    return select(documents.parse(text, "The inline text", base or Path.cwd()), environ, context, cluster)
+
+
+def select(
+    document: Document, environ: Mapping[str, str], context: str | None, cluster: str | None = None
+) -> Context:
+    name = context or document.current_context
+    if name is None or name not in document.contexts:
+        known = ", ".join(sorted(document.contexts)) or "none"
+        raise AccessError(
+            f"{document.origin} has no {f'context named {name}' if name else 'current-context'}.",
+            f"{did_you_mean(name or '', document.contexts) or f'Its contexts: {known}.'} Log in to the "
+            "cluster (`inv onboard`), or give your name for its context in stacks.local.yaml.",
+        )
+    entry = document.contexts[name]
+    cluster = cluster or entry.get("cluster", "")
+    if cluster not in document.clusters:
+        raise AccessError(
+            f"The context {name} needs a cluster named {cluster!r}, which {document.origin} lacks.",
+            FETCH_AGAIN,
+        )
+    user = document.users.get(entry.get("user", ""), {})
+    return Context(name, entry.get("namespace"), document.clusters[cluster], user, environ)

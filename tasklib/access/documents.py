@@ -1,0 +1,154 @@
+"""Kubeconfig files, parsed and merged as kubectl does it."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tasklib.access.recipe import Recipe, recipe_argument
+from tasklib.errors import AccessError
+
+Entry = dict[str, Any]
+
+PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+TEXT_FIELDS = (
+    *PATH_FIELDS,
+    *("certificate-authority-data", "client-certificate-data", "client-key-data", "token"),
+    *("server", "proxy-url", "tls-server-name", "cluster", "user", "namespace", "command", "name", "value"),
+)
+FIELD_TYPES: dict[str, type] = {
+    **dict.fromkeys(TEXT_FIELDS, str),
+    **dict.fromkeys(("args", "env", "extensions"), list),
+    **dict.fromkeys(("insecure-skip-tls-verify", "provideClusterInfo"), bool),
+    "exec": dict,
+}
+
+
+@dataclass(frozen=True)
+class Document:
+    #: Where it came from, for messages.
+    origin: str
+    current_context: str | None = None
+    clusters: dict[str, Entry] = field(default_factory=dict, repr=False)
+    contexts: dict[str, Entry] = field(default_factory=dict, repr=False)
+    users: dict[str, Entry] = field(default_factory=dict, repr=False)
+
+
+class _Malformed(Exception):
+    pass
+
+
+def parse(content: str | bytes, origin: str, base: Path) -> Document:
+    """Relative paths inside start at `base`."""
+    try:
+        tree = yaml.load(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader)) or {}
+        if not isinstance(tree, dict):
+            raise _Malformed("it is not a YAML mapping")
+        sections = (_section(tree, kind, base) for kind in ("cluster", "context", "user"))
+        return Document(origin, str(tree.get("current-context") or "") or None, *sections)
+    except _Malformed as error:
+        problem = str(error)
+    except (yaml.YAMLError, ValueError) as error:
+        # The parser's own message quotes the file, which holds secrets.
+        mark = getattr(error, "problem_mark", None)
+        problem = "its YAML is broken" + (f" near line {mark.line + 1}" if mark else "")
+    raise AccessError(f"{origin} is not a kubeconfig: {problem}.", "Correct it, or fetch it again.")
+
+
+def read(paths: Iterable[Path], base: Path | None = None) -> Document:
+    """The first file to set a name wins it whole. Missing files are skipped, if any other is there."""
+    paths = [(base or Path.cwd()) / path for path in paths]
+    found = []
+    for path in paths:
+        try:
+            found.append(parse(path.read_bytes(), str(path), base or path.parent))
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError as error:
+            raise AccessError(
+                f"Cannot read the kubeconfig {path}: {error.strerror}.", "Check the path and its permissions."
+            ) from None
+    if not found:
+        raise AccessError(
+            f"There is no kubeconfig at {' or '.join(map(str, paths))}.",
+            "Log in to the cluster (`inv onboard`), or say where its kubeconfig is in stacks.local.yaml.",
+        )
+    current = next((each.current_context for each in found if each.current_context), None)
+    merged = Document(", ".join(each.origin for each in found), current)
+    for each in reversed(found):
+        merged.clusters.update(each.clusters)
+        merged.contexts.update(each.contexts)
+        merged.users.update(each.users)
+    return merged
+
+
+def generated_recipe(path: Path) -> str | None:
+    """The encoded recipe, if the file is a generated one and holds nothing else."""
+    try:
+        document = read([path])
+    except AccessError:
+        return None
+    if len(document.clusters) == len(document.contexts) == len(document.users) == 1:
+        return recipe_argument(*document.users.values())
+    return None
+
+
+def ambient_paths(environ: Mapping[str, str]) -> list[Path]:
+    """The user's own KUBECONFIG: a generated file in it stands for what it displaced."""
+    paths: list[Path] = []
+    for entry in filter(None, environ.get("KUBECONFIG", "").split(os.pathsep)):
+        path = Path(entry).absolute()
+        if recipe := generated_recipe(path):
+            paths += map(Path, Recipe.decode(recipe).ambient)
+        else:
+            paths.append(path)
+    return list(dict.fromkeys(paths))
+
+
+def render(name: str, cluster: Entry, user: Entry, namespace: str | None) -> str:
+    """A kubeconfig of one context."""
+    context = {"cluster": name, "user": name} | ({"namespace": namespace} if namespace else {})
+    tree = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": name,
+        "contexts": [{"name": name, "context": context}],
+        "clusters": [{"name": name, "cluster": cluster}],
+        "users": [{"name": name, "user": user}],
+    }
+    return yaml.safe_dump(tree, sort_keys=False, width=float("inf"))
+
+
+def _section(tree: Entry, kind: str, base: Path) -> dict[str, Entry]:
+    items = tree.get(f"{kind}s") or []
+    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+        raise _Malformed(f"`{kind}s` is not a list of named entries")
+    section: dict[str, Entry] = {}
+    for item in items:
+        name = str(item.get("name", ""))
+        if name in section:
+            raise _Malformed(f"it has two {kind}s named {name}")
+        section[name] = _anchored(_checked(item.get(kind) or {}, f"{kind} {name}"), base)
+    return section
+
+
+def _checked(entry: object, label: str) -> Entry:
+    if not isinstance(entry, dict):
+        raise _Malformed(f"{label} is not a mapping")
+    for key, value in entry.items():
+        if value is not None and not isinstance(value, FIELD_TYPES.get(key, object)):
+            raise _Malformed(f"`{key}` of {label} is not a {FIELD_TYPES[key].__name__}")
+    for nested in filter(None, [entry.get("exec"), *(entry.get("env") or [])]):
+        _checked(nested, f"the exec plugin of {label}")
+    return {key: value for key, value in entry.items() if value not in (None, "")}
+
+
+def _anchored(entry: Entry, base: Path) -> Entry:
+    entry |= {key: str(base / entry[key]) for key in PATH_FIELDS if key in entry}
+    command = entry.get("exec", {}).get("command") or ""
+    if os.sep in command:  # a bare name is looked up on PATH
+        entry["exec"] = {**entry["exec"], "command": str(base / command)}
+    return entry

@@ -1,0 +1,143 @@
+"""The identity that deploys a stack: a ServiceAccount whose tokens the source mints, or the source itself."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from urllib.parse import quote
+
+from tasklib.access import authentication, claims, documents, sources
+from tasklib.access.contexts import Context
+from tasklib.access.recipe import Recipe, trust_of
+from tasklib.access.sources import Source
+from tasklib.access.tokens import TokenCache
+from tasklib.errors import UsageError
+from tasklib.kube.client import Client
+from tasklib.kube.endpoint import Credential
+from tasklib.kube.errors import Forbidden, NotFound, Unauthorized
+
+#: Seconds. The API server refuses to mint for less.
+SHORTEST_TTL = 600
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Its environment is the one that `context` was opened with."""
+
+    source: Source
+    context: Context
+    namespace: str | None
+    service_account: str | None
+    token_ttl: float = 3600
+    #: Only for the commands that hints name.
+    project: str = "PROJECT"
+    stage: str = "STAGE"
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return Recipe(
+            source=sources.describe(sources.pinned(self.source, self.context)),
+            server=self.context.endpoint.server,
+            trust=trust_of(self.context.endpoint),
+            namespace=self.namespace or self.context.namespace,
+            service_account=self.service_account,
+            token_ttl=float(self.token_ttl),
+            ambient=[str(path) for path in documents.ambient_paths(self._environ)],
+            project=self.project,
+            stage=self.stage,
+        )
+
+    def client(self) -> Client:
+        return self._client if self.service_account else self.context.client()
+
+    def credential(self, refused: Credential | None = None) -> Credential:
+        if not self.service_account:
+            return self.context.credential(refused)
+        if self._says_it_is_the_account():
+            return self.context.credential(refused)
+        with self._cache.locked():
+            cached = self._cache.load()
+            if cached and not (refused and refused.token == cached.token):
+                return cached
+            if self._source_user == self._account_user:
+                return self.context.credential(refused)
+            minted = self.mint(self.token_ttl)
+            self._cache.save(minted)
+            return minted
+
+    def accepted_credential(self, caller: int | None = None) -> Credential:
+        """One that the server accepts now."""
+        credential = self.credential()
+        try:
+            authentication.check(self.context.endpoint, credential, self._environ)
+        except Unauthorized:
+            credential = self.credential(refused=credential)
+            authentication.check(self.context.endpoint, credential, self._environ)
+        if self.service_account:
+            self._cache.note_check(credential, caller)
+        return credential
+
+    def login(self) -> datetime | None:
+        """Leaves a good credential for the callback to find. Returns its expiry, if known."""
+        return self.accepted_credential().expires
+
+    def logout(self) -> datetime | None:
+        """Forgets the cached token. Returns until when it stays valid; None if there was no live one."""
+        return self._cache.forget() if self.service_account else None
+
+    def mint(self, ttl: float) -> Credential:
+        """A fresh token that is not cached. The server decides its expiry."""
+        if not self.service_account:
+            raise UsageError(
+                "This stack has no ServiceAccount to mint a token for.",
+                "Set its `service_account:` in stacks.yaml.",
+            )
+        account = f"{self._account_namespace}/{self.service_account}"
+        path = (
+            f"/api/v1/namespaces/{quote(self._account_namespace, safe='')}"
+            f"/serviceaccounts/{quote(self.service_account, safe='')}/token"
+        )
+        request = {"spec": {"expirationSeconds": max(int(ttl), SHORTEST_TTL)}}
+        bootstrap = self.recipe.command("kube.bootstrap")
+        try:
+            status = self.context.client().request("POST", path, request)["status"]
+        except NotFound as error:
+            message = f"The ServiceAccount {account} does not exist on {self.context.endpoint.server}."
+            hint = f"Run `{bootstrap}`, or give an administrator the output of `{bootstrap} --print`."
+            raise NotFound(error.status, error.detail, message, hint) from None
+        except Forbidden as error:
+            message = f"{self._source_user} may not mint a token for {account} (403): {error.detail}"
+            hint = f"Add yourself to `minters:` in stacks.yaml, and have an administrator run `{bootstrap}`."
+            raise Forbidden(error.status, error.detail, message, hint) from None
+        return Credential(status["token"], expires=datetime.fromisoformat(status["expirationTimestamp"]))
+
+    def _says_it_is_the_account(self) -> bool:
+        """Known without a request, a plugin or a writable disk, as suits CI."""
+        if "exec" in self.context.user_entry:
+            return False
+        own = self.context.credential()
+        return not own.certificate and claims.subject(own.token) == self._account_user
+
+    @cached_property
+    def _source_user(self) -> str:
+        return authentication.whoami(self.context.client())
+
+    @cached_property
+    def _client(self) -> Client:
+        return Client(self.context.endpoint, self.credential, self._environ)
+
+    @cached_property
+    def _cache(self) -> TokenCache:
+        return TokenCache(self.recipe, self._environ)
+
+    @property
+    def _environ(self) -> Mapping[str, str]:
+        return self.context.environ
+
+    @property
+    def _account_namespace(self) -> str:
+        return self.recipe.namespace or "default"
+
+    @property
+    def _account_user(self) -> str:
+        return authentication.account_user(self._account_namespace, self.service_account)

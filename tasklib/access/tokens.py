@@ -1,0 +1,143 @@
+"""The cache of minted tokens. A private file describes each; the token is in it only where no keyring works."""
+
+import contextlib
+import json
+import time
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from tasklib import files, secrets
+from tasklib.access import sources
+from tasklib.access.recipe import Recipe, digest
+from tasklib.errors import AccessError
+from tasklib.kube.endpoint import Credential
+
+VERSION = 1
+LOW = timedelta(minutes=5)
+#: Seconds for which a check holds. An API server remembers an accepted token for as long itself.
+CHECK_HOLDS = 10.0
+#: Longer than a keyring and a credential plugin may take together.
+LOCK_WAIT = 150.0
+
+
+class TokenCache:
+    """The one token of one account on one cluster, minted by one source."""
+
+    def __init__(self, recipe: Recipe, environ: Mapping[str, str]) -> None:
+        name = digest(recipe.server, recipe.trust, recipe.namespace, recipe.service_account, recipe.source)
+        self.path = files.state_dir() / "tokens" / f"{name}.json"
+        self._key = f"token/{name}"
+        self._stamp = sources.stamp(sources.restore(recipe.source), environ)
+        self._environ = environ
+        self._known: str | None = None
+        self._keyring_answers = True
+
+    def load(self) -> Credential | None:
+        """The token, unless it is low on time or its source has changed."""
+        entry = _read(self.path)
+        expires = _expiry(entry)
+        if expires is None or expires - LOW < datetime.now(UTC) or entry.get("source") != self._stamp:
+            return None
+        if digest(self._known) != entry.get("digest"):
+            self._known = entry.get("token") or self._from_keyring()
+        return (
+            Credential(self._known, expires=expires) if digest(self._known) == entry.get("digest") else None
+        )
+
+    def save(self, credential: Credential) -> None:
+        """Only while `locked`."""
+        assert credential.token and credential.expires
+        entry = {
+            "version": VERSION,
+            "source": self._stamp,
+            "expires": credential.expires.isoformat(),
+            "digest": digest(credential.token),
+            "token": None if self._to_keyring(credential.token) else credential.token,
+        }
+        files.write_atomically(self.path, json.dumps(entry))
+        self._known = credential.token
+
+    def forget(self) -> datetime | None:
+        """Until when the forgotten token stays valid, if it does."""
+        with self.locked():
+            entry = _read(self.path)
+            try:
+                secrets.forget(self._key, self._environ)
+            except secrets.KeyringUnavailable:
+                if entry and not entry.get("token"):
+                    raise
+            self.path.unlink(missing_ok=True)
+            self._check_path.unlink(missing_ok=True)
+        expires = _expiry(entry)
+        return expires if expires and expires > datetime.now(UTC) else None
+
+    def note_check(self, credential: Credential, caller: int | None = None) -> None:
+        """The server has just accepted this token."""
+        self._write_check({"digest": digest(credential.token), "at": time.time(), "caller": caller})
+
+    def vouch(self, credential: Credential, caller: int) -> bool:
+        """Whether a recent check holds for this process. One that asks twice was probably refused."""
+        check = _read(self._check_path)
+        if check.get("digest") != digest(credential.token) or check.get("caller") == caller:
+            return False
+        self._write_check({**check, "caller": caller})
+        return bool(0 <= time.time() - check.get("at", 0) < CHECK_HOLDS)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        import filelock
+
+        path = self.path.with_suffix(".lock")
+        try:
+            files.private_dir(path.parent)
+            with filelock.FileLock(path, timeout=LOCK_WAIT, mode=0o600):
+                yield
+        except filelock.Timeout:
+            raise AccessError(
+                f"Another process has held {path} for {LOCK_WAIT:g} s.", "Stop it, and try again."
+            ) from None
+        except OSError as error:
+            raise AccessError(
+                f"Cannot keep a token in {path.parent}: {error.strerror}.",
+                "Make it writable, or point XDG_STATE_HOME at a folder that is.",
+            ) from None
+
+    @property
+    def _check_path(self) -> Path:
+        return self.path.with_suffix(".checked")
+
+    def _write_check(self, check: Mapping[str, Any]) -> None:
+        with contextlib.suppress(OSError):  # a lost or torn note only costs one more request
+            self._check_path.write_text(json.dumps({**check, "version": VERSION}))
+
+    def _from_keyring(self) -> str | None:
+        try:
+            return secrets.load(self._key, self._environ) if self._keyring_answers else None
+        except secrets.KeyringUnavailable:
+            self._keyring_answers = False
+            return None
+
+    def _to_keyring(self, token: str) -> bool:
+        if self._keyring_answers:
+            with contextlib.suppress(AccessError):
+                secrets.store(self._key, token, self._environ)
+                return True
+        return False
+
+
+def _read(path: Path) -> dict[str, Any]:
+    """Anything unreadable, or of another version, is a miss."""
+    try:
+        entry = dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
+    return entry if entry.get("version") == VERSION else {}
+
+
+def _expiry(entry: Mapping[str, Any]) -> datetime | None:
+    try:
+        return datetime.fromisoformat(entry["expires"]).astimezone(UTC)
+    except (KeyError, ValueError, TypeError):
+        return None

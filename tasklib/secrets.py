@@ -1,0 +1,122 @@
+"""The system keyring. A locked one can block forever, so a child process with a time limit does the asking."""
+
+import json
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tasklib.errors import AccessError
+
+SERVICE = "invoke-pulumi"
+TIME_LIMIT = 10.0
+USE_THE_ENVIRONMENT = "give the secret in the environment instead"
+
+
+class KeyringUnavailable(AccessError):
+    """There is a keyring, but it is locked, failing or silent."""
+
+
+def load(key: str, environ: Mapping[str, str]) -> str | None:
+    """None if nothing is stored, or there is no keyring."""
+    value: str | None = _ask(environ, "load", key).get("value")
+    return value
+
+
+def store(key: str, value: str, environ: Mapping[str, str]) -> None:
+    answer = _ask(environ, "store", key, value)
+    if "absent" in answer:
+        raise AccessError(
+            f"Nothing was stored: {answer['absent']}.", f"Set up a keyring, or {USE_THE_ENVIRONMENT}."
+        )
+    if not answer["kept"]:
+        raise AccessError(
+            f"Nothing was stored: the keyring ({answer['backend']}) did not keep the value. It may be "
+            "switched off, or limit the size of a secret.",
+            f"Choose another with PYTHON_KEYRING_BACKEND, or {USE_THE_ENVIRONMENT}.",
+        )
+
+
+def forget(key: str, environ: Mapping[str, str]) -> bool:
+    """Whether there was anything to forget."""
+    return bool(_ask(environ, "forget", key).get("found"))
+
+
+def _plainly_absent(environ: Mapping[str, str]) -> str | None:
+    if environ.get("TASKLIB_KEYRING", "").strip().lower() == "off":
+        return "TASKLIB_KEYRING=off switches the keyring off"
+    settings = Path(environ.get("XDG_CONFIG_HOME") or Path(environ.get("HOME", "/"), ".config"))
+    may_exist = (
+        sys.platform != "linux"
+        or environ.get("DBUS_SESSION_BUS_ADDRESS")
+        or environ.get("PYTHON_KEYRING_BACKEND")
+        or any(settings.glob("python_keyring/keyringrc.cfg"))
+    )
+    return None if may_exist else "this session has no keyring"
+
+
+def _ask(environ: Mapping[str, str], *request: str) -> dict[str, Any]:
+    if reason := _plainly_absent(environ):
+        return {"absent": reason}
+    import subprocess
+
+    try:
+        child = subprocess.run(
+            [sys.executable, "-P", "-m", "tasklib.secrets"],
+            input=json.dumps(request).encode(),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=environ,
+            timeout=TIME_LIMIT,
+            start_new_session=True,  # so that no backend can prompt on the terminal
+        )
+        answer: dict[str, Any] = json.loads(child.stdout)
+    except subprocess.TimeoutExpired:
+        answer = {"error": f"it did not answer in {TIME_LIMIT:g} s, and may be locked"}
+    except ValueError:
+        answer = {"error": f"its backend exited with {child.returncode} and no answer"}
+    if "error" in answer:
+        raise KeyringUnavailable(
+            f"The keyring cannot be used: {answer['error']}.",
+            f"Unlock it, or set TASKLIB_KEYRING=off and {USE_THE_ENVIRONMENT}.",
+        )
+    return answer
+
+
+def _serve(action: str, key: str, value: str = "") -> dict[str, Any]:
+    """Runs in the child."""
+    import keyring
+    from keyring.errors import NoKeyringError
+
+    try:
+        before = keyring.get_password(SERVICE, key)
+    except NoKeyringError:
+        return {"absent": "this session has no keyring"}
+    if action == "load":
+        return {"value": before}
+    if action == "forget":
+        if before is not None:
+            keyring.delete_password(SERVICE, key)
+        return {"found": before is not None}
+    keyring.set_password(SERVICE, key, value)
+    after = keyring.get_password(SERVICE, key)
+    if after not in (value, before):  # cut short: that must neither be served later nor cost the old value
+        if before is None:
+            keyring.delete_password(SERVICE, key)
+        else:
+            keyring.set_password(SERVICE, key, before)
+    return {"kept": after == value, "backend": type(keyring.get_keyring()).__module__}
+
+
+def _main() -> None:
+    answers, sys.stdout = sys.stdout, sys.stderr  # a backend may print
+    try:
+        answer = _serve(*json.load(sys.stdin))
+    except Exception as error:  # backends raise whatever their platform does, and its text may hold the value
+        name = type(error).__name__
+        answer = {"error": "it is locked" if name == "KeyringLocked" else f"its backend raised {name}"}
+    json.dump(answer, answers)
+
+
+if __name__ == "__main__":
+    _main()
