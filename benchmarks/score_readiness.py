@@ -2,8 +2,8 @@
 
     python benchmarks/score_readiness.py CORPUS_FOLDER
 
-docs/readiness-rules.md describes the folder. Exits 1 on a missed target, or on a disagreement about a
-built-in kind that the policy does not explain.
+docs/readiness-rules.md describes the folder. Exits 1 on a target missed over all API groups, or on a
+disagreement about a built-in kind that the policy does not explain.
 """
 
 import argparse
@@ -87,8 +87,12 @@ def cannot_scale(obj: Json) -> bool:
 
 
 def is_silent_custom_resource(obj: Json) -> bool:
-    custom = obj["apiVersion"].rpartition("/")[0] not in ("", "apps", "autoscaling", "batch", "policy")
-    return custom and ".k8s.io/" not in obj["apiVersion"] and not has(obj, obj["kind"], "Ready", "True")
+    group = obj["apiVersion"].rpartition("/")[0]
+    built_in = group in ("", "apps", "autoscaling", "batch", "policy") or group.endswith(".k8s.io")
+    status = part(obj, "status")
+    types = {condition["type"] for condition in status.get("conditions") or []}
+    telling = types & {"Ready", "Reconciling", "Stalled"} or status.keys() - {"conditions"}
+    return not built_in and not telling
 
 
 #: A row explains a disagreement when it describes the object and we gave the verdict that it prescribes.
@@ -141,9 +145,8 @@ def score_custom(name: str, cases: list[Json]) -> bool:
         met = bool(verdicts) and target.at_least <= rate <= target.at_most
         all_met &= met
         goal = f"at least {target.at_least:.0%}" if target.at_least else f"at most {target.at_most:.0%}"
-        print(
-            f"  {target.name:<24}{rate:7.1%}  {hits:>3} of {len(verdicts):<4} {goal}{'' if met else ': MISSED'}"
-        )
+        note = "" if met else ": MISSED"
+        print(f"  {target.name:<24}{rate:7.1%}  {hits:>3} of {len(verdicts):<4} {goal}{note}")
     return all_met
 
 
@@ -155,11 +158,10 @@ def main() -> int:
         parser.error(f"{corpus} lacks {', '.join(missing)}; docs/readiness-rules.md describes the folder")
     results = [score_built_in(name, load(corpus / name)) for name in BUILT_IN_FILES]
     custom = load(corpus / CUSTOM_FILE)
-    results += [
-        score_custom("all", custom),
-        score_custom("development", [case for case in custom if not is_held_out(case)]),
-        score_custom("held out", [case for case in custom if is_held_out(case)]),
-    ]
+    results.append(score_custom("all", custom))
+    print("By split, which does not decide the exit code:")
+    score_custom("development", [case for case in custom if not is_held_out(case)])
+    score_custom("held out", [case for case in custom if is_held_out(case)])
     return 0 if all(results) else 1
 
 

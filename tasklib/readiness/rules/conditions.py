@@ -1,31 +1,38 @@
 """What a custom resource's conditions say, whichever their polarity."""
 
-from tasklib.readiness.rules.fields import Condition, Fields, is_behind, mappings, text
+from tasklib.readiness.rules.fields import Condition, Fields, is_behind, mappings, number, text
 from tasklib.readiness.rules.signs import Rank, Sign
-from tasklib.readiness.rules.verdict import BEHIND
-from tasklib.readiness.rules.words import DONE, ERRORS, FINE, Sense, Vocabulary, sense, words
+from tasklib.readiness.rules.words import DONE, ERRORS, FINE, VENDOR_PREFIX, Sense, Vocabulary, sense, words
 
 #: These tell whether the latest spec took effect, which Ready=True for the previous one does not.
 CONVERGENCE = Vocabulary("synced reconciled installed accepted programmed")
 #: False is a normal state for these: an idle scaler, a feature left off, no newer version.
 OPTIONAL = Vocabulary("active *enabled update*available upgrade*available new*available upgrad*able")
+#: As on a Deployment, Progressing may stay true once the rollout is over. Its reason tells.
+BUSY_BY_REASON: dict[Sense | None, Rank | None] = {Sense.DONE: None, Sense.GOOD: Rank.PART_NOT_READY}
 
 
 def condition_signs(obj: Fields, holder: Fields) -> list[Sign]:
-    entries = [entry for entry in mappings(holder, "conditions") if text(entry, "type")]
-    if len({text(entry, "type") for entry in entries}) < len(entries):
-        # A type that repeats makes the list a log, in which only the latest entry still holds.
-        entries.sort(key=lambda entry: text(entry, "lastTransitionTime"))
-        return [sign for entry in entries if (sign := condition_sign(obj, entry))][-1:]
-    return [sign for entry in entries if (sign := condition_sign(obj, entry))]
+    entries = mappings(holder, "conditions")
+    states = [name for entry in entries if sense(name := text(entry, "type")) not in (None, Sense.LACKING)]
+    if len(set(states)) == len(states):
+        return [sign for entry in entries if (sign := condition_sign(obj, entry))]
+    # A state that repeats makes the list a log, in which only the latest entry still holds.
+    entries.sort(key=lambda entry: text(entry, "lastTransitionTime"))
+    return [sign for entry in entries if (sign := condition_sign(obj, entry))][-1:]
 
 
 def condition_sign(obj: Fields, entry: Fields) -> Sign | None:
-    if is_behind(obj, entry):
-        return Sign(Rank.NOT_READY, BEHIND.message)
     condition = Condition.read(entry)
+    if is_behind(obj, entry):
+        age = Rank.STALE if is_summary(condition) else Rank.NOT_READY
+        return Sign(age, f"{condition.type or 'a condition'} is from before the latest change")
+    if not condition.type:
+        return None
     if "status" not in entry and sense(condition.type) in ERRORS:
         return Sign(Rank.PART_NOT_READY, f"{condition.type}: {condition.why}")
+    if condition.type == "Available" and not condition.holds and number(obj, "spec", "replicas") == 0:
+        return Sign(Rank.PART_READY, "scaled to zero")
     rank = rank_when_true(condition) if condition.holds else rank_otherwise(condition)
     if rank is Rank.NOT_READY and text(entry, "severity") == "Info" and not is_summary(condition):
         rank = Rank.PART_NOT_READY
@@ -40,16 +47,15 @@ def rank_when_true(condition: Condition) -> Rank | None:
     subject, reason = sense(condition.type), sense(condition.reason)
     if subject is Sense.FAILED:
         # Failed is the object's outcome; BackupFailed is one task's, and may be retried.
-        return Rank.FAILED if len(words(condition.type.rpartition(".")[2])) == 1 else Rank.NOT_READY
+        return Rank.FAILED if len(words(VENDOR_PREFIX.sub("", condition.type))) == 1 else Rank.NOT_READY
     if subject is Sense.TROUBLE:
         return Rank.NOT_READY
     if subject is Sense.PAUSED:
         return Rank.PAUSED
     if subject is Sense.BUSY:
-        # As on a Deployment, Progressing may stay true once the rollout is over.
-        return None if reason is Sense.DONE else Rank.PART_NOT_READY if reason in FINE else Rank.NOT_READY
+        return BUSY_BY_REASON.get(reason, Rank.NOT_READY)
     if subject is Sense.LACKING:
-        return Rank.HINT if "warning" in words(condition.type) else Rank.PART_NOT_READY
+        return Rank.HINT if "warn" in condition.type.lower() else Rank.PART_NOT_READY
     if reason in ERRORS:
         return Rank.NOT_READY if is_summary(condition) else Rank.PART_NOT_READY
     if is_summary(condition):
@@ -79,8 +85,6 @@ def rank_otherwise(condition: Condition) -> Rank | None:
         return Rank.HINT if subject is None and name.endswith(("ed", "able")) and reason not in FINE else None
     if reason is Sense.PAUSED:
         return Rank.PAUSED
-    if name == "succeeded" and condition.holds is False and reason is Sense.FAILED:
-        return Rank.FAILED
     if is_summary(condition) or CONVERGENCE.has(name) or reason in ERRORS:
         return Rank.NOT_READY
     # Running=False, because it succeeded.

@@ -1,19 +1,21 @@
 """What a custom resource's other status fields say: phases, booleans, errors and counts."""
 
+import re
 from collections.abc import Iterator
 
 from tasklib.readiness.rules.fields import Fields, flag, mappings, number, text
-from tasklib.readiness.rules.signs import Rank, Sign
+from tasklib.readiness.rules.signs import Rank, Sign, as_part
 from tasklib.readiness.rules.words import Sense, Vocabulary, sense, words
 
 PHASE = Vocabulary("phase state status health")
-WHOLE = Vocabulary("current overall")
+WHOLE = Vocabulary("current overall printable display")
 #: Fields about the past or the wished-for, not the present.
 ELSEWHEN = Vocabulary("last previous prev history histories events desired target requested spec")
-BOOLEAN = Vocabulary("ready healthy available synced succeeded provisioned")
+BOOLEAN = Vocabulary("ready healthy available applied synced succeeded provisioned")
 ERROR = Vocabulary("*error *errors *errormessage errormsg errorreason failuremessage failurereason")
-UP = Vocabulary("ready available healthy updated")
-WANTED = Vocabulary("desired expected total")
+#: Only these are wanted in full: a pool of addresses or bytes is meant to be used up.
+UNITS = ("replicas", "instances", "members", "nodes", "pods", "machines", "shards", "workers")
+FRACTION = re.compile(r"(\d{1,9}) ?/ ?(\d{1,9})")
 
 PHASE_RANKS = {
     Sense.FAILED: Rank.FAILED,
@@ -36,8 +38,11 @@ def field_signs(holder: Fields) -> Iterator[Sign]:
             continue
         elif PHASE.has(name[-1]) and isinstance(value, str):
             yield from phase_signs(holder, key, value)
-        elif BOOLEAN.has(name[-1]) and (holds := flag(value)) is not None:
+        elif (holds := flag(value)) is not None:
             yield from boolean_signs(key, holds)
+        elif "ready" in name and (fraction := FRACTION.fullmatch(text(value))):
+            short = int(fraction[1]) < int(fraction[2])
+            yield Sign(Rank.NOT_READY if short else Rank.PART_READY, f"{key} is {value}")
 
 
 def phase_signs(holder: Fields, key: str, phase: str) -> Iterator[Sign]:
@@ -50,7 +55,7 @@ def phase_signs(holder: Fields, key: str, phase: str) -> Iterator[Sign]:
         yield Sign(Rank.HINT, sign.message)
     elif not all(PHASE.has(word) or WHOLE.has(word) for word in words(key)):
         yield from as_part(sign)
-    elif meaning is Sense.DONE and words(phase) in (["succeeded"], ["completed"]):
+    elif phase.lower() in ("succeeded", "completed"):
         # The outcome of a run outweighs a step of it that failed and was retried.
         yield Sign(Rank.READY, sign.message)
     else:
@@ -59,10 +64,10 @@ def phase_signs(holder: Fields, key: str, phase: str) -> Iterator[Sign]:
 
 def boolean_signs(key: str, holds: bool) -> Iterator[Sign]:
     message = f"{key} is {str(holds).lower()}"
-    if holds:
-        yield Sign(Rank.PART_READY, message)
-    else:
-        yield Sign(Rank.PART_NOT_READY if len(words(key)) == 1 else Rank.HINT, message)
+    if BOOLEAN.has(key.lower()):
+        yield Sign(Rank.PART_READY if holds else Rank.PART_NOT_READY, message)
+    elif key.endswith(("Ready", "Healthy")) and sense(key) is Sense.DONE:
+        yield Sign(Rank.PART_READY if holds else Rank.HINT, message)
 
 
 def error_signs(key: str, error: object) -> Iterator[Sign]:
@@ -76,33 +81,14 @@ def error_signs(key: str, error: object) -> Iterator[Sign]:
 
 
 def count_signs(holder: Fields, spec: Fields) -> Iterator[Sign]:
-    """Compare readyReplicas, availableNodes and the like with the number wanted of the same thing."""
-    counts = {
-        tuple(words(key)): found for key, value in holder.items() if (found := number(value)) is not None
-    }
-    wanted = {name: found for name, found in counts.items() if len(name) == 1}
-    wanted |= {
-        tuple(words(key)): found for key, value in spec.items() if (found := number(value)) is not None
-    }
-    wanted |= {name[1:]: found for name, found in counts.items() if name and WANTED.has(name[0])}
-    for name, have in counts.items():
-        if len(name) > 1 and UP.has(name[0]) and name[1:] in wanted:
-            need = wanted[name[1:]]
-            message = f"{have} of {need} {' '.join(name[1:])} {name[0]}"
-            if have < need:
-                yield Sign(Rank.NOT_READY, message)
-            elif name[0] != "updated":
-                yield Sign(Rank.PART_READY, message)
-        elif len(name) > 1 and name[0] in ("desired", "expected") and counts.get(name[1:], 0) < have:
-            # Go leaves out a count of zero.
-            yield Sign(Rank.HINT, f"waiting for {have} {' '.join(name[1:])}")
-
-
-def as_part(sign: Sign) -> Iterator[Sign]:
-    """What a part says of itself is weaker evidence about the whole, and a paused part is none."""
-    if sign.rank in (Rank.FAILED, Rank.NOT_READY):
-        yield Sign(Rank.PART_NOT_READY, sign.message)
-    elif sign.rank is Rank.READY:
-        yield Sign(Rank.PART_READY, sign.message)
-    elif sign.rank is not Rank.PAUSED:
-        yield sign
+    """Compare readyReplicas, availableNodes and the like with the number wanted."""
+    for unit in UNITS:
+        places = [(holder, prefix + unit.title()) for prefix in ("desired", "expected")]
+        places += [(spec, unit), (holder, unit), (holder, "total" + unit.title())]
+        wanted = next((found for place in places if (found := number(*place)) is not None), None)
+        for state in ("updated", "ready", "available", "healthy"):
+            have = number(holder, state + unit.title())
+            if have is None or wanted is None or (state == "updated" and have >= wanted):
+                continue
+            rank = Rank.NOT_READY if have < wanted else Rank.PART_READY
+            yield Sign(rank, f"{have} of {wanted} {unit} {state}")
