@@ -4,9 +4,15 @@ import difflib
 import signal
 from collections.abc import Iterable
 
+TYPE_CHECKING = False  # importing `typing` for this would slow every credential callback
+if TYPE_CHECKING:
+    from tasklib.events import Result
+
 
 class TasklibError(Exception):
     exit_code = 1
+    #: What the workflow that raised this had found and done by then.
+    result: "Result | None" = None
 
     def __init__(self, message: str, hint: str | None = None) -> None:
         super().__init__(message)
@@ -52,6 +58,8 @@ class ChangesFound(TasklibError):
 
 class Interrupted(KeyboardInterrupt):
     """SIGINT, SIGTERM or SIGHUP. Not an Exception, so that no retry loop swallows it."""
+
+    result: "Result | None" = None
 
     def __init__(self, signum: int = signal.SIGINT) -> None:
         self.exit_code = 128 + signum

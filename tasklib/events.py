@@ -1,8 +1,11 @@
-"""What workflows tell whoever watches them, and how they ask a question."""
+"""What workflows tell whoever watches them, what they return, and how they ask a question."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
+
+from tasklib.errors import Interrupted, TasklibError
 
 Status = Literal["ready", "progressing", "failed", "suspended", "unverified"]
 
@@ -95,8 +98,44 @@ class Verdicts:
 Event = Step | Note | Warn | Planned | Progress | OutputLine | ResourceStep | Verdicts
 
 
+@dataclass
+class Result:
+    command: str
+    #: The qualified name.
+    stack: str | None = None
+    #: How many resources each of Pulumi's operations changed, or would change.
+    changes: dict[str, int] = field(default_factory=dict)
+    outputs: dict[str, Any] = field(default_factory=dict)
+    readiness: list[Finding] = field(default_factory=list)
+    #: What only this command reports, as further JSON fields.
+    details: dict[str, Any] = field(default_factory=dict)
+    error: TasklibError | Interrupted | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None
+
+    @property
+    def exit_code(self) -> int:
+        return self.error.exit_code if self.error else 0
+
+
+@contextmanager
+def recording(command: str, stack: str | None = None) -> Iterator[Result]:
+    """A result to fill in, which an error on its way out takes along."""
+    result = Result(command, stack)
+    try:
+        yield result
+    except (TasklibError, Interrupted) as error:
+        result.error, error.result = error, result
+        raise
+
+
 class Observer(Protocol):
     """Receives events, from any thread, and puts questions to the person if there is one."""
+
+    @property
+    def can_ask(self) -> bool: ...
 
     def emit(self, event: Event) -> None: ...
 
@@ -106,6 +145,8 @@ class Observer(Protocol):
 
 class Silent:
     """The observer of a caller who wants only results."""
+
+    can_ask = False
 
     def emit(self, event: Event) -> None:
         pass

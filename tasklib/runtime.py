@@ -2,12 +2,15 @@
 
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
 
 from tasklib.errors import Interrupted
 from tasklib.events import Event, Observer, Silent
+
+T = TypeVar("T")
 
 
 class Cancellation:
@@ -50,7 +53,21 @@ class Runtime:
     observer: Observer = field(default_factory=Silent)
     environ: Mapping[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
     dry: bool = False
+    #: Whether Pulumi should colour what it prints.
+    color: bool = False
     cancellation: Cancellation = field(default_factory=Cancellation)
 
     def emit(self, event: Event) -> None:
         self.observer.emit(event)
+
+
+class lazy(Generic[T]):
+    """`functools.cached_property` without the lock that, in Python 3.11, makes parallel stacks take turns."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+        self.__doc__ = compute.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> T:
+        value = instance.__dict__[self._compute.__name__] = self._compute(instance)
+        return value

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from tasklib.events import ResourceStep
 from tasklib.pulumi.state import HIDDEN, State, provider_urn, unwrap
+from tasklib.pulumi.urn import name_of, type_of
 
 RELEASE_TYPE = "kubernetes:helm.sh/v3:Release"
 
@@ -42,6 +44,23 @@ def deployed_objects(state: State) -> list[DeployedObject]:
             read = _release_objects if resource["type"] == RELEASE_TYPE else _own_objects
             objects.extend(read(resource, provider))
     return objects
+
+
+def planned_object(step: ResourceStep) -> DeployedObject | None:
+    """The object that a step is about, whether or not it exists yet."""
+    token = type_of(step.urn)
+    if not token.startswith("kubernetes:") or not step.provider or token.startswith("kubernetes:helm.sh/"):
+        return None
+    api_version, kind = kind_from_type(token)
+    return DeployedObject(
+        urn=step.urn,
+        provider=step.provider,
+        api_version=_plain(step.inputs, "apiVersion") or api_version,
+        kind=_plain(step.inputs, "kind") or kind.removesuffix("Patch"),
+        name=_plain(step.inputs, "metadata", "name") or name_of(step.urn),
+        namespace=_plain(step.inputs, "metadata", "namespace"),
+        external=step.op == "read",
+    )
 
 
 def kind_from_type(token: str) -> tuple[str, str]:

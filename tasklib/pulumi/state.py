@@ -57,6 +57,16 @@ class State:
         }
 
     @property
+    def encryption(self) -> dict[str, str]:
+        """How secrets in state are encrypted, as the settings that a stack file would have."""
+        recorded = (self.deployment.get("secrets_providers") or {}).get("state") or {}
+        if "salt" in recorded:
+            return {"encryptionsalt": recorded["salt"]}
+        if "encryptedkey" in recorded:
+            return {"secretsprovider": recorded["url"], "encryptedkey": recorded["encryptedkey"]}
+        return {}
+
+    @property
     def pending_operations(self) -> list[tuple[str, str]]:
         """Pairs of operation and URN that an interrupted update left half done."""
         pending = self.deployment.get("pending_operations") or []

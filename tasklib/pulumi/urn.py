@@ -15,3 +15,8 @@ def kind_of(urn: str) -> str:
 
 def label_of(urn: str) -> str:
     return f"{kind_of(urn)}/{name_of(urn)}"
+
+
+def is_default_provider(urn: str) -> bool:
+    name = name_of(urn)
+    return "pulumi:providers:" in urn and (name == "default" or name.startswith("default_"))

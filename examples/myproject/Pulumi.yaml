@@ -1,0 +1,3 @@
+name: myproject
+runtime: python
+description: A web server behind a load balancer.

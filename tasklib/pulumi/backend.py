@@ -1,0 +1,67 @@
+"""Which backend a stack lives in, worked out as Pulumi would, and the stack's name there."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from tasklib.errors import UsageError
+from tasklib.pulumi.project import Project
+
+SELF_MANAGED_SCHEMES = ("file", "s3", "gs", "azblob", "postgres")
+SELF_MANAGED_ORG = "organization"
+
+
+@dataclass(frozen=True)
+class Backend:
+    #: None when nothing names one, which to Pulumi means Pulumi Cloud.
+    url: str | None
+
+    @property
+    def self_managed(self) -> bool:
+        return (self.url or "").partition("://")[0] in SELF_MANAGED_SCHEMES
+
+    @property
+    def label(self) -> str:
+        """Without a login or query, either of which may hold a secret."""
+        scheme, _, rest = (self.url or "").partition("://")
+        if not rest:
+            return self.url or "Pulumi Cloud"
+        location = rest.partition("?")[0]
+        return f"{scheme}://{location if scheme == 'file' else location.rpartition('@')[2]}"
+
+    def folder(self, project: Project) -> Path | None:
+        """Where a file backend keeps its state."""
+        if not self.label.startswith("file://"):
+            return None
+        return project.directory / Path(self.label.removeprefix("file://")).expanduser()
+
+    def qualify(self, org: str | None, project: Project, stage: str) -> str:
+        if not self.self_managed and not org:
+            raise UsageError(
+                f"{project.name} uses {self.label}, where a stack's name starts with its organization.",
+                "Set `org:` in stacks.yaml, or `backend: file://.state` to keep state in a folder.",
+            )
+        return f"{SELF_MANAGED_ORG if self.self_managed else org}/{project.name}/{stage}"
+
+
+def choose_backend(declared: str | None, project: Project, environ: Mapping[str, str]) -> Backend:
+    return Backend(declared or environ.get("PULUMI_BACKEND_URL") or project.backend or _logins(environ)[0])
+
+
+def is_logged_in(backend: Backend, environ: Mapping[str, str]) -> bool:
+    """Whether `pulumi login` has left an access token for this backend."""
+    return (backend.url or "").rstrip("/") in _logins(environ)[1]
+
+
+def _logins(environ: Mapping[str, str]) -> tuple[str | None, set[str]]:
+    folder = environ.get("PULUMI_CREDENTIALS_PATH") or environ.get("PULUMI_HOME")
+    file = Path(folder or Path(environ.get("HOME") or Path.home(), ".pulumi"), "credentials.json")
+    try:
+        credentials = json.loads(file.read_bytes() or "{}")
+    except FileNotFoundError:
+        return None, set()
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot read Pulumi's logins in {file}.", "Run `pulumi login` again.") from error
+    tokens = credentials.get("accessTokens") or {}
+    return credentials.get("current") or None, {url.rstrip("/") for url, token in tokens.items() if token}

@@ -1,0 +1,83 @@
+"""The Pulumi CLI, bound to one stack. The stack is always named, so the selected one never matters."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tasklib.config.stack import Stack
+from tasklib.errors import UsageError
+from tasklib.pulumi import version
+from tasklib.pulumi.failures import explain
+from tasklib.pulumi.process import Command, capture
+from tasklib.pulumi.project import Project
+from tasklib.pulumi.state import State
+from tasklib.runtime import Runtime
+
+SECRET_VARIABLES = ("PULUMI_CONFIG_PASSPHRASE", "PULUMI_ACCESS_TOKEN", "TASKLIB_KUBECONFIG_DATA")
+#: Hiding anything shorter would garble ordinary words, and so give the secret away.
+SHORTEST_HIDDEN = 8
+
+
+def find_pulumi(environ: Mapping[str, str]) -> str:
+    found = shutil.which("pulumi", path=environ.get("PATH"))
+    if not found:
+        raise UsageError("Pulumi is not on PATH.", "Install it: https://www.pulumi.com/docs/install/")
+    return found
+
+
+def stack_arguments(name: str) -> list[str]:
+    return ["--stack", name, "--non-interactive"]
+
+
+@dataclass(frozen=True)
+class Pulumi:
+    executable: str
+    stack: Stack
+    project: Project
+    name: str
+    environ: Mapping[str, str] = field(repr=False)
+    runtime: Runtime
+
+    def with_environ(self, added: Mapping[str, str]) -> "Pulumi":
+        return replace(self, environ={**self.environ, **added})
+
+    def command(self, *arguments: str) -> Command:
+        return Command([self.executable, *arguments], self.project.directory, self.environ)
+
+    def version(self) -> version.Version:
+        return version.installed_version(self.command("version"), self.runtime)
+
+    def ask(self, *arguments: str, stdin: str = "") -> str:
+        """Runs a short command on the stack, and returns what it printed."""
+        return self._capture(*arguments, *stack_arguments(self.name), stdin=stdin)
+
+    def export(self, *, show_secrets: bool = False) -> State | None:
+        """None if there is no such stack."""
+        secrets = ["--show-secrets"] if show_secrets else []
+        done = capture(self.command("stack", "export", *secrets, *stack_arguments(self.name)), self.runtime)
+        if done.returncode == 0:
+            return State(json.loads(done.stdout))
+        if "no stack named" in done.stderr:
+            return None
+        raise explain(self.stack, "stack export", done.returncode, self.hide_secrets(done.stderr))
+
+    def import_state(self, document: Mapping[str, Any]) -> None:
+        self.ask("stack", "import", stdin=json.dumps(document))
+
+    def create_stack(self, *arguments: str) -> None:
+        self._capture("stack", "init", self.name, "--no-select", "--non-interactive", *arguments)
+
+    def hide_secrets(self, text: str) -> str:
+        for secret in (self.environ.get(name, "") for name in SECRET_VARIABLES):
+            if len(secret) >= SHORTEST_HIDDEN:
+                text = text.replace(secret, "[secret]")
+        return text
+
+    def _capture(self, *arguments: str, stdin: str = "") -> str:
+        done = capture(self.command(*arguments), self.runtime, stdin)
+        if done.returncode:
+            words = " ".join(word for word in arguments[:2] if not word.startswith("-"))
+            raise explain(self.stack, words, done.returncode, self.hide_secrets(done.stderr))
+        return done.stdout

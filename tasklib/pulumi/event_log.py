@@ -1,0 +1,92 @@
+"""What one run of Pulumi's engine did or planned, gathered from its event log."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tasklib.events import ResourceStep
+from tasklib.pulumi.state import STACK_TYPE, State, provider_urn, unwrap
+
+PHASES: dict[str, Literal["started", "done", "failed"]] = {
+    "resourcePreEvent": "started",
+    "resOutputsEvent": "done",
+    "resOpFailedEvent": "failed",
+}
+UNCHANGING = ("same", "read", "refresh")
+REPLACING = ("replace", "create-replacement", "delete-replaced")
+
+
+@dataclass(frozen=True)
+class Change:
+    urn: str
+    op: str
+    #: The resource as state holds it, before and after; empty where there is none.
+    old: Mapping[str, Any]
+    new: Mapping[str, Any]
+    fields: tuple[str, ...]
+
+
+@dataclass
+class EventLog:
+    #: Whether the engine is running, and so answers an interrupt by stopping cleanly.
+    begun: bool = False
+    counts: dict[str, int] = field(default_factory=dict)
+    changes: dict[str, Change] = field(default_factory=dict)
+
+    def read(self, line: str) -> ResourceStep | None:
+        self.begun = True
+        try:
+            event = json.loads(line)
+        except ValueError:
+            return None  # the last line of a Pulumi that was killed
+        if "summaryEvent" in event:
+            counts = event["summaryEvent"].get("resourceChanges") or {}
+            self.counts = {op: count for op, count in counts.items() if op not in UNCHANGING and count}
+        kind = next((kind for kind in PHASES if kind in event), None)
+        if kind is None:
+            return None
+        step = event[kind]["metadata"]
+        self._record(step)
+        resource = step.get("new") or step.get("old") or {}
+        return ResourceStep(
+            urn=step["urn"],
+            op=step["op"],
+            phase=PHASES[kind],
+            provider=provider_urn(step.get("provider") or ""),
+            inputs=resource.get("inputs") or {},
+            outputs=resource.get("outputs") or {},
+            planning=bool(event[kind].get("planning")),
+        )
+
+    @property
+    def planned(self) -> list[Mapping[str, Any]]:
+        """The resources that the program has, in the shape that state gives them."""
+        return [change.new for change in self.changes.values() if change.new]
+
+    @property
+    def outputs_changed(self) -> bool:
+        root = next((each for each in self.changes.values() if each.new.get("type") == STACK_TYPE), None)
+        return root is not None and (root.old.get("outputs") or {}) != (root.new.get("outputs") or {})
+
+    def left_unchanged(self, state: State) -> bool:
+        """Whether `state`, read before the run, is also the state after it."""
+        known = {each["urn"]: each for each in state.resources}
+        for urn, change in self.changes.items():
+            before = known.get(urn)
+            if change.op != "same" or before is None or before.get("id", "") != change.new.get("id", ""):
+                return False
+        root = next((each for each in self.planned if each["type"] == STACK_TYPE), None)
+        return root is not None and unwrap(root.get("outputs") or {}, reveal=False) == state.outputs()
+
+    def _record(self, step: Mapping[str, Any]) -> None:
+        earlier = self.changes.get(step["urn"])
+        # A replacement is three steps, and the one that deletes knows nothing of the new resource.
+        replacing = step["op"] in REPLACING
+        self.changes[step["urn"]] = Change(
+            urn=step["urn"],
+            op="replace" if replacing else step["op"],
+            old=step.get("old") or {},
+            new=step.get("new") or (earlier.new if earlier and replacing else {}),
+            fields=tuple(step.get("detailedDiff") or step.get("diffs") or ()),
+        )

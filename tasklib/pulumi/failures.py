@@ -1,0 +1,89 @@
+"""Turns what a failed Pulumi printed into the error, exit code and advice that fit."""
+
+import re
+
+from tasklib.config.stack import Stack
+from tasklib.errors import AccessError, PulumiError, TasklibError, UsageError
+from tasklib.pulumi import locks
+
+#: What Pulumi says, what kind of error that is, and the advice. `{task}` becomes the command for a task.
+KNOWN: tuple[tuple[str, type[TasklibError], str], ...] = (
+    (
+        r"incorrect passphrase",
+        AccessError,
+        "Correct PULUMI_CONFIG_PASSPHRASE, or unset it and store the right one: {pulumi.login}",
+    ),
+    (
+        r"passphrase must be set",
+        AccessError,
+        "Set PULUMI_CONFIG_PASSPHRASE, or store the passphrase once: {pulumi.login}",
+    ),
+    (
+        r"PULUMI_ACCESS_TOKEN must be set|invalid access token|\[401\]",
+        AccessError,
+        "Set PULUMI_ACCESS_TOKEN, or store a token once: {pulumi.login}",
+    ),
+    (
+        r"failed to parse kubeconfig data",
+        AccessError,
+        "A provider's kubeconfig is missing on this machine. Mend the stack: {pulumi.set-kubeconfig}",
+    ),
+    (
+        r"context \"[^\"]*\" does not exist",
+        AccessError,
+        "A provider that names another context must pass its own `kubeconfig` too.",
+    ),
+    (r"cluster is unreachable", AccessError, "Check this machine's access: inv doctor"),
+    (
+        r" is forbidden: User ",
+        AccessError,
+        "Add the right under `rbac:` in stacks.yaml, then have an administrator run: {kube.bootstrap}",
+    ),
+    (
+        r"^error: unknown (shorthand )?flag",
+        UsageError,
+        "Check `flags:` in stacks.yaml and what follows `--`.",
+    ),
+    (
+        r"No module named|Cannot find module|Pulumi SDK has not been installed|dependencies.*not.*installed",
+        PulumiError,
+        "Install the program's dependencies: {pulumi.install}",
+    ),
+    (
+        r"violates plan",
+        PulumiError,
+        "The program or the cluster has changed since the plan was saved. Save and review a new one.",
+    ),
+)
+
+
+class Locked(PulumiError):
+    def __init__(self, stack: Stack, output: str) -> None:
+        self.holders = locks.holders(output)
+        super().__init__(
+            f"The stack is locked by {', '.join(map(str, self.holders)) or 'another update'}.",
+            f"Wait for it with --lock-timeout 10m. If that run is dead: {stack.command('pulumi.unlock')}",
+        )
+
+
+def explain(stack: Stack, command: str, exit_code: int, output: str) -> TasklibError:
+    if locks.HELD.search(output):
+        return Locked(stack, output)
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
+    for pattern, kind, advice in KNOWN:
+        for line in reversed(lines):
+            if re.search(pattern, line):
+                hint = re.sub(r"\{([\w.-]+)\}", lambda task: stack.command(task[1]), advice)
+                return kind(_headline(command, line), hint)
+    errors = [line for line in lines if line.startswith("error:") and not _SAYS_NOTHING.search(line)]
+    cause = errors[-1] if errors else f"exit code {exit_code}"
+    if cause.endswith("occurred:") and (detail := [line for line in lines if line.startswith("* ")]):
+        cause = detail[-1].removeprefix("* ")
+    return PulumiError(_headline(command, cause))
+
+
+_SAYS_NOTHING = re.compile(r"^error: (update|preview|refresh|destroy) (failed|canceled)")
+
+
+def _headline(command: str, line: str) -> str:
+    return f"pulumi {command} failed: {line.removeprefix('error:').strip()}"

@@ -1,0 +1,41 @@
+"""Who holds a stack's lock, read from Pulumi's refusal."""
+
+import os
+import re
+import socket
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from tasklib.config.values import format_duration
+
+HELD = re.compile(r"the stack is currently locked|Another update is currently in progress")
+HOLDER = re.compile(r"created by (?P<user>.*)@(?P<host>\S+) \(pid (?P<pid>\d+)\) at (?P<since>\S+)")
+
+
+@dataclass(frozen=True)
+class Holder:
+    user: str
+    host: str
+    pid: int
+    since: datetime
+
+    def __str__(self) -> str:
+        age = max(0, round((datetime.now(UTC) - self.since).total_seconds()))
+        return f"{self.user}@{self.host} (pid {self.pid}) for {format_duration(age)}"
+
+    def is_alive_here(self) -> bool:
+        if self.host != socket.gethostname() or self.pid <= 0:
+            return False
+        try:
+            os.kill(self.pid, 0)
+        except OSError as error:
+            return isinstance(error, PermissionError)
+        return True
+
+
+def holders(output: str) -> list[Holder]:
+    """Empty on Pulumi Cloud, whose refusal names nobody."""
+    return [
+        Holder(found["user"], found["host"], int(found["pid"]), datetime.fromisoformat(found["since"]))
+        for found in HOLDER.finditer(output)
+    ]

@@ -1,0 +1,161 @@
+"""The supervisor: runs a child in a session of its own, interrupts it at most once, and waits for it."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tasklib.errors import UsageError
+from tasklib.events import Note
+from tasklib.pulumi.run_folder import RunFolder
+from tasklib.runtime import Runtime
+
+POLL_SECONDS = 0.025
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: Sequence[str]
+    cwd: Path
+    environ: Mapping[str, str] = field(repr=False)
+
+
+class Tail:
+    """The whole lines that have been added to a file since the last look."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._offset = 0
+
+    def lines(self, *, final: bool = False) -> list[str]:
+        try:
+            with self._path.open("rb") as file:
+                file.seek(self._offset)
+                added = file.read()
+        except FileNotFoundError:
+            return []
+        whole = added if final else added[: added.rfind(b"\n") + 1]
+        self._offset += len(whole)
+        return [line.decode(errors="replace") for line in whole.splitlines()]
+
+
+def capture(command: Command, runtime: Runtime, stdin: str = "") -> subprocess.CompletedProcess[str]:
+    """Runs a short command with its output in memory alone, since that may hold secrets."""
+    pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with _supervised(command, runtime, encoding="utf-8", errors="replace", **pipes) as child:
+        pending: str | None = stdin
+        while True:
+            try:
+                stdout, stderr = child.process.communicate(pending, timeout=POLL_SECONDS * 4)
+                break
+            except subprocess.TimeoutExpired:
+                pending = None
+            if runtime.cancellation.requested:
+                child.interrupt()
+    runtime.cancellation.check()
+    return subprocess.CompletedProcess(command.argv, child.process.returncode, stdout, stderr)
+
+
+def stream(
+    command: Command,
+    runtime: Runtime,
+    folder: RunFolder,
+    on_line: Callable[[str], None],
+    *,
+    should_stop: Callable[[], bool] = lambda: False,
+    can_stop: Callable[[], bool] = lambda: True,
+) -> int:
+    """Runs a command to its end. `should_stop` is polled; an interrupt is held back until `can_stop`.
+
+    The child writes to a file, not a pipe: if we are killed it finishes, and releases its lock.
+    """
+    log = folder.new_path("output")
+    tail = Tail(log)
+    with (
+        log.open("ab") as output,
+        _supervised(
+            command, runtime, stdin=subprocess.DEVNULL, stdout=output, stderr=output, pass_fds=[folder.lock]
+        ) as child,
+    ):
+        while not child.has_ended(POLL_SECONDS):
+            for line in tail.lines():
+                on_line(line)
+            if (should_stop() or runtime.cancellation.requested) and can_stop() and child.interrupt():
+                name = Path(command.argv[0]).name
+                runtime.emit(Note(f"Asked {name} (pid {child.process.pid}) to stop; waiting until it has."))
+        for line in tail.lines(final=True):
+            on_line(line)
+    return child.process.returncode
+
+
+def hand_over(command: Command, runtime: Runtime) -> int:
+    """Gives the child our standard streams and, if they are a terminal, its Ctrl-C too."""
+    on_terminal = _owns_terminal()
+    with _supervised(command, runtime, start_new_session=not on_terminal) as child:
+        while not child.has_ended(POLL_SECONDS):
+            signum = runtime.cancellation.signum
+            # The terminal has sent its own SIGINT to the child already.
+            if signum and not (on_terminal and signum == signal.SIGINT):
+                child.interrupt()
+    runtime.cancellation.check()
+    return child.process.returncode
+
+
+class _Child:
+    def __init__(self, process: "subprocess.Popen[Any]", own_group: bool) -> None:
+        self.process = process
+        self._send = os.killpg if own_group else os.kill
+        self._interrupted = False
+
+    def has_ended(self, wait: float) -> bool:
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(wait)
+        return self.process.returncode is not None
+
+    def interrupt(self) -> bool:
+        """True the one time that it sends: a second SIGINT makes Pulumi abandon operations half done."""
+        if self._interrupted or self.process.poll() is not None:
+            return False
+        self._interrupted = True
+        with suppress(ProcessLookupError):
+            self._send(self.process.pid, signal.SIGINT)
+        return True
+
+
+@contextmanager
+def _supervised(
+    command: Command, runtime: Runtime, start_new_session: bool = True, **options: Any
+) -> Iterator[_Child]:
+    runtime.cancellation.check()
+    with runtime.cancellation.deferred():
+        try:
+            process = subprocess.Popen(
+                command.argv,
+                cwd=command.cwd,
+                env=command.environ,
+                start_new_session=start_new_session,
+                **options,
+            )
+        except OSError as error:
+            raise UsageError(
+                f"Cannot run {command.argv[0]}: {error.strerror}.",
+                "Check that it is installed, executable, and on PATH.",
+            ) from error
+        child = _Child(process, own_group=start_new_session)
+        try:
+            yield child
+        finally:
+            if child.interrupt():
+                process.communicate()
+            process.wait()
+
+
+def _owns_terminal() -> bool:
+    for descriptor in (0, 1, 2):
+        with suppress(OSError):
+            return os.tcgetpgrp(descriptor) == os.getpgrp()
+    return False

@@ -1,0 +1,196 @@
+"""From what a person types (`web`, `deploy/web`, `Service/*`) to URNs, and back."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tasklib.errors import UsageError, did_you_mean
+from tasklib.pulumi.state import STACK_TYPE
+from tasklib.pulumi.urn import is_default_provider, name_of
+
+SHORT_KINDS = {
+    "certificatesigningrequest": "csr",
+    "configmap": "cm",
+    "cronjob": "cj",
+    "customresourcedefinition": "crd",
+    "daemonset": "ds",
+    "deployment": "deploy",
+    "endpoints": "ep",
+    "horizontalpodautoscaler": "hpa",
+    "ingress": "ing",
+    "limitrange": "limits",
+    "namespace": "ns",
+    "networkpolicy": "netpol",
+    "persistentvolume": "pv",
+    "persistentvolumeclaim": "pvc",
+    "pod": "po",
+    "poddisruptionbudget": "pdb",
+    "priorityclass": "pc",
+    "replicaset": "rs",
+    "replicationcontroller": "rc",
+    "resourcequota": "quota",
+    "service": "svc",
+    "serviceaccount": "sa",
+    "statefulset": "sts",
+    "storageclass": "sc",
+}
+LISTED = 10
+#: Comparing a typo with every name of a large stack would take seconds.
+SUGGESTION_CANDIDATES = 500
+
+
+@dataclass(frozen=True)
+class Entry:
+    urn: str
+    type: str
+    name: str
+    parent: str | None
+    component: bool
+    #: The object's name in the cluster, bare and with its namespace.
+    live_names: tuple[str, ...]
+
+    @property
+    def kind(self) -> str:
+        return self.type.rpartition(":")[2]
+
+
+class Catalog:
+    """Resources as state or a preview gives them. The stack itself and default providers need their URN."""
+
+    def __init__(self, resources: Iterable[Mapping[str, Any]]) -> None:
+        self._by_urn = {resource["urn"]: _entry(resource) for resource in resources}
+        self.entries = [
+            each
+            for each in self._by_urn.values()
+            if each.type != STACK_TYPE and not is_default_provider(each.urn)
+        ]
+        self._by_name: dict[str, list[Entry]] = defaultdict(list)
+        self._by_live_name: dict[str, list[Entry]] = defaultdict(list)
+        self._children: dict[str | None, list[Entry]] = defaultdict(list)
+        for entry in self.entries:
+            self._by_name[entry.name].append(entry)
+            self._children[entry.parent].append(entry)
+            for live_name in entry.live_names:
+                self._by_live_name[live_name].append(entry)
+
+    def __getitem__(self, urn: str) -> Entry:
+        return self._by_urn[urn]
+
+    def matches(self, selector: str) -> list[Entry]:
+        """Everything that the selector could mean, with the children of components."""
+        return self._with_children(self._named(selector) or self._grouped(selector))
+
+    def resolve(self, selector: str) -> list[Entry]:
+        """As `matches`, but nothing, or a name that several share, is an error."""
+        named = self._named(selector)
+        if len(named) > 1:
+            choices = "".join(f"\n  {self.shortest(entry)}" for entry in named[:LISTED])
+            more = f"\n  and {len(named) - LISTED} more" if len(named) > LISTED else ""
+            raise UsageError(
+                f"{selector!r} names {len(named)} resources:{choices}{more}", "Use one of these."
+            )
+        found = self._with_children(named or self._grouped(selector))
+        if not found:
+            raise UsageError(f"No resource matches {selector!r}.", self._suggest(selector))
+        return found
+
+    def names_one(self, selector: str) -> bool:
+        """Whether resources that the program has added since could not change what the selector means."""
+        named = self._named(selector)
+        return bool(named) and not any(entry.component for entry in named)
+
+    def shortest(self, entry: Entry) -> str:
+        typed = (f"{entry.kind}/{name}" for name in (entry.name, *entry.live_names))
+        return next((each for each in (entry.name, *typed) if self._named(each) == [entry]), entry.urn)
+
+    def neighbours(self, urn: str) -> list[Entry]:
+        """The others that Pulumi would select too, as it reads any `*` in a URN as a wildcard."""
+        if "*" not in urn:
+            return []
+        pattern = re.compile(re.escape(urn).replace(r"\*\*", ".*").replace(r"\*", "[^:]*"), re.DOTALL)
+        return [each for each in self.entries if each.urn != urn and pattern.fullmatch(each.urn)]
+
+    def _named(self, selector: str) -> list[Entry]:
+        if selector in self._by_urn:
+            return [self._by_urn[selector]]
+        kind, _, name = selector.partition("/")
+        for index in (self._by_name, self._by_live_name):
+            found = index.get(selector) or [
+                entry for entry in index.get(name, ()) if kind.lower() in _spellings(entry.kind)
+            ]
+            if found:
+                return found
+        return []
+
+    def _grouped(self, selector: str) -> list[Entry]:
+        if "*" not in selector:
+            return [entry for entry in self.entries if entry.type == selector]
+        kind, slash, name = selector.partition("/")
+        whole, kind_glob, name_glob = _Glob(selector), _Glob(kind.lower()), _Glob(name)
+        kinds = {each.kind for each in self.entries} if slash else set()
+        kinds = {each for each in kinds if kind_glob.matches_any(_spellings(each))}
+        # Every URN holds the stack's and the project's name, and every type token words like `apps`.
+        on_urns, on_types = selector.startswith("urn:") or "::" in selector, ":" in selector
+        return [
+            entry
+            for entry in self.entries
+            if whole.matches_any((entry.name, *entry.live_names[:1]))
+            or (entry.kind in kinds and name_glob.matches_any((entry.name, *entry.live_names)))
+            or (on_types and whole.matches_any((entry.type, entry.urn) if on_urns else (entry.type,)))
+        ]
+
+    def _with_children(self, entries: list[Entry]) -> list[Entry]:
+        found: dict[str, Entry] = {}
+        for entry in entries:
+            if entry.urn not in found:
+                found[entry.urn] = entry
+                if entry.component:
+                    found.update((each.urn, each) for each in self._descendants(entry))
+        return list(found.values())
+
+    def _descendants(self, entry: Entry) -> Iterator[Entry]:
+        for child in self._children.get(entry.urn, ()):
+            yield child
+            yield from self._descendants(child)
+
+    def _suggest(self, selector: str) -> str:
+        kind, slash, name = selector.partition("/")
+        letters = set(name or selector)
+        near = sorted(self.entries, key=lambda entry: len(letters ^ set(entry.name)))[:SUGGESTION_CANDIDATES]
+        same_name = [f"{entry.kind}/{entry.name}" for entry in self._by_name.get(name, ())]
+        known = (f"{each.kind}/{each.name}" if slash else self.shortest(each) for each in near)
+        spelled_out = next((long for long, short in SHORT_KINDS.items() if short == kind.lower()), kind)
+        guess = did_you_mean(f"{spelled_out}{slash}{name}", same_name or known)
+        if not guess and not slash and (close := did_you_mean(selector, (each.name for each in near))):
+            guess = close
+        return f"{guess or ''} `inv pulumi.urns` lists every resource.".lstrip()
+
+
+class _Glob:
+    """Only `*` is special: names may hold `?` and `[`."""
+
+    def __init__(self, pattern: str) -> None:
+        self._pattern = re.compile(".*".join(map(re.escape, re.split(r"\*+", pattern))), re.DOTALL)
+
+    def matches_any(self, texts: Iterable[str]) -> bool:
+        return any(map(self._pattern.fullmatch, texts))
+
+
+def _spellings(kind: str) -> tuple[str, ...]:
+    kind = kind.lower()
+    plural = re.sub(r"(?<![aeiou])y$", "ie", re.sub(r"ss$", "sse", kind)) + "s"
+    return kind, plural, SHORT_KINDS.get(kind, kind)
+
+
+def _entry(resource: Mapping[str, Any]) -> Entry:
+    identifier = resource.get("id") if resource["type"].startswith("kubernetes:") else None
+    return Entry(
+        urn=resource["urn"],
+        type=resource["type"],
+        name=name_of(resource["urn"]),
+        parent=resource.get("parent"),
+        component=not resource.get("custom"),
+        live_names=tuple(dict.fromkeys((identifier.rpartition("/")[2], identifier))) if identifier else (),
+    )

@@ -1,0 +1,54 @@
+"""Which Pulumi is installed, and which flags it has."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from tasklib import files
+from tasklib.errors import UsageError
+from tasklib.pulumi.process import Command, capture
+from tasklib.runtime import Runtime
+
+Version = tuple[int, int]
+
+OLDEST: Version = (3, 125)
+FLAGS_SINCE: dict[str, Version] = {
+    "--exclude": (3, 158),
+    "--exclude-dependents": (3, 158),
+    "--run-program": (3, 160),
+}
+UPGRADE = "Upgrade Pulumi: https://www.pulumi.com/docs/install/"
+#: Anything smaller is a version manager's shim, behind which the version changes unseen.
+SMALLEST_REAL_BINARY = 50_000_000
+
+
+def installed_version(command: Command, runtime: Runtime) -> Version:
+    """`command` is `pulumi version`. Asking costs as much as reading state, so the answer is remembered."""
+    binary = Path(command.argv[0]).resolve()
+    stat = binary.stat()
+    key = hashlib.sha256(f"{binary} {stat.st_size} {stat.st_ctime_ns}".encode()).hexdigest()[:32]
+    remembered = files.cache_dir() / "pulumi-versions" / key
+    answer = remembered.read_text() if remembered.is_file() else capture(command, runtime).stdout
+    found = re.search(r"(\d+)\.(\d+)\.", answer)
+    if not found:
+        raise UsageError(f"`{command.argv[0]} version` gave no version.", "Install Pulumi again.")
+    if not runtime.dry and stat.st_size > SMALLEST_REAL_BINARY and not remembered.exists():
+        with suppress(OSError):
+            files.write_atomically(files.private_dir(remembered.parent) / key, answer)
+    return int(found[1]), int(found[2])
+
+
+def require(version: Version, arguments: Iterable[str] = ()) -> None:
+    if version < OLDEST:
+        raise UsageError(f"This is Pulumi {show(version)}; {show(OLDEST)} or newer is needed.", UPGRADE)
+    for flag in (argument.partition("=")[0] for argument in arguments):
+        if version < FLAGS_SINCE.get(flag, OLDEST):
+            raise UsageError(
+                f"{flag} needs Pulumi {show(FLAGS_SINCE[flag])} or newer; this is {show(version)}.", UPGRADE
+            )
+
+
+def show(version: Version) -> str:
+    return f"{version[0]}.{version[1]}"
