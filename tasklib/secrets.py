@@ -1,4 +1,4 @@
-"""The system keyring. A locked one can block forever, so a child process with a time limit does the asking."""
+"""The system keyring. A locked one can block forever, so a child process with a time limit asks it."""
 
 import json
 import sys

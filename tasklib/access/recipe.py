@@ -1,4 +1,4 @@
-"""The callback's argument. It is stored in generated kubeconfigs, so it has a version, and holds no secret."""
+"""The callback's argument. Generated kubeconfigs store it, so it has a version and holds no secret."""
 
 import hashlib
 import json

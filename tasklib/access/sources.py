@@ -92,7 +92,7 @@ def open_source(source: Source, environ: Mapping[str, str]) -> "Context":
 
 
 def handoff(source: Source, context: "Context") -> dict[str, str]:
-    """Variables for Pulumi, whose callback could not read a StackOutput: it has another stack's passphrase."""
+    """Variables for Pulumi, whose callback has the wrong stack's passphrase to read a StackOutput."""
     from tasklib.access.documents import render
 
     if not isinstance(source, StackOutput):

@@ -1,4 +1,4 @@
-"""The cache of minted tokens. A private file describes each; the token is in it only where no keyring works."""
+"""The cache of minted tokens. A private file describes each, and holds it only where no keyring works."""
 
 import contextlib
 import json

@@ -1,0 +1,166 @@
+"""Bootstrap: a stack's namespace, ServiceAccount and roles, put on a cluster and taken off again.
+
+A namespace or an account carries our labels only if a bootstrap created it. Any other is never touched.
+"""
+
+import contextlib
+import time
+from collections.abc import Iterator
+
+from tasklib.access import roles, tenancy
+from tasklib.access.authentication import account_user
+from tasklib.config.stack import Stack
+from tasklib.errors import AccessError
+from tasklib.kube.client import Client, Json
+from tasklib.kube.discovery import ApiResource
+from tasklib.kube.errors import Forbidden, KubeError, NotFound
+
+KINDS = {
+    kind: ApiResource(api_version, kind, f"{kind.lower()}s", not kind.startswith(("Cluster", "Namespace")))
+    for api_version, kinds in (
+        ("v1", ("Namespace", "ServiceAccount")),
+        (f"{roles.GROUP}/v1", ("RoleBinding", "ClusterRoleBinding", "Role", "ClusterRole")),
+    )
+    for kind in kinds
+}
+#: Seconds. The server's authorizer sees a new role a moment after it is stored.
+TAKES_EFFECT_WITHIN = 5.0
+
+
+def manifests(stack: Stack, namespace: str, client: Client | None = None) -> list[Json]:
+    """For an administrator to apply. A namespace that `client` finds to exist is left out."""
+    objects = [*_shared(stack, namespace), *roles.grants(stack, namespace)]
+    with contextlib.suppress(KubeError):
+        if client and stack.service_account and client.get(_path(objects[0])):
+            return objects[1:]
+    return objects
+
+
+def apply(client: Client, stack: Stack, namespace: str) -> list[str]:
+    """The labels of what it created, changed or revoked."""
+    mark, wanted = roles.label(stack, namespace), roles.grants(stack, namespace)
+    with _explained(stack):
+        changed = [
+            each for each in _shared(stack, namespace) if tenancy.join(client, _path(each), each, mark)
+        ]
+        present = _present(client, stack, namespace)
+        revoked = [each for path, each in present.items() if path not in map(_path, wanted)]
+        for each in revoked:
+            tenancy.delete(client, _path(each))
+        granted = [each for each in wanted if _content(each) != _content(present.get(_path(each), {}))]
+        for each in granted:
+            _grant(client, each)
+    for role in wanted[::2]:
+        if not role["metadata"]["name"].endswith(":minters") and granted:
+            _await_effect(client, role, account_user(namespace, stack.service_account))
+    return [
+        *(_label(each, namespace) for each in changed + granted),
+        *(f"{_label(each, namespace)} (removed)" for each in revoked),
+    ]
+
+
+def remove(client: Client, stack: Stack, namespace: str) -> list[str]:
+    """The labels of what it deleted. A namespace or account that anything else still uses is kept."""
+    mark = roles.label(stack, namespace)
+    with _explained(stack):
+        removed = list(_present(client, stack, namespace).values())
+        for each in removed:
+            tenancy.delete(client, _path(each))
+        for account in _list(client, "ServiceAccount", namespace, mark):
+            if tenancy.leave(client, _path(account), mark, tenancy.is_bound):
+                removed.append(account)
+        home = _shared(stack, namespace)[0]
+        if tenancy.leave(client, _path(home), mark, tenancy.is_occupied):
+            removed.append(home)
+    return [_label(each, namespace) for each in removed]
+
+
+def _shared(stack: Stack, namespace: str) -> list[Json]:
+    objects: list[Json] = [{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}]
+    if stack.service_account:
+        metadata = {"name": stack.service_account, "namespace": namespace}
+        objects.append({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})
+    return objects
+
+
+def _present(client: Client, stack: Stack, namespace: str) -> dict[str, Json]:
+    """This stack's bindings and roles, by path."""
+    mark = roles.label(stack, namespace)
+    try:
+        kinds = ("RoleBinding", "ClusterRoleBinding", "Role", "ClusterRole")
+        found = [each for kind in kinds for each in _list(client, kind, None, mark)]
+    except Forbidden:  # the administrator of some namespaces only
+        places = {namespace}
+        for role in _list(client, "Role", namespace, mark):
+            places.update(_content(role)["namespaces"].split(","))
+        found = [
+            each
+            for kind in ("RoleBinding", "Role")
+            for place in sorted(filter(None, places))
+            for each in _list(client, kind, place, mark)
+        ]
+    return {_path(each): each for each in found}
+
+
+def _list(client: Client, kind: str, namespace: str | None, mark: str) -> list[Json]:
+    items = client.get(KINDS[kind].path(namespace), {"labelSelector": mark})["items"]
+    return [{**each, "kind": kind} for each in items]
+
+
+def _content(manifest: Json) -> Json:
+    annotations = manifest.get("metadata", {}).get("annotations") or {}
+    content = {key: manifest.get(key) for key in ("rules", "subjects")}
+    return content | {"namespaces": annotations.get(roles.NAMESPACES_ANNOTATION, "")}
+
+
+def _grant(client: Client, manifest: Json) -> None:
+    query = {"fieldManager": "invoke-pulumi", "force": "true"}
+    headers = {"Content-Type": "application/apply-patch+yaml"}
+    try:
+        client.request("PATCH", _path(manifest), manifest, query=query, headers=headers)
+    except NotFound:
+        raise AccessError(
+            f"The stack needs rights in the namespace {manifest['metadata'].get('namespace')}, "
+            "which does not exist.",
+            "Deploy whatever creates it first, or correct its name under `rbac:` or `ready:`.",
+        ) from None
+
+
+def _await_effect(client: Client, role: Json, user: str) -> None:
+    rule = role["rules"][-1]
+    resource, _, subresource = rule["resources"][-1].partition("/")
+    attributes = {
+        "namespace": role["metadata"].get("namespace"),
+        "verb": rule["verbs"][-1],
+        "group": rule["apiGroups"][-1],
+        "resource": resource,
+        "subresource": subresource,
+        "name": rule.get("resourceNames", [""])[-1],
+    }
+    path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+    review = {"spec": {"user": user, "resourceAttributes": attributes}}
+    deadline = time.monotonic() + TAKES_EFFECT_WITHIN
+    with contextlib.suppress(Forbidden):
+        while not client.request("POST", path, review)["status"]["allowed"] and time.monotonic() < deadline:
+            time.sleep(0.05)
+
+
+@contextlib.contextmanager
+def _explained(stack: Stack) -> Iterator[None]:
+    try:
+        yield
+    except Forbidden as error:
+        error.hint = (
+            "Bootstrap takes an administrator, who holds every right that it grants. Give one the output "
+            f"of `{stack.command('kube.bootstrap')} --print`."
+        )
+        raise
+
+
+def _path(manifest: Json) -> str:
+    return KINDS[manifest["kind"]].path(manifest["metadata"].get("namespace"), manifest["metadata"]["name"])
+
+
+def _label(manifest: Json, home: str) -> str:
+    where = manifest["metadata"].get("namespace", home)
+    return f"{manifest['kind']}/{manifest['metadata']['name']}" + (f" in {where}" if where != home else "")

@@ -1,0 +1,169 @@
+"""Which rights an identity lacks for a stack's objects. Without a `watch`, Pulumi would just hang."""
+
+import json
+import shlex
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Literal
+
+from tasklib.access import roles
+from tasklib.access.authentication import whoami
+from tasklib.config.stack import Stack
+from tasklib.errors import AccessError
+from tasklib.kube.client import Client, Json
+from tasklib.kube.errors import Forbidden
+from tasklib.pulumi.objects import DeployedObject
+
+__all__ = ["Missing", "missing", "refusal", "whoami"]
+
+Verbs = Literal["write", "read", "delete"]
+
+WATCH = ("list", "watch")
+HELM_RECORD = ("get", "list", "create", "update", "delete")
+PODS, ENDPOINTS = ("", "pods"), ("", "endpoints")
+#: What verification lists and watches beside an object of a kind.
+VERIFIED_WITH = {
+    ("apps", "deployments"): (("apps", "replicasets"), PODS),
+    ("apps", "statefulsets"): (PODS,),
+    ("apps", "daemonsets"): (PODS,),
+    ("batch", "jobs"): (PODS,),
+    ("", "services"): (("discovery.k8s.io", "endpointslices"),),
+}
+#: What the provider watches besides those, and events.
+AWAITED_WITH = {
+    ("apps", "deployments"): (("", "persistentvolumeclaims"),),
+    ("", "services"): (ENDPOINTS,),
+    ("networking.k8s.io", "ingresses"): (ENDPOINTS, ("", "services")),
+}
+REVIEWS = "/apis/authorization.k8s.io/v1"
+#: No namespace can have this name, so a review of it holds only the cluster-wide rules.
+NO_NAMESPACE = "-"
+
+
+@dataclass(frozen=True)
+class Missing:
+    verb: str
+    group: str
+    resource: str
+    #: None for the whole cluster.
+    namespace: str | None
+
+
+def missing(client: Client, objects: Sequence[DeployedObject], verbs: Verbs) -> list[Missing]:
+    """A kind that the server does not offer yet cannot be judged, and is left out."""
+    needed = list(dict.fromkeys(_needs(client, objects, verbs)))
+    rules = {scope: _rules(client, scope) for scope in {right.namespace for right, _ in needed}}
+    doubtful = [
+        (right, name)
+        for right, name in needed
+        if not roles.allows(rules[right.namespace], right.verb, right.group, right.resource, name)
+    ]
+    # Rules show only RBAC, and a cloud's own authorizer may still say yes.
+    with ThreadPoolExecutor(8) as pool:
+        in_general = list(dict.fromkeys(right for right, _ in doubtful))
+        allowed = list(pool.map(lambda right: _allowed(client, right), in_general))
+    return [right for right, yes in zip(in_general, allowed, strict=True) if not yes]
+
+
+def refusal(missing: Sequence[Missing], stack: Stack, user: str) -> AccessError:
+    lines = [
+        f"\n  {', '.join(verbs)} on {resource}{group and '.'}{group} "
+        + (f"in namespace {namespace}" if namespace else "in the whole cluster")
+        for (namespace, group, resource), verbs in _grouped(missing).items()
+    ]
+    remedy = _bootstrap_remedy(missing, stack) if stack.service_account else _kubectl_remedy(missing, user)
+    return AccessError(
+        f"{user} lacks rights that {stack.ref} needs:{''.join(lines)}",
+        f"{remedy}\nTo go on without them: --allow rights",
+    )
+
+
+def _needs(
+    client: Client, objects: Sequence[DeployedObject], verbs: Verbs
+) -> Iterator[tuple[Missing, str | None]]:
+    """Each right, with the one name to which a rule may limit it."""
+    kinds = {kind: client.discovery.by_kind(*kind) for kind in {(o.api_version, o.kind) for o in objects}}
+    for each in objects:
+        resource = kinds[each.api_version, each.kind]
+        if resource is None or (verbs == "delete" and each.outlives_stack):
+            continue
+        kind = resource.group, resource.plural
+        scope = (each.namespace or "default") if resource.namespaced else None
+        acting = "read" if each.external else verbs
+        for verb in _own_verbs(each, acting):
+            yield Missing(verb, *kind, scope), None if verb in (*WATCH, "create") else each.name
+        watched = list(VERIFIED_WITH.get(kind, ())) if acting != "delete" else []
+        if acting == "write" and not each.in_release:
+            watched += [*AWAITED_WITH.get(kind, ()), *([("", "events")] if scope else [])]
+        yield from ((Missing(verb, *other, scope), None) for other in watched for verb in WATCH)
+        if each.in_release and acting != "read" and each.namespace and resource.namespaced:
+            yield from ((Missing(verb, "", "secrets", each.namespace), None) for verb in HELM_RECORD)
+
+
+def _own_verbs(each: DeployedObject, verbs: Verbs) -> tuple[str, ...]:
+    if verbs == "write" and each.outlives_stack:
+        return (*roles.READ, "patch")
+    return {"read": roles.READ, "delete": (*roles.READ, "delete"), "write": roles.WRITE}[verbs]
+
+
+def _rules(client: Client, namespace: str | None) -> list[Json]:
+    review = {"spec": {"namespace": namespace or NO_NAMESPACE}}
+    try:
+        status = client.request("POST", f"{REVIEWS}/selfsubjectrulesreviews", review)["status"]
+    except Forbidden:
+        return []
+    return status.get("resourceRules") or []
+
+
+def _allowed(client: Client, right: Missing) -> bool:
+    review = {"spec": {"resourceAttributes": vars(right)}}
+    try:
+        return bool(
+            client.request("POST", f"{REVIEWS}/selfsubjectaccessreviews", review)["status"]["allowed"]
+        )
+    except Forbidden:
+        return True  # not allowed to ask, which proves nothing
+
+
+def _grouped(missing: Sequence[Missing]) -> dict[tuple[str | None, str, str], list[str]]:
+    groups: dict[tuple[str | None, str, str], list[str]] = {}
+    for right in missing:
+        groups.setdefault((right.namespace, right.group, right.resource), []).append(right.verb)
+    return groups
+
+
+def _bootstrap_remedy(missing: Sequence[Missing], stack: Stack) -> str:
+    home = stack.namespace or "default"
+    planned = roles.rules_by_scope(stack, home)
+    unplanned = [
+        right
+        for right in missing
+        if not any(
+            roles.allows(planned.get(scope, ()), right.verb, right.group, right.resource)
+            for scope in (right.namespace, None)
+        )
+    ]
+    bootstrap = f"`{stack.command('kube.bootstrap')}` as an administrator"
+    if not unplanned:
+        return f"Run {bootstrap}."
+    lines = []
+    for (namespace, group, resource), verbs in _grouped(unplanned).items():
+        where = "" if namespace == home else f", namespace: {json.dumps(namespace)}"
+        lines.append(
+            f"\n    - {{api_groups: [{json.dumps(group)}], resources: [{resource}], "
+            f"verbs: [{', '.join(verbs)}]{where if namespace else ', cluster_wide: true'}}}"
+        )
+    return f"Add this to the project in stacks.yaml, then run {bootstrap}:\n  rbac:{''.join(lines)}"
+
+
+def _kubectl_remedy(missing: Sequence[Missing], user: str) -> str:
+    lines = []
+    for (namespace, group, resource), verbs in _grouped(missing).items():
+        kind, where = ("role", f" -n {namespace}") if namespace else ("clusterrole", "")
+        name = shlex.quote(f"{user}:{resource}".replace("/", "-").replace("%", "-"))
+        lines += [
+            f"create {kind} {name}{where} --verb={','.join(verbs)} --resource={resource}{group and '.'}{group}",
+            f"create {kind}binding {name}{where} --{kind}={name} --user={shlex.quote(user)}",
+        ]
+    return "An administrator can grant them with:" + "".join(f"\n  kubectl {line}" for line in lines)

@@ -1,0 +1,97 @@
+"""The roles and bindings that a stack's ServiceAccount gets. Pure."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from tasklib.access.recipe import digest
+from tasklib.config.stack import RbacRule, Stack
+
+Json = dict[str, Any]
+
+GROUP = "rbac.authorization.k8s.io"
+LABEL_PREFIX = "invoke-pulumi/stack-"
+#: On the stack's own Role: where its other Roles are, for someone who may not list them all.
+NAMESPACES_ANNOTATION = "invoke-pulumi/namespaces"
+
+READ = ("get", "list", "watch")
+WRITE = (*READ, "create", "patch", "delete")
+DEFAULT_RULES = (
+    RbacRule(("configmaps", "persistentvolumeclaims", "serviceaccounts", "services"), WRITE),
+    RbacRule(("secrets",), (*WRITE, "update")),  # Helm updates its record of a release
+    RbacRule(("daemonsets", "deployments", "statefulsets"), WRITE, ("apps",)),
+    RbacRule(("cronjobs", "jobs"), WRITE, ("batch",)),
+    RbacRule(("horizontalpodautoscalers",), WRITE, ("autoscaling",)),
+    RbacRule(("ingresses", "networkpolicies"), WRITE, ("networking.k8s.io",)),
+    RbacRule(("poddisruptionbudgets",), WRITE, ("policy",)),
+    # For waiting, and for saying why something is not ready.
+    RbacRule(("endpoints", "events", "pods"), READ),
+    RbacRule(("pods/log",), ("get",)),
+    RbacRule(("controllerrevisions", "replicasets"), READ, ("apps",)),
+    RbacRule(("endpointslices",), READ, ("discovery.k8s.io",)),
+)
+
+
+def label(stack: Stack, namespace: str) -> str:
+    """The key that marks what bootstrap made for this stack. A shared object has one for each stack."""
+    return LABEL_PREFIX + digest(stack.project, stack.stage, namespace)[:16]
+
+
+def rules_by_scope(stack: Stack, namespace: str) -> dict[str | None, list[Json]]:
+    """By namespace, and under None for the whole cluster."""
+    scopes: dict[str | None, list[Json]] = {}
+    for rule in dict.fromkeys((*DEFAULT_RULES, *stack.rbac)):
+        scope = None if rule.cluster_wide else rule.namespace or namespace
+        scopes.setdefault(scope, []).append(_policy_rule(rule))
+    return scopes
+
+
+def grants(stack: Stack, namespace: str) -> list[Json]:
+    """Each role, followed by its binding."""
+    if not stack.service_account:
+        return []
+    name = f"invoke-pulumi:{namespace}:{stack.project}:{stack.stage}"
+    labels = {label(stack, namespace): "", "app.kubernetes.io/managed-by": "invoke-pulumi"}
+    account = {"kind": "ServiceAccount", "name": stack.service_account, "namespace": namespace}
+    scopes = rules_by_scope(stack, namespace)
+    objects = [each for scope in scopes for each in _pair(name, scope, labels, scopes[scope], [account])]
+    objects[0]["metadata"]["annotations"] = {NAMESPACES_ANNOTATION: ",".join(filter(None, scopes))}
+    minters = [
+        {"kind": kind, "name": each, "apiGroup": GROUP}
+        for kind, names in (("User", stack.minters.users), ("Group", stack.minters.groups))
+        for each in names
+    ]
+    if minters:
+        mint = RbacRule(("serviceaccounts/token",), ("create",), resource_names=(stack.service_account,))
+        objects += _pair(f"{name}:minters", namespace, labels, [_policy_rule(mint)], minters)
+    return objects
+
+
+def allows(rules: Iterable[Json], verb: str, group: str, resource: str, name: str | None = None) -> bool:
+    def lists(rule: Json, key: str, wanted: str) -> bool:
+        return not {"*", wanted}.isdisjoint(rule.get(key) or ())
+
+    return any(
+        lists(rule, "verbs", verb)
+        and lists(rule, "apiGroups", group)
+        and lists(rule, "resources", resource)
+        and (not rule.get("resourceNames") or name in rule["resourceNames"])
+        for rule in rules
+    )
+
+
+def _policy_rule(rule: RbacRule) -> Json:
+    names = {"resourceNames": list(rule.resource_names)} if rule.resource_names else {}
+    return {"apiGroups": [*rule.api_groups], "resources": [*rule.resources], **names, "verbs": [*rule.verbs]}
+
+
+def _pair(name: str, scope: str | None, labels: Json, rules: list[Json], subjects: list[Json]) -> list[Json]:
+    def head(kind: str) -> Json:
+        metadata = {"name": name, **({"namespace": scope} if scope else {}), "labels": dict(labels)}
+        return {"apiVersion": f"{GROUP}/v1", "kind": kind, "metadata": metadata}
+
+    kind = "Role" if scope else "ClusterRole"
+    role = {"apiGroup": GROUP, "kind": kind, "name": name}
+    return [
+        {**head(kind), "rules": rules},
+        {**head(f"{kind}Binding"), "roleRef": role, "subjects": [dict(each) for each in subjects]},
+    ]

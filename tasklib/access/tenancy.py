@@ -1,0 +1,121 @@
+"""Namespaces and accounts that stacks may share: the first creates one, and the last to leave deletes it."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from tasklib.access.roles import GROUP, LABEL_PREFIX
+from tasklib.errors import AccessError
+from tasklib.kube.client import Client, Json
+from tasklib.kube.errors import ApiError, NotFound
+
+CONFLICT = 409
+CANNOT_BE_LISTED = (404, 405)
+#: What a cluster puts in a namespace by itself, or what lingers after its workload has gone.
+FURNITURE = {
+    ("serviceaccounts", "default"),
+    ("configmaps", "kube-root-ca.crt"),
+    ("configmaps", "istio-ca-root-cert"),
+}
+TRACES = {"events", "endpoints", "endpointslices", "leases"}
+
+
+def join(client: Client, path: str, manifest: Json, mark: str) -> bool:
+    """Whether it had to be created, or marked as used by one more stack."""
+    found = _get(client, path)
+    if found is None:
+        marked = {**manifest, "metadata": {**manifest["metadata"], "labels": {mark: ""}}}
+        try:
+            client.request("POST", path.rpartition("/")[0], marked)
+        except ApiError as error:
+            if error.status != CONFLICT:
+                raise
+            found = client.get(path)
+        else:
+            return True
+    if found["metadata"].get("deletionTimestamp"):
+        raise AccessError(
+            f"The {manifest['kind']} {manifest['metadata']['name']} is being deleted.",
+            "Wait until it has gone, then repeat the command.",
+        )
+    if mark in _marks(found) or not _marks(found):
+        return False
+    _set_mark(client, path, mark, "")
+    return True
+
+
+def leave(client: Client, path: str, mark: str, in_use: Callable[[Client, Json], bool]) -> bool:
+    """Whether it was deleted."""
+    found = _get(client, path)
+    if found is None or mark not in _marks(found) or found["metadata"].get("deletionTimestamp"):
+        return False
+    if _marks(found) != {mark}:
+        _set_mark(client, path, mark, None)
+        return False
+    if in_use(client, found):
+        return False
+    try:
+        delete(client, path, {"resourceVersion": found["metadata"]["resourceVersion"]})
+    except ApiError as error:
+        if error.status != CONFLICT:
+            raise
+        return leave(client, path, mark, in_use)  # another stack may have just joined
+    return True
+
+
+def delete(client: Client, path: str, preconditions: Json | None = None) -> None:
+    with contextlib.suppress(NotFound):
+        client.request("DELETE", path, {"preconditions": preconditions})
+
+
+def is_bound(client: Client, account: Json) -> bool:
+    name, namespace = account["metadata"]["name"], account["metadata"]["namespace"]
+    return any(
+        (subject["kind"], subject["name"]) == ("ServiceAccount", name)
+        and subject.get("namespace", namespace) == namespace
+        for binding in client.get(f"/apis/{GROUP}/v1/namespaces/{namespace}/rolebindings")["items"]
+        for subject in binding.get("subjects") or ()
+    )
+
+
+def is_occupied(client: Client, namespace: Json) -> bool:
+    """Deleting a namespace deletes all that is in it, such as a retained volume. In doubt it is occupied."""
+    try:
+        return any(
+            not metadata.get("ownerReferences")
+            and not metadata.get("deletionTimestamp")
+            and (plural, metadata["name"]) not in FURNITURE
+            for plural, metadata in _contents(client, namespace["metadata"]["name"])
+        )
+    except ApiError:
+        return True
+
+
+def _contents(client: Client, namespace: str) -> Iterator[tuple[str, Json]]:
+    groups = [each for each in client.get("/apis")["groups"] if not each["name"].endswith("metrics.k8s.io")]
+    for api_version in ("v1", *(each["preferredVersion"]["groupVersion"] for each in groups)):
+        for resource in client.discovery.served(api_version):
+            if not resource.namespaced or resource.plural in TRACES:
+                continue
+            try:
+                items = client.get(resource.path(namespace)).get("items") or ()
+            except ApiError as error:
+                if error.status not in CANNOT_BE_LISTED:
+                    raise
+            else:
+                yield from ((resource.plural, each["metadata"]) for each in items)
+
+
+def _get(client: Client, path: str) -> Json | None:
+    try:
+        return client.get(path)
+    except NotFound:
+        return None
+
+
+def _marks(found: Json) -> set[str]:
+    return {key for key in found["metadata"].get("labels") or {} if key.startswith(LABEL_PREFIX)}
+
+
+def _set_mark(client: Client, path: str, mark: str, value: str | None) -> None:
+    headers = {"Content-Type": "application/merge-patch+json"}
+    client.request("PATCH", path, {"metadata": {"labels": {mark: value}}}, headers=headers)
