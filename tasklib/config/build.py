@@ -97,7 +97,9 @@ def _backend(url: str | None, root: Path) -> str | None:
     if url is None or not url.startswith("file://") or url.startswith(("file://~", "file:///")):
         return url
     path, mark, query = url.removeprefix("file://").partition("?")
-    return f"file://{absolute(root, path).as_posix()}{mark}{query}"
+    # Pulumi parses it as a URL. What was typed is one already, but the folder is not.
+    folder = Path(str(root).translate({ord(c): f"%{ord(c):X}" for c in "%#?"}))
+    return f"file://{absolute(folder, path).as_posix()}{mark}{query}"
 
 
 def _flags(flags: dict[str, Argv]) -> dict[str, Argv]:

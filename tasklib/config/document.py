@@ -4,13 +4,13 @@ Built from the parser's events, because PyYAML's loaders keep the last of two eq
 into other things, and set no limit on aliases or depth.
 """
 
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
 
 import yaml
 
+from tasklib.config import syntax
 from tasklib.config.problems import ConfigError, KeyPath, Problem
 
 MAX_BYTES = 1024 * 1024
@@ -22,15 +22,10 @@ _NODE_WEIGHT = 20
 NULLS = ("null", "Null", "NULL", "~")
 _TEXT_TAGS = ("!", "tag:yaml.org,2002:str")
 _QUOTE_BRACES = 'Put quotes around a value that starts with a brace: "{project}-{stage}".'
-_SYNTAX_HINTS = {
-    r"^\s*\t": "YAML is indented with spaces: replace the tabs.",
-    r"^(<{7}|={7}|>{7})": "Resolve the merge conflict.",
-    r"[\xa0\u3000]": "Replace the no-break spaces with ordinary ones.",
-    r"(?<![^\s\[,])\{(project|stage|outputs\.[^}]*)\}|[\[{].*[^\s\"']\{(project|stage)\}": (
-        'Put quotes around a value that holds a placeholder: "{project}-{stage}".'
-    ),
-    r"(?<![^\s\[,])\*": 'Put quotes around a value that starts with a star: "*".',
-}
+_BARE_BRACES = f"YAML reads this as a mapping. {_QUOTE_BRACES}"
+_NO_VALUE = "has a key without a value. Write key: value, with a space, and quote text that holds a comma."
+#: Where `{a, b}` can only mean names.
+_NAME_SETS = (("stages",), ("projects",))
 
 
 class Plain(str):
@@ -91,6 +86,10 @@ def read(file: Path) -> Document:
     raise ConfigError([problem])
 
 
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
+
+
 def _too_large(file: Path) -> NoReturn:
     raise ConfigError([Problem(file, 1, (), "larger than 1 MB. Keep big values in files of their own.")])
 
@@ -99,7 +98,9 @@ class _Reader:
     def __init__(self, text: str, file: Path) -> None:
         if len(text) > MAX_BYTES:
             _too_large(file)
-        self._text = text
+        self._text = text = text.removeprefix("\ufeff")
+        # A mark may stand just past the last line.
+        self._lines = [*text.splitlines(), ""]
         self._file = file
         self._events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         #: None while the anchored value is still open.
@@ -117,7 +118,8 @@ class _Reader:
                     elif not is_blank(node.data):
                         self._refuse(node.line, (), "a second YAML document. Remove the --- above it.")
         except yaml.MarkedYAMLError as error:
-            self._refuse_syntax(error)
+            line, text = syntax.explain(error, self._lines[:-1])
+            raise ConfigError([Problem(self._file, line, (), text)]) from None
         except yaml.reader.ReaderError as error:
             line = self._text.count("\n", 0, max(self._text.find(chr(error.character)), 0)) + 1
             self._refuse(line, (), "a control character. Remove it, and save the file as UTF-8.")
@@ -129,22 +131,8 @@ class _Reader:
     def _report(self, line: int, keys: KeyPath, text: str) -> None:
         self.problems.append(Problem(self._file, line, keys, text))
 
-    def _refuse_syntax(self, error: yaml.MarkedYAMLError) -> NoReturn:
-        # Not str(error), which may quote the line and a secret on it.
-        lines = self._text.splitlines() or [""]
-        numbers = [
-            min(mark.line + 1, len(lines)) for mark in (error.problem_mark, error.context_mark) if mark
-        ]
-        for number in numbers:
-            for pattern, hint in _SYNTAX_HINTS.items():
-                if re.search(pattern, lines[number - 1][:500]):
-                    self._refuse(number, (), f"not valid YAML. {hint}")
-        start = f" {error.context} from line {numbers[-1]}" if error.context_mark else ""
-        hint = "Check the indentation, quotes and brackets here and just above."
-        self._refuse(numbers[0], (), f"not valid YAML: {error.problem}{start}. {hint}")
-
     def _node(self, event: Any, keys: KeyPath) -> _Node:
-        line = event.start_mark.line + 1
+        line = _line(event)
         if isinstance(event, yaml.AliasEvent):
             node = self._alias(event.anchor or "", line, keys)
             self._check_depth(len(keys) + node.height, line, keys)
@@ -160,9 +148,6 @@ class _Reader:
             node = self._sequence(line, keys)
         else:
             node = self._mapping(line, keys)
-            if event.flow_style and node.data in ({"project": ""}, {"stage": ""}):
-                self._report(line, keys, f"YAML reads this as a mapping. {_QUOTE_BRACES}")
-                node = _Node(f"{{{next(iter(node.data))}}}", line)
         if event.anchor:
             self._anchors[event.anchor] = node
         return node
@@ -191,7 +176,7 @@ class _Reader:
         while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
             item = self._node(event, (*keys, len(node.data)))
             self._grow(node, item, keys)
-            node.entries[len(node.data)] = (event.start_mark.line + 1, item)
+            node.entries[len(node.data)] = (_line(event), item)
             node.data.append(item.data)
         return node
 
@@ -199,13 +184,17 @@ class _Reader:
         node = _Node({}, line)
         merged: list[_Node] = []
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
-            key = self._node(event, keys)
-            if not isinstance(key.data, str):
-                self._refuse(key.line, keys, f"a list or a mapping is used as a key. {_QUOTE_BRACES}")
-            name, key_line = str(key.data), event.start_mark.line + 1
+            key = None if isinstance(event, yaml.CollectionStartEvent) else self._node(event, keys)
+            if key is None or not isinstance(key.data, str):
+                self._refuse(_line(event), keys, f"a list or a mapping is used as a key. {_QUOTE_BRACES}")
+            name, key_line = str(key.data), _line(event)
             value = self._node(next(self._events), (*keys, name))
             self._grow(node, value, keys)
-            if name == "<<" and isinstance(key.data, Plain):
+            if is_blank(value.data) and self._lacks_colon(event) and keys[-1:] not in _NAME_SETS:
+                self._report(key_line, keys, _BARE_BRACES if name in ("project", "stage") else _NO_VALUE)
+            elif name == "<<" and isinstance(key.data, Plain):
+                if merged:
+                    self._report(key_line, (*keys, name), "is there twice. Write <<: [*first, *second].")
                 merged += self._merge_sources(value, key_line, keys)
             elif name in node.entries:
                 first = node.entries[name][0]
@@ -220,6 +209,10 @@ class _Reader:
             is_null = isinstance(value.data, Plain) and value.data in NULLS
             node.data[entry_key] = None if is_null else value.data
         return node
+
+    def _lacks_colon(self, key: Any) -> bool:
+        """As the `b` of `{a: x,b}`, which YAML takes for a key."""
+        return not self._lines[key.end_mark.line][key.end_mark.column :].lstrip().startswith(":")
 
     def _merge_sources(self, value: _Node, line: int, keys: KeyPath) -> list[_Node]:
         sources = [item for _, item in value.entries.values()] if isinstance(value.data, list) else [value]

@@ -1,6 +1,6 @@
 """Which stacks a file declares, what each needs, and what is wrong with their merged settings."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
@@ -34,12 +34,14 @@ class Resolver:
     def __init__(self, file: Validated[StacksFile], clusters: Mapping[str, ClusterSpec]) -> None:
         self._file = file
         self._clusters = clusters
+        self._defaults = file.model.defaults or Settings.model_construct()
         self.stages = file.model.stages or {}
         self.projects = file.model.projects or {}
+        self._concrete = {name: stage for name, stage in self.stages.items() if not names.is_pattern(name)}
 
-    def stages_of(self, project: str) -> list[str]:
+    def stages_of(self, project: str) -> Collection[str]:
         own = self.projects[project].stages
-        return [stage for stage in self.stages if not names.is_pattern(stage)] if own is None else list(own)
+        return self._concrete if own is None else own
 
     def has(self, ref: StackRef) -> bool:
         return ref.project in self.projects and bool(names.matching(ref.stage, self.stages_of(ref.project)))
@@ -74,7 +76,7 @@ class Resolver:
         return [self._file.document.problem(keys, text) for keys, text in faults.items()]
 
     def declaration_problems(self) -> list[Problem]:
-        """Bad names, and unknown clusters even at a level that no stack uses."""
+        """Bad names, and unknown clusters and projects even where no stack uses them."""
         levels: list[Level] = [(("stages", name), stage) for name, stage in self.stages.items()]
         for name, project in self.projects.items():
             levels.append((("projects", name), project))
@@ -87,16 +89,19 @@ class Resolver:
             if not names.is_name(names.example_of(str(keys[-1])) if keys[-2] == "stages" else str(keys[-1]))
         ]
         known = dict.fromkeys([*self._clusters, NO_CLUSTER])
-        for keys, level in [(("defaults",), self._file.model.defaults), *levels]:
+        for keys, level in [(("defaults",), self._defaults), *levels]:
             cluster = getattr(level, "cluster", None)
             if cluster and cluster not in known and self._file.was_read(("clusters",)):
                 faults.append(((*keys, "cluster"), f"no such cluster. {suggest(cluster, known)}"))
+        for name, spec in self._clusters.items():
+            if spec.from_stack:
+                faults += self._unknown_project(spec.from_stack.project, ("clusters", name, "from_stack"))
         return [self._file.document.problem(keys, text) for keys, text in faults]
 
     def _levels(self, ref: StackRef) -> Iterator[Level]:
         project = self.projects[ref.project]
         yield (), self._file.model
-        yield ("defaults",), self._file.model.defaults or _NOTHING
+        yield ("defaults",), self._defaults
         for key in names.matching(ref.stage, self.stages):
             yield ("stages", key), self.stages[key]
         yield ("projects", ref.project), project
@@ -122,9 +127,13 @@ class Resolver:
         if stack.cluster:
             yield from self._kubernetes_faults(ref, settings)
 
+    def _unknown_project(self, project: str, keys: KeyPath) -> Iterator[Fault]:
+        if project not in self.projects and self._file.was_read(("projects",)):
+            yield keys, f"no such project. {suggest(project, self.projects)}"
+
     def _missing(self, ref: StackRef, keys: KeyPath, user: str) -> Iterator[Fault]:
         if ref.project not in self.projects:
-            yield keys, f"no such project. {suggest(ref.project, self.projects)}"
+            yield from self._unknown_project(ref.project, keys)
         elif not self.has(ref) and all(
             map(self._file.was_read, [("stages",), ("projects", ref.project, "stages")])
         ):
@@ -157,9 +166,6 @@ class Resolver:
         if "kubernetes:kubeconfig" in values.get("config", ()) and values.get("manage_kubeconfig", True):
             text = "is set for you, from the cluster. Remove it, or set manage_kubeconfig: false."
             yield settings.origin("config", "kubernetes:kubeconfig"), text
-
-
-_NOTHING = Settings.model_construct()
 
 
 def _bad_namespace(template: str, ref: StackRef, keys: KeyPath) -> Iterator[Fault]:

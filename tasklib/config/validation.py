@@ -1,6 +1,7 @@
 """A document against its model: pydantic's errors in our words, and a model of whatever was right."""
 
 import difflib
+import re
 import typing
 from typing import Any, Generic, TypeVar
 
@@ -50,7 +51,7 @@ class Validated(Generic[File]):
         return not any(keys[:length] in self._unreadable for length in range(len(keys) + 1))
 
     def _refuse_newer(self, version: object) -> None:
-        if isinstance(version, str) and version.isdecimal() and version.lstrip("0") not in ("", "1"):
+        if isinstance(version, str) and re.fullmatch(r"[0-9]+(\.[0-9]+)?", version) and float(version) > 1:
             text = "newer than 1, the latest that this release reads. Upgrade invoke-pulumi."
             raise ConfigError([self.document.problem(("version",), text)])
 
@@ -69,23 +70,27 @@ class Validated(Generic[File]):
             text = "must be a mapping by name. Write name: {} for each, with no - in front."
         else:
             text = _MESSAGES.get(kind, f"{error['msg']}.")
-        self.document.report(keys, text)
+        # The reader has already said why `{stage}` is not text.
+        if kind != "string_type" or all(problem.keys != keys for problem in self.document.problems):
+            self.document.report(keys, text)
 
     def _unknown_key(self, keys: KeyPath) -> str:
         key, section = str(keys[-1]), _section_at(self._root, keys[:-1])
         known = section.known_keys()
-        meant = _SYNONYMS.get(key, key.partition(":")[0].strip())
+        meant = _SYNONYMS.get(key, key)
         closest = difflib.get_close_matches(meant[:100].lower(), known, n=1)
         self._unreadable.update(_setting((*keys[:-1], name)) for name in closest)
         if self._root is LocalFile:
             return "cannot be set here. This file holds only clusters.<name>.context and kubeconfig."
-        if ":" in key:
-            return "unknown key. Put a space after the colon."
+        if "\xa0" in key:
+            return "unknown key. Replace the no-break spaces with ordinary ones."
         if section is RbacSpec and key in ("apiGroups", "resourceNames"):
             return "is also set in its other spelling. Keep one of the two."
         if section is StacksFile and key in Settings.known_keys():
             return "is a setting, not a top-level key. Move it under defaults."
-        return f"unknown key. {suggest(closest[0] if meant != key and closest else meant, known)}"
+        return (
+            f"unknown key. Did you mean {closest[0]}?" if closest else f"unknown key. {suggest(key, known)}"
+        )
 
 
 def _section_at(section: type[Section], keys: KeyPath) -> type[Section]:

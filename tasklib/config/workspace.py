@@ -66,9 +66,8 @@ class Workspace:
         file = Validated(document, StacksFile)
         self.path = document.file
         self.root = self.path.parent
-        self.clusters: Mapping[str, ClusterSpec] = checked_clusters(
-            file, local and Validated(local, LocalFile)
-        )
+        overrides = Validated(local, LocalFile) if local else None
+        self.clusters: Mapping[str, ClusterSpec] = checked_clusters(file, overrides)
         self.sandboxes = tuple(name for name, cluster in self.clusters.items() if cluster.sandbox)
         self._projects_dir = absolute(self.root, file.model.projects_dir or "pulumi")
         self._resolver = Resolver(file, self.clusters)
@@ -97,7 +96,7 @@ class Workspace:
         self._check_stage_name(stage)
         if not self._resolver.has(ref):
             hint = suggest(stage, stages)
-            if names.matching(stage, self._declared_stages):
+            if stage in self.stages or names.matching(stage, self._resolver.stages):
                 hint = f"It has {', '.join(stages) or 'none'}. Add others under projects.{project}.stages."
             raise UsageError(f"Project {project} has no stage {stage!r}.", hint)
         return self._checked([ref])[0]
