@@ -1,0 +1,59 @@
+"""Installs a bundle from conda-forge into the tools folder, once."""
+
+import shutil
+from pathlib import Path
+
+from tasklib import files
+from tasklib.errors import UsageError
+from tasklib.events import Step
+from tasklib.runtime import Runtime
+from tasklib.sandbox import conda_worker, jobs
+from tasklib.sandbox.toolbox import PULUMI, Bundle, on_path, require_extra
+
+
+def install(bundle: Bundle, runtime: Runtime) -> Path:
+    """The folder of the bundle's programs."""
+    prefix = bundle.prefix(runtime)
+    with jobs.locked(prefix.with_name(f"{prefix.name}.lock"), f"installing {bundle.title}", runtime):
+        if not bundle.is_installed(runtime):
+            require_extra("rattler")
+            work = prefix.with_name(f"{prefix.name}.partial")
+            shutil.rmtree(work, ignore_errors=True)
+            try:
+                _fetch(bundle, files.private_dir(work), runtime)
+                shutil.rmtree(prefix, ignore_errors=True)
+                (work / conda_worker.STAGING).rename(prefix)
+            finally:
+                shutil.rmtree(work, ignore_errors=True)
+    return bundle.programs(runtime)
+
+
+def pulumi(runtime: Runtime) -> Path:
+    """The user's own Pulumi if there is one, else conda-forge's."""
+    return on_path("pulumi", runtime) or install(PULUMI, runtime) / "pulumi"
+
+
+def _fetch(bundle: Bundle, work: Path, runtime: Runtime) -> None:
+    runtime.emit(Step(f"Installing {bundle.title} from conda-forge, once for all checkouts"))
+    meter = jobs.Meter(f"Downloading {bundle.title}", runtime)
+    said: list[str] = []
+
+    def on_line(line: str) -> None:
+        match line.split():
+            case [conda_worker.PROGRESS, done, total]:
+                meter.show(int(done), int(total))
+            case _:
+                said.append(line)
+
+    argv, environ = jobs.python_module(conda_worker.__name__)
+    code, _ = jobs.run([*argv, str(bundle.prefix(runtime)), *bundle.specs], runtime, environ, work, on_line)
+    reason = "\n".join(said[-6:])
+    if code == conda_worker.NOT_AVAILABLE:
+        raise UsageError(f"conda-forge lacks {bundle.title} for this platform: {reason}", bundle.alternative)
+    if code != 0:
+        raise UsageError(
+            f"Cannot install {bundle.title} from conda-forge: {reason}",
+            "The first start needs the network. Check the connection, and HTTPS_PROXY if you are behind a "
+            "proxy, then repeat the command.",
+        )
+    meter.finish()

@@ -1,0 +1,69 @@
+"""`python -m tasklib.sandbox.conda_worker PREFIX SPEC...`: py-rattler, in a process of its own.
+
+Its native threads read the process's environment and cannot be interrupted, whereas a child takes the
+run's environment and can be killed. It fills STAGING in the working directory, to be renamed to PREFIX.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+STAGING = "prefix"
+PROGRESS = "downloaded"
+NOT_AVAILABLE = 3
+
+
+async def _install(prefix: str, specs: list[str]) -> int:
+    import rattler
+    from rattler.exceptions import SolverError
+    from rattler.install import InstallerReporter
+
+    work = Path.cwd()
+    try:
+        solution = await rattler.solve(
+            ["conda-forge"],
+            specs,
+            gateway=rattler.Gateway(cache_dir=work / "index"),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+    except SolverError as error:
+        print(error)
+        return NOT_AVAILABLE
+    # These Go programs need only the system's C library. Their dependencies are a kubelet and a Python.
+    names = {spec.split()[0] for spec in specs}
+    records = [record for record in solution if record.name.normalized in names]
+    size = sum(record.size or 0 for record in records)
+    received: list[int] = []
+
+    class Reporter(InstallerReporter):
+        def on_download_start(self, cache_entry: int) -> int:
+            received.append(0)
+            return len(received) - 1
+
+        def on_download_progress(self, download_idx: int, progress: int, total: int | None) -> None:
+            received[download_idx] = progress
+            sys.stdout.write(f"{PROGRESS} {sum(received)} {size}\n")
+
+    await rattler.install(
+        records,
+        work / STAGING,
+        cache_dir=work / "packages",
+        alternative_target_prefix=prefix,
+        reporter=Reporter(),
+    )
+    return 0
+
+
+def main() -> None:
+    import asyncio
+
+    try:
+        code = asyncio.run(_install(sys.argv[1], sys.argv[2:]))
+    except Exception as error:  # rattler's errors share no base class
+        print(error)
+        code = 1
+    os._exit(code)  # a normal exit can crash while rattler's threads still call into Python
+
+
+if __name__ == "__main__":
+    main()

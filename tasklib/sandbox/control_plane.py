@@ -1,0 +1,110 @@
+"""Starts whichever daemons are missing, and waits until the cluster works."""
+
+import random
+import socket
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import yaml
+
+from tasklib import files
+from tasklib.errors import UsageError
+from tasklib.events import Step
+from tasklib.kube.client import Client
+from tasklib.kube.errors import KubeError
+from tasklib.runtime import Runtime
+from tasklib.sandbox import admin, commands, conda, daemons
+from tasklib.sandbox.folder import Folder, Ports
+from tasklib.sandbox.simulation import NODE_NAME
+from tasklib.sandbox.toolbox import KUBERNETES
+
+#: Below the ports that systems hand to outgoing connections, so ours are likely to be free after a reboot.
+PORT_RANGE = range(20000, 30000)
+START_TIMEOUT = 180.0
+POLL = 0.1
+START_AFRESH = "`inv sandbox.down` discards the sandbox with its data, and the next run makes a new one."
+
+
+def boot(folder: Folder, runtime: Runtime) -> None:
+    programs = conda.install(KUBERNETES, runtime)
+    runtime.emit(Step(f"Starting the sandbox {folder.name}"))
+    ports = folder.ports()
+    if ports is None or not all(daemons.is_alive(folder, name) for name in daemons.CORE):
+        # Survivors would take up to half a minute to notice the new API server.
+        daemons.kill(folder, daemons.ALL)
+        ports = _configure(folder)
+    client = admin.client(ports.server, folder.pki)
+    _launch(folder, daemons.CORE, programs, ports)
+    _await(client, "/readyz", folder, daemons.CORE, runtime)
+    _launch(folder, daemons.CLIENTS, programs, ports)
+    _await(client, f"/api/v1/nodes/{NODE_NAME}", folder, daemons.ALL, runtime)
+    # No pod can be created before the controllers have made this.
+    _await(client, "/api/v1/namespaces/default/serviceaccounts/default", folder, daemons.ALL, runtime)
+
+
+def _configure(folder: Folder) -> Ports:
+    if not folder.pki.exists():
+        from tasklib.sandbox import certificates
+
+        certificates.create(folder.pki)
+    ports = choose_ports(folder.ports())
+    folder.save_ports(ports)
+    kubeconfig = admin.kubeconfig(ports.server, folder.pki, folder.context)
+    files.write_atomically(folder.kubeconfig, yaml.safe_dump(kubeconfig, sort_keys=False))
+    files.write_atomically(folder.path / commands.EGRESS_FILE, yaml.safe_dump(commands.EGRESS))
+    return ports
+
+
+def choose_ports(previous: Ports | None) -> Ports:
+    """Each of the previous ports if it is still free, else a new one."""
+    # The system's randomness, so that callers who seed `random` alike do not choose alike.
+    candidates = random.SystemRandom().sample(PORT_RANGE, 200)
+    spare = (port for port in candidates if port not in (previous or ()) and _is_free(port))
+    if previous is None:
+        return Ports(next(spare), next(spare), next(spare))
+    return Ports(*(port if _is_free(port) else next(spare) for port in previous))
+
+
+def _is_free(port: int) -> bool:
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # as the daemons do
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError:
+            return False
+    return True
+
+
+def _launch(folder: Folder, names: Sequence[str], programs: Path, ports: Ports) -> None:
+    for name in names:
+        if not daemons.is_alive(folder, name):
+            try:
+                daemons.launch(folder, name, *commands.command(name, programs, ports))
+            except OSError as error:
+                raise UsageError(
+                    f"Cannot run the sandbox's {name}: {error}",
+                    f"Delete {programs.parent}, and the next run installs it again.",
+                ) from error
+
+
+def _await(client: Client, path: str, folder: Folder, needed: Sequence[str], runtime: Runtime) -> None:
+    deadline = time.monotonic() + START_TIMEOUT
+    while True:
+        runtime.cancellation.check()
+        for name in needed:
+            if not daemons.is_alive(folder, name):
+                raise UsageError(
+                    f"The sandbox's {name} ended while starting. {daemons.last_words(folder, name)}",
+                    START_AFRESH,
+                )
+        try:
+            with client.open("GET", path, timeout=2):
+                return
+        except KubeError as error:
+            if time.monotonic() > deadline:
+                raise UsageError(
+                    f"The sandbox did not start in {START_TIMEOUT:.0f} s. {error.message}",
+                    f"Its logs are in {folder.logs}. {START_AFRESH}",
+                ) from error
+        time.sleep(POLL)

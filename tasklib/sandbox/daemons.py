@@ -1,0 +1,76 @@
+"""Background processes that outlive their starter, and can be found again without trusting a pid.
+
+Each daemon holds a lock on its own pid file. The kernel drops the lock when the process ends, by a kill or
+a reboot, so the number in a locked file is ours and the number in an unlocked one means nothing.
+"""
+
+import os
+import signal
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+
+from tasklib.errors import UsageError
+from tasklib.sandbox.folder import Folder
+
+CORE = ("etcd", "kube-apiserver")
+CLIENTS = ("kube-controller-manager", "kube-scheduler", "node")
+ALL = CORE + CLIENTS
+EXIT_TIMEOUT = 30.0
+
+
+def is_alive(folder: Folder, name: str) -> bool:
+    try:
+        with (folder.pids / name).open() as file:
+            import fcntl  # not on Windows, which never has a pid file
+
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    return False
+
+
+def launch(folder: Folder, name: str, argv: Sequence[str], environ: Mapping[str, str]) -> None:
+    import fcntl
+    import subprocess
+    import threading
+
+    with (folder.pids / name).open("w") as pid_file, (folder.logs / f"{name}.log").open("w") as log:
+        fcntl.flock(pid_file, fcntl.LOCK_EX)
+        process = subprocess.Popen(
+            argv,
+            cwd=folder.path,
+            env={"HOME": str(folder.temporary), "TMPDIR": str(folder.temporary), **environ},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=[pid_file.fileno()],
+            start_new_session=True,
+            umask=0o077,
+        )
+        pid_file.write(str(process.pid))
+    # A starter that lives on, such as a test run, would otherwise collect zombies.
+    threading.Thread(target=process.wait, daemon=True).start()
+
+
+def kill(folder: Folder, names: Iterable[str]) -> None:
+    """SIGKILL, because etcd is safe against it and the others keep nothing."""
+    alive = [name for name in names if is_alive(folder, name)]
+    for name in reversed(alive):
+        with suppress(ProcessLookupError, ValueError):
+            os.kill(int((folder.pids / name).read_text()), signal.SIGKILL)
+    deadline = time.monotonic() + EXIT_TIMEOUT
+    while alive := [name for name in alive if is_alive(folder, name)]:
+        if time.monotonic() > deadline:
+            raise UsageError(
+                f"The sandbox's {alive[0]} does not end.",
+                f"End the process that holds {folder.pids / alive[0]} open, then repeat the command.",
+            )
+        time.sleep(0.01)
+
+
+def last_words(folder: Folder, name: str) -> str:
+    log = folder.logs / f"{name}.log"
+    return "\n".join([f"The end of {log}:", *log.read_text(errors="replace").splitlines()[-5:]])

@@ -1,0 +1,119 @@
+"""Waiting that can be cancelled: for a lock, for a child process, and for jobs that run side by side."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import filelock
+
+from tasklib import files
+from tasklib.events import Note, Progress
+from tasklib.runtime import Cancellation, Runtime
+
+POLL = 0.05
+QUIET_WAIT = 1.0
+
+
+@contextmanager
+def locked(path: Path, what: str, runtime: Runtime) -> Iterator[None]:
+    """Excludes other threads and processes. `what` completes "Waiting for another run that is ..."."""
+    files.private_dir(path.parent)
+    lock = filelock.FileLock(path)
+    announce_at: float | None = time.monotonic() + QUIET_WAIT
+    while not lock.is_locked:
+        runtime.cancellation.check()
+        with suppress(filelock.Timeout):
+            lock.acquire(timeout=POLL)
+        if announce_at and time.monotonic() > announce_at:
+            runtime.emit(Note(f"Waiting for another run that is {what}."))
+            announce_at = None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def side_by_side(jobs: Sequence[Callable[[Runtime], object]], runtime: Runtime) -> None:
+    """The first failure stops the other jobs. All have ended when this returns or raises."""
+    shared = replace(runtime, cancellation=Cancellation())
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        try:
+            pending = {pool.submit(job, shared) for job in jobs}
+            while pending:
+                runtime.cancellation.check()
+                done, pending = wait(pending, POLL, FIRST_EXCEPTION)
+                for future in done:
+                    future.result()
+        finally:
+            shared.cancellation.request(signal.SIGINT)
+
+
+def run(
+    argv: Sequence[str],
+    runtime: Runtime,
+    environ: Mapping[str, str],
+    cwd: Path,
+    on_line: Callable[[str], None] = lambda _line: None,
+) -> tuple[int, str]:
+    """The exit code and the last lines of output. Cancelling kills the child with its own children."""
+    tail: deque[str] = deque(maxlen=6)
+    process = subprocess.Popen(
+        argv,
+        cwd=cwd,
+        env={**runtime.environ, **environ},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+        start_new_session=True,
+    )
+
+    def read() -> None:
+        for line in map(str.rstrip, process.stdout or ()):
+            tail.append(line)
+            on_line(line)
+
+    with process, ThreadPoolExecutor(1) as pool:
+        try:
+            reading = pool.submit(read)
+            while not wait([reading], POLL).done:
+                runtime.cancellation.check()
+            reading.result()
+        except BaseException:
+            # The child is not reaped yet, so its number still names our group.
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            raise
+    return process.returncode, "\n".join(tail)
+
+
+def python_module(name: str) -> tuple[list[str], dict[str, str]]:
+    """The command and environment in which a child imports what this process does."""
+    path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
+    return [sys.executable, "-P", "-u", "-m", name], {"PYTHONPATH": path}
+
+
+class Meter:
+    """Reports a job in whole percent, and reaches 100 only when told that it has finished."""
+
+    def __init__(self, label: str, runtime: Runtime) -> None:
+        self._label = label
+        self._runtime = runtime
+        self._percent = -1
+
+    def show(self, done: int, total: int) -> None:
+        percent = min(99, 100 * done // max(total, 1))
+        if percent > self._percent:
+            self._percent = percent
+            self._runtime.emit(Progress(self._label, percent, 100))
+
+    def finish(self) -> None:
+        self._runtime.emit(Progress(self._label, 100, 100))

@@ -1,0 +1,117 @@
+"""Finding, starting and stopping a sandbox. Only a start that has work to do imports anything heavy."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from tasklib.errors import UsageError
+from tasklib.events import Note, Step
+from tasklib.runtime import Runtime
+from tasklib.sandbox import daemons
+from tasklib.sandbox.folder import Folder
+from tasklib.sandbox.toolbox import PLUGIN, PULUMI, USE_ANOTHER_CLUSTER, on_path, require_extra
+
+SIMULATED = (
+    "The sandbox is a real Kubernetes control plane, but it runs no containers: a simulated node marks pods "
+    "as running and gives load balancers an address that leads nowhere."
+)
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    name: str
+    #: The administrator's: one cluster, user and context, with the certificates inline.
+    kubeconfig: Path
+    context: str
+    #: Empty if it has never started.
+    server: str
+    #: The file:// URL of its Pulumi state, which dies with it.
+    backend: str
+    #: A Pulumi home of its own, which holds the provider.
+    pulumi_home: Path
+    #: The folder to put first on PATH, if PATH has no Pulumi and so conda-forge's is used.
+    pulumi_bin: Path | None
+
+
+def locate(name: str, runtime: Runtime) -> Sandbox:
+    """Paths only: starts and writes nothing."""
+    folder = Folder(name, runtime)
+    ports = folder.ports()
+    return Sandbox(
+        name=name,
+        kubeconfig=folder.kubeconfig,
+        context=folder.context,
+        server=ports.server if ports else "",
+        backend=f"file://{folder.pulumi_state}",
+        pulumi_home=folder.pulumi_home,
+        pulumi_bin=None if on_path("pulumi", runtime) else PULUMI.programs(runtime),
+    )
+
+
+def is_running(name: str, runtime: Runtime) -> bool:
+    folder = Folder(name, runtime)
+    return folder.started.exists() and all(daemons.is_alive(folder, daemon) for daemon in daemons.ALL)
+
+
+def start(name: str, runtime: Runtime) -> Sandbox:
+    """Installs and starts whatever is missing. Any number of threads and processes may call it at once."""
+    folder = Folder(name, runtime)
+    if not _is_complete(folder, runtime):
+        if sys.platform == "win32":
+            raise UsageError("The sandbox does not run on Windows, except inside WSL.", USE_ANOTHER_CLUSTER)
+        require_extra("cryptography")
+        from tasklib.sandbox import jobs
+
+        try:
+            with jobs.locked(folder.lock, f"starting or stopping the sandbox {name}", runtime):
+                _set_up(folder, runtime)
+        except OSError as error:
+            raise UsageError(
+                f"Cannot set up the sandbox: {error}",
+                "TASKLIB_SANDBOX_DIR and TASKLIB_TOOLS_DIR move its data and its tools to other folders.",
+            ) from error
+    return locate(name, runtime)
+
+
+def stop(name: str, runtime: Runtime) -> bool:
+    """Ends its processes and removes its objects and Pulumi state. False if there was nothing."""
+    folder = Folder(name, runtime)
+    if not folder.exists():
+        return False
+    from tasklib.sandbox import jobs
+
+    with jobs.locked(folder.lock, f"starting or stopping the sandbox {name}", runtime):
+        if not folder.exists():
+            return False
+        runtime.emit(Step(f"Removing the sandbox {name} with its Pulumi state"))
+        with runtime.cancellation.deferred():
+            daemons.kill(folder, daemons.ALL)
+            folder.remove()
+    return True
+
+
+def _is_complete(folder: Folder, runtime: Runtime) -> bool:
+    has_pulumi = on_path("pulumi", runtime) is not None or PULUMI.is_installed(runtime)
+    return has_pulumi and (folder.pulumi_home / PLUGIN).exists() and is_running(folder.name, runtime)
+
+
+def _set_up(folder: Folder, runtime: Runtime) -> None:
+    from tasklib.sandbox import conda, control_plane, jobs, provider
+
+    folder.create()
+    work: list[Callable[[Runtime], object]] = [partial(provider.install, folder.pulumi_home), conda.pulumi]
+    if is_running(folder.name, runtime):
+        jobs.side_by_side(work, runtime)
+        return
+    folder.started.unlink(missing_ok=True)
+    with runtime.cancellation.deferred():
+        try:
+            jobs.side_by_side([*work, partial(control_plane.boot, folder)], runtime)
+        except BaseException:
+            daemons.kill(folder, daemons.ALL)
+            raise
+        folder.started.touch()
+    runtime.cancellation.check()
+    runtime.emit(Note(SIMULATED))

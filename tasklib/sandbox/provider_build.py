@@ -1,0 +1,81 @@
+"""Builds the provider from its Go module. Go's own caches make an interrupted build resume."""
+
+from pathlib import Path
+
+from tasklib import files
+from tasklib.errors import UsageError
+from tasklib.events import Note, Step
+from tasklib.runtime import Runtime
+from tasklib.sandbox import jobs
+from tasklib.sandbox.toolbox import PROVIDER_PROGRAM, PROVIDER_VERSION, on_path
+
+MODULE = "github.com/pulumi/pulumi-kubernetes/provider/v4"
+#: The repository does not tag this module. This commit is release 4.24.1 and a few later changes.
+REVISION = "v4.0.0-20260115033456-f47bc2d6f199"
+GO_VERSION = "1.24.7"
+
+GO_MOD = f"module sandbox/provider\n\ngo {GO_VERSION}\n\nrequire {MODULE} {REVISION}\n"
+# The module's own main embeds generated files that it does not ship. Programs on an SDK need no schema.
+MAIN = f"""\
+package main
+
+import kubernetes "{MODULE}/pkg/provider"
+
+var schema, terraformMapping = []byte(`{{"name": "kubernetes"}}`), []byte(`{{}}`)
+
+func main() {{ kubernetes.Serve("kubernetes", "{PROVIDER_VERSION}", schema, terraformMapping) }}
+"""
+# Leaving out optimisation and debug information saves nearly a third of the compile time.
+FLAGS = ("-mod=mod", "-buildvcs=false", "-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w")
+
+
+def build(work: Path, runtime: Runtime) -> Path:
+    go = on_path("go", runtime)
+    if go is None:
+        raise UsageError(
+            "The Kubernetes provider was not downloaded, and building it needs Go, which is not on PATH.",
+            f"Install Go {GO_VERSION} or newer (https://go.dev/dl/). Or let Pulumi download it: unset "
+            "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION, and behind a firewall name a mirror in "
+            "TASKLIB_PLUGIN_SERVER.",
+        )
+    runtime.emit(Step(f"Building the Kubernetes provider {PROVIDER_VERSION} from source"))
+    runtime.emit(
+        Note(
+            "This takes ten minutes or more on two cores and about 4.5 GB in Go's caches, once for all "
+            "checkouts. If you interrupt it, the next run resumes."
+        )
+    )
+    (work / "go.mod").write_text(GO_MOD)
+    (work / "main.go").write_text(MAIN)
+    meter = jobs.Meter("Compiling the Kubernetes provider", runtime)
+    meter.show(0, 1)
+    stale: dict[str, bool] = {}
+
+    def on_listed(line: str) -> None:
+        match line.split():
+            case ["package", package, flag]:
+                stale[package] = flag == "true"
+
+    def on_compiled(package: str) -> None:
+        if package in stale:
+            stale[package] = False
+        meter.show(len(stale) - sum(stale.values()), len(stale))
+
+    environ = {"CGO_ENABLED": "0", "GOWORK": "off", "GOOS": "", "GOARCH": "", "GOGC": "400"}
+    environ["GOTMPDIR"] = str(files.private_dir(work / "tmp"))
+    listing = [str(go), "list", *FLAGS, "-deps", "-f", "package {{.ImportPath}} {{.Stale}}"]
+    _check(*jobs.run(listing, runtime, environ, work, on_listed))
+    meter.show(len(stale) - sum(stale.values()), len(stale))
+    building = [str(go), "build", *FLAGS, "-v", "-o", PROVIDER_PROGRAM]
+    _check(*jobs.run(building, runtime, environ, work, on_compiled))
+    meter.finish()
+    return work / PROVIDER_PROGRAM
+
+
+def _check(code: int, output: str) -> None:
+    if code != 0:
+        raise UsageError(
+            f"Go could not build the Kubernetes provider:\n{output}",
+            f"The build needs Go {GO_VERSION} or newer, the network (see `go env GOPROXY`) and 4.5 GB of "
+            "disk. Repeat the command to resume it.",
+        )

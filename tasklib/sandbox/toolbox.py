@@ -1,0 +1,78 @@
+"""Which tools the sandbox needs, and where they are kept for all checkouts. Looks, and fetches nothing."""
+
+import importlib.util
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+from tasklib import files
+from tasklib.errors import UsageError
+from tasklib.runtime import Runtime
+from tasklib.sandbox.folder import configured_path
+
+PROVIDER_VERSION = "4.24.1"
+PROVIDER_PROGRAM = "pulumi-resource-kubernetes"
+#: The provider's place in a Pulumi home.
+PLUGIN = Path("plugins", f"resource-kubernetes-v{PROVIDER_VERSION}", PROVIDER_PROGRAM)
+
+USE_ANOTHER_CLUSTER = """\
+Start a cluster with kind, and point the stage at it in stacks.yaml:
+
+    clusters: {local: {context: kind-kind}}
+    stages: {dev: {cluster: local, bootstrap: auto}}
+
+With minikube, the context is `minikube`."""
+
+
+class Bundle(NamedTuple):
+    """Packages of conda-forge that are installed together."""
+
+    title: str
+    folder: str
+    specs: tuple[str, ...]
+    #: What to do on a platform that lacks them.
+    alternative: str
+
+    def prefix(self, runtime: Runtime) -> Path:
+        return tools_dir(runtime) / self.folder
+
+    def programs(self, runtime: Runtime) -> Path:
+        return self.prefix(runtime) / "bin"
+
+    def is_installed(self, runtime: Runtime) -> bool:
+        return self.programs(runtime).is_dir()
+
+
+KUBERNETES = Bundle(
+    "Kubernetes 1.34 and etcd",
+    "kubernetes-1.34",
+    ("kubernetes-server 1.34.*", "etcd >=3.4.16,<3.7"),
+    USE_ANOTHER_CLUSTER,
+)
+PULUMI = Bundle(
+    "Pulumi",
+    "pulumi-3",
+    ("pulumi-core >=3.125,<4", "pulumi-sdk-python >=3.125,<4"),
+    "Install Pulumi 3.125 or newer, and put it on PATH: https://www.pulumi.com/docs/install/",
+)
+
+
+def tools_dir(runtime: Runtime) -> Path:
+    return configured_path("TASKLIB_TOOLS_DIR", runtime) or files.cache_dir() / "tools"
+
+
+def cached_provider(runtime: Runtime) -> Path:
+    return tools_dir(runtime) / f"provider-{PROVIDER_VERSION}" / PROVIDER_PROGRAM
+
+
+def on_path(program: str, runtime: Runtime) -> Path | None:
+    found = shutil.which(program, path=runtime.environ.get("PATH", ""))
+    return Path(found).absolute() if found else None
+
+
+def require_extra(module: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise UsageError(
+            f"The sandbox needs the Python module {module}, which is not installed.",
+            "Install it with: pip install 'invoke-pulumi[sandbox]'",
+        )
