@@ -69,10 +69,10 @@ class Context:
 
     def _obtain(self) -> Credential:
         user = self.user_entry
-        for key, feature in UNSUPPORTED.items():
-            if user.get(key):
+        for setting, feature in UNSUPPORTED.items():
+            if user.get(setting):
                 raise self._refusal(
-                    f"uses {feature} (`{key}`), which is not supported",
+                    f"uses {feature} (`{setting}`), which is not supported",
                     "Use a context with a client certificate, a token or an exec plugin.",
                 )
         token = (self._file(user["tokenFile"]) if "tokenFile" in user else user.get("token", "")).strip()

@@ -51,7 +51,7 @@ def parse(content: str | bytes, origin: str, base: Path) -> Document:
         return Document(origin, str(tree.get("current-context") or "") or None, *sections)
     except _Malformed as error:
         problem = str(error)
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, KeyError) as error:
         # The parser's own message quotes the file, which holds secrets.
         mark = getattr(error, "problem_mark", None)
         problem = "its YAML is broken" + (f" near line {mark.line + 1}" if mark else "")

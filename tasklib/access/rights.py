@@ -68,7 +68,7 @@ def missing(client: Client, objects: Sequence[DeployedObject], verbs: Verbs) -> 
 
 def refusal(missing: Sequence[Missing], stack: Stack, user: str) -> AccessError:
     lines = [
-        f"\n  {', '.join(verbs)} on {resource}{group and '.'}{group} "
+        f"\n  {', '.join(verbs)} on {_qualified(resource, group)} "
         + (f"in namespace {namespace}" if namespace else "in the whole cluster")
         for (namespace, group, resource), verbs in _grouped(missing).items()
     ]
@@ -97,8 +97,17 @@ def _needs(
         if acting == "write" and not each.in_release:
             watched += [*AWAITED_WITH.get(kind, ()), *([("", "events")] if scope else [])]
         yield from ((Missing(verb, *other, scope), None) for other in watched for verb in WATCH)
-        if each.in_release and acting != "read" and each.namespace and resource.namespaced:
-            yield from ((Missing(verb, "", "secrets", each.namespace), None) for verb in HELM_RECORD)
+    for namespace in _release_namespaces(objects) if verbs != "read" else ():
+        yield from ((Missing(verb, "", "secrets", namespace), None) for verb in HELM_RECORD)
+
+
+def _release_namespaces(objects: Sequence[DeployedObject]) -> list[str]:
+    """Where Helm keeps its records. For a release that spans namespaces, its objects do not tell."""
+    releases: dict[str, set[str]] = {}
+    for each in objects:
+        if each.in_release and each.namespace and not each.external:
+            releases.setdefault(each.urn, set()).add(each.namespace)
+    return [namespaces.pop() for namespaces in releases.values() if len(namespaces) == 1]
 
 
 def _own_verbs(each: DeployedObject, verbs: Verbs) -> tuple[str, ...]:
@@ -133,6 +142,10 @@ def _grouped(missing: Sequence[Missing]) -> dict[tuple[str | None, str, str], li
     return groups
 
 
+def _qualified(resource: str, group: str) -> str:
+    return f"{resource}.{group}" if group else resource
+
+
 def _bootstrap_remedy(missing: Sequence[Missing], stack: Stack) -> str:
     home = stack.namespace or "default"
     planned = roles.rules_by_scope(stack, home)
@@ -161,9 +174,9 @@ def _kubectl_remedy(missing: Sequence[Missing], user: str) -> str:
     lines = []
     for (namespace, group, resource), verbs in _grouped(missing).items():
         kind, where = ("role", f" -n {namespace}") if namespace else ("clusterrole", "")
-        name = shlex.quote(f"{user}:{resource}".replace("/", "-").replace("%", "-"))
+        name = shlex.quote(f"{user}:{resource}:{'-'.join(verbs)}".replace("/", "-").replace("%", "-"))
         lines += [
-            f"create {kind} {name}{where} --verb={','.join(verbs)} --resource={resource}{group and '.'}{group}",
+            f"create {kind} {name}{where} --verb={','.join(verbs)} --resource={_qualified(resource, group)}",
             f"create {kind}binding {name}{where} --{kind}={name} --user={shlex.quote(user)}",
         ]
     return "An administrator can grant them with:" + "".join(f"\n  kubectl {line}" for line in lines)

@@ -1,0 +1,176 @@
+from dataclasses import replace
+
+import pytest
+from support import access
+from support.access import can
+from support.clusters import eventually, unique
+
+from tasklib.access import rbac
+from tasklib.access.rights import whoami
+from tasklib.config.stack import Minters, RbacRule
+from tasklib.errors import AccessError
+from tasklib.kube.errors import Forbidden
+
+WEB = access.stack(service_account="deployer")
+RBAC = "rbac.authorization.k8s.io"
+
+
+@pytest.fixture
+def home(cluster):
+    """The name of a namespace that does not exist yet."""
+    name = unique("test")
+    yield name
+    cluster.delete("namespace", name)
+
+
+def alive(cluster, *what):
+    found = cluster.get(*what)
+    return bool(found) and "deletionTimestamp" not in found["metadata"]
+
+
+def kinds(labels):
+    return [label.partition("/")[0] for label in labels]
+
+
+def test_the_default_role_is_enough_and_no_more(cluster, home, admin_file, environ):
+    assert kinds(rbac.apply(cluster.client, WEB, home)) == [
+        "Namespace",
+        "ServiceAccount",
+        "Role",
+        "RoleBinding",
+    ]
+    assert rbac.apply(cluster.client, WEB, home) == []
+
+    client = access.identity(admin_file, environ, home).client()
+    assert can(client, "create", "deployments", home, "apps")
+    assert can(client, "get", "pods/log", home)
+    assert not can(client, "get", "secrets", "default")
+    for resource in ("serviceaccounts/token", "pods/exec", "namespaces"):
+        assert not can(client, "create", resource, home)
+    for resource in ("roles", "rolebindings"):
+        assert not can(client, "create", resource, home, RBAC)
+    assert "*" not in str(rbac.manifests(WEB, home, None))
+
+
+def test_rules_reach_elsewhere_only_while_written_out(cluster, home, namespace, admin_file, environ):
+    rules = (
+        RbacRule(("pods",), ("create",)),
+        RbacRule(("configmaps",), ("get",), namespace=namespace),
+        RbacRule(("nodes",), ("list",), cluster_wide=True),
+    )
+    wide = replace(WEB, rbac=rules)
+    rbac.apply(cluster.client, wide, home)
+    assert rbac.apply(cluster.client, wide, home) == []
+    client = access.identity(admin_file, environ, home).client()
+
+    def granted():
+        asked = [("create", "pods", home), ("get", "configmaps", namespace), ("list", "nodes")]
+        return [can(client, *each) for each in asked]
+
+    assert all(granted())
+    assert not can(client, "create", "pods", namespace)
+    assert sum("(removed)" in label for label in rbac.apply(cluster.client, WEB, home)) == 4
+    eventually(lambda: not any(granted()))
+
+
+def test_a_role_edited_by_hand_is_put_back(cluster, home):
+    rbac.apply(cluster.client, WEB, home)
+    [role] = cluster.list("role", home)
+    everything = {"rules": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]}
+    cluster.patch("role", role["metadata"]["name"], home, everything)
+    assert kinds(rbac.apply(cluster.client, WEB, home)) == ["Role"]
+    assert cluster.list("role", home)[0]["rules"] == role["rules"]
+
+
+def test_a_rule_for_a_missing_namespace_is_explained(cluster, home):
+    rule = RbacRule(("pods",), ("get",), namespace="no-such-namespace")
+    with pytest.raises(AccessError, match="no-such-namespace, which does not exist"):
+        rbac.apply(cluster.client, replace(WEB, rbac=(rule,)), home)
+
+
+@pytest.mark.parametrize("by", ["user", "group"])
+def test_a_minter_may_mint_this_account_and_nothing_else(
+    cluster, home, namespace, server, environ, tmp_path, by
+):
+    token = access.new_account(cluster, namespace, "ann")
+    minters = {
+        "user": Minters(users=(access.user_name(namespace, "ann"),)),
+        "group": Minters(groups=(f"system:serviceaccounts:{namespace}",)),
+    }
+    rbac.apply(cluster.client, replace(WEB, minters=minters[by]), home)
+    access.new_account(cluster, home, "other")
+    ann, path = cluster.as_token(token), access.write_kubeconfig(tmp_path / "ann", server, {"token": token})
+    eventually(lambda: can(ann, "create", "serviceaccounts/token", home, name="deployer"))
+
+    assert whoami(access.identity(path, environ, home).client()) == access.user_name(home, "deployer")
+    assert not can(ann, "get", "secrets", home)
+    with pytest.raises(Forbidden):
+        access.identity(path, environ, home, "other").login()
+    with pytest.raises(Forbidden) as caught:
+        rbac.apply(ann, WEB, home)
+    assert "inv kube.bootstrap web dev --print" in caught.value.hint
+
+
+def test_the_administrator_of_two_namespaces_can_grant_and_revoke(cluster, home, namespace):
+    token = access.new_account(cluster, namespace, "ann")
+    cluster.create_namespace(home)
+    for each in (home, namespace):
+        access.make_admin(cluster, each, token, access.user_name(namespace, "ann"))
+    ann = cluster.as_token(token)
+    rbac.apply(ann, replace(WEB, rbac=(RbacRule(("pods",), ("get",), namespace=namespace),)), home)
+    assert len(cluster.list("role", namespace)) == 1
+    rbac.apply(ann, WEB, home)
+    assert cluster.list("role", namespace) == []
+    assert kinds(rbac.remove(ann, WEB, home)) == ["RoleBinding", "Role", "ServiceAccount"]
+
+
+def test_printed_manifests_need_no_further_apply(cluster, home):
+    for manifest in rbac.manifests(WEB, home, cluster.client):
+        cluster.create(manifest, home)
+    assert rbac.apply(cluster.client, WEB, home) == []
+    assert rbac.manifests(WEB, home, cluster.client)[0]["kind"] == "ServiceAccount"
+
+
+def test_remove_deletes_what_apply_created(cluster, home):
+    wide = replace(WEB, rbac=(RbacRule(("nodes",), ("list",), cluster_wide=True),))
+    created = rbac.apply(cluster.client, wide, home)
+    assert sorted(rbac.remove(cluster.client, wide, home)) == sorted(created)
+    assert not alive(cluster, "namespace", home)
+    assert cluster.get("clusterrolebinding", f"invoke-pulumi:{home}:web:dev") is None
+    assert rbac.remove(cluster.client, wide, home) == []
+
+
+def test_remove_keeps_what_was_there_before(cluster, namespace, deployer_token):
+    before = [cluster.get("namespace", namespace), cluster.get("serviceaccount", "deployer", namespace)]
+    rbac.apply(cluster.client, WEB, namespace)
+    assert kinds(rbac.remove(cluster.client, WEB, namespace)) == ["RoleBinding", "Role"]
+    assert [
+        cluster.get("namespace", namespace),
+        cluster.get("serviceaccount", "deployer", namespace),
+    ] == before
+
+
+def test_the_last_stack_to_leave_deletes_what_they_shared(cluster, home):
+    api = replace(WEB, project="api")
+    for each in (WEB, api):
+        rbac.apply(cluster.client, each, home)
+    assert kinds(rbac.remove(cluster.client, WEB, home)) == ["RoleBinding", "Role"]
+    assert rbac.apply(cluster.client, api, home) == []
+    assert kinds(rbac.remove(cluster.client, api, home))[2:] == ["ServiceAccount", "Namespace"]
+
+
+def test_remove_keeps_an_account_that_someone_else_has_bound(cluster, home):
+    rbac.apply(cluster.client, WEB, home)
+    for manifest in rbac.manifests(replace(WEB, project="api"), home, None)[2:]:
+        cluster.create(manifest, home)
+    assert kinds(rbac.remove(cluster.client, WEB, home)) == ["RoleBinding", "Role"]
+
+
+def test_remove_keeps_a_namespace_that_holds_anything_else(cluster, home):
+    rbac.apply(cluster.client, WEB, home)
+    cluster.create({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "retained"}}, home)
+    assert "Namespace" not in kinds(rbac.remove(cluster.client, WEB, home))
+    assert alive(cluster, "namespace", home)
+
+    cluster.delete("secret", "retained", home)
+    assert kinds(rbac.remove(cluster.client, WEB, home)) == ["Namespace"]
