@@ -98,6 +98,8 @@ def _api_server(ports: Ports) -> list[str]:
         f"--egress-selector-config-file={EGRESS_FILE}",
         "--disable-admission-plugins=TaintNodesByCondition",  # only node-lifecycle would lift its taint
         "--allow-privileged",
+        # The cache needs progress reports that etcd 3.4 lacks: a watch on a quiet kind would time out.
+        "--watch-cache=false",
         "--enable-priority-and-fairness=false",
         "--profiling=false",
     ]

@@ -49,7 +49,7 @@ async def _install(prefix: str, specs: list[str]) -> int:
         work / STAGING,
         cache_dir=work / "packages",
         alternative_target_prefix=prefix,
-        reporter=Reporter(),
+        reporter=Reporter(),  # type: ignore[abstract]  # the other methods do nothing by default
     )
     return 0
 

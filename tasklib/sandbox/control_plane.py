@@ -30,8 +30,7 @@ def boot(folder: Folder, runtime: Runtime) -> None:
     programs = conda.install(KUBERNETES, runtime)
     runtime.emit(Step(f"Starting the sandbox {folder.name}"))
     ports = folder.ports()
-    if ports is None or not all(daemons.is_alive(folder, name) for name in daemons.CORE):
-        # Survivors would take up to half a minute to notice the new API server.
+    if ports is None or daemons.to_start(folder) == daemons.ALL:
         daemons.kill(folder, daemons.ALL)
         ports = _configure(folder)
     client = admin.client(ports.server, folder.pki)

@@ -32,6 +32,12 @@ def is_alive(folder: Folder, name: str) -> bool:
     return False
 
 
+def to_start(folder: Folder) -> tuple[str, ...]:
+    """The dead daemons, or all if etcd or the API server is one: the rest are slow to notice a new one."""
+    dead = tuple(name for name in ALL if not is_alive(folder, name))
+    return ALL if set(dead) & set(CORE) else dead
+
+
 def launch(folder: Folder, name: str, argv: Sequence[str], environ: Mapping[str, str]) -> None:
     import fcntl
     import subprocess

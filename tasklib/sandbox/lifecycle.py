@@ -52,7 +52,7 @@ def locate(name: str, runtime: Runtime) -> Sandbox:
 
 def is_running(name: str, runtime: Runtime) -> bool:
     folder = Folder(name, runtime)
-    return folder.started.exists() and all(daemons.is_alive(folder, daemon) for daemon in daemons.ALL)
+    return folder.started.exists() and not daemons.to_start(folder)
 
 
 def start(name: str, runtime: Runtime) -> Sandbox:
@@ -106,11 +106,13 @@ def _set_up(folder: Folder, runtime: Runtime) -> None:
         jobs.side_by_side(work, runtime)
         return
     folder.started.unlink(missing_ok=True)
+    # A failure ends only these: an API server that is still up may be serving another run.
+    needed = daemons.to_start(folder)
     with runtime.cancellation.deferred():
         try:
             jobs.side_by_side([*work, partial(control_plane.boot, folder)], runtime)
         except BaseException:
-            daemons.kill(folder, daemons.ALL)
+            daemons.kill(folder, needed)
             raise
         folder.started.touch()
     runtime.cancellation.check()
