@@ -20,13 +20,16 @@ LOW = timedelta(minutes=5)
 CHECK_HOLDS = 10.0
 #: Longer than a keyring and a credential plugin may take together.
 LOCK_WAIT = 150.0
+#: Parts of a source that differ between shells, and say nothing about who it is.
+HOW_IT_IS_READ = ("pulumi", "env", "secret_keys")
 
 
 class TokenCache:
     """The one token of one account on one cluster, minted by one source."""
 
     def __init__(self, recipe: Recipe, environ: Mapping[str, str]) -> None:
-        name = digest(recipe.server, recipe.trust, recipe.namespace, recipe.service_account, recipe.source)
+        source = {key: value for key, value in recipe.source.items() if key not in HOW_IT_IS_READ}
+        name = digest(recipe.server, recipe.trust, recipe.namespace, recipe.service_account, source)
         self.path = files.state_dir() / "tokens" / f"{name}.json"
         self._key = f"token/{name}"
         self._stamp = sources.stamp(sources.restore(recipe.source), environ)

@@ -218,6 +218,12 @@ def test_each_part_of_an_identity_has_its_own_token(environ, change):
     )
 
 
+def test_another_pulumi_on_path_finds_the_same_token(environ):
+    stored = SOURCES_1[-1][0]
+    recipes = [replace(Recipe.decode(RECIPE_1), source=stored | {"pulumi": each}) for each in ("/a", "/b")]
+    assert len({tokens.TokenCache(recipe, environ).path for recipe in recipes}) == 1
+
+
 @pytest.mark.parametrize(
     "arguments",
     [[], ["junk"], [RECIPE_1.replace('"version":1', '"version":2')], [RECIPE_1.replace("files", "vault")]],
