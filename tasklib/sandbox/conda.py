@@ -36,18 +36,17 @@ def pulumi(runtime: Runtime) -> Path:
 def _fetch(bundle: Bundle, work: Path, runtime: Runtime) -> None:
     runtime.emit(Step(f"Installing {bundle.title} from conda-forge, once for all checkouts"))
     meter = jobs.Meter(f"Downloading {bundle.title}", runtime)
-    said: list[str] = []
 
-    def on_line(line: str) -> None:
+    def on_line(line: str) -> bool:
         match line.split():
             case [conda_worker.PROGRESS, done, total]:
                 meter.show(int(done), int(total))
-            case _:
-                said.append(line)
+                return True
+        return False
 
     argv, environ = jobs.python_module(conda_worker.__name__)
-    code, _ = jobs.run([*argv, str(bundle.prefix(runtime)), *bundle.specs], runtime, environ, work, on_line)
-    reason = "\n".join(said[-6:])
+    argv += [str(bundle.prefix(runtime)), *bundle.specs]
+    code, reason = jobs.run(argv, runtime, environ, work, on_line)
     if code == conda_worker.NOT_AVAILABLE:
         raise UsageError(f"conda-forge lacks {bundle.title} for this platform: {reason}", bundle.alternative)
     if code != 0:

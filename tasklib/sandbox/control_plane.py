@@ -21,6 +21,8 @@ from tasklib.sandbox.toolbox import KUBERNETES
 
 #: Below the ports that systems hand to outgoing connections, so ours are likely to be free after a reboot.
 PORT_RANGE = range(20000, 30000)
+#: A daemon that was just killed can give up its lock a moment before its sockets.
+PORT_RELEASE = 0.5
 START_TIMEOUT = 180.0
 POLL = 0.1
 START_AFRESH = "`inv sandbox.down` discards the sandbox with its data, and the next run makes a new one."
@@ -47,7 +49,7 @@ def _configure(folder: Folder) -> Ports:
         from tasklib.sandbox import certificates
 
         certificates.create(folder.pki)
-    ports = choose_ports(folder.ports())
+    ports = _choose_ports(folder.ports())
     folder.save_ports(ports)
     kubeconfig = admin.kubeconfig(ports.server, folder.pki, folder.context)
     files.write_atomically(folder.kubeconfig, yaml.safe_dump(kubeconfig, sort_keys=False))
@@ -55,13 +57,15 @@ def _configure(folder: Folder) -> Ports:
     return ports
 
 
-def choose_ports(previous: Ports | None) -> Ports:
+def _choose_ports(previous: Ports | None) -> Ports:
     """Each of the previous ports if it is still free, else a new one."""
     # The system's randomness, so that callers who seed `random` alike do not choose alike.
     candidates = random.SystemRandom().sample(PORT_RANGE, 200)
     spare = (port for port in candidates if port not in (previous or ()) and _is_free(port))
     if previous is None:
         return Ports(next(spare), next(spare), next(spare))
+    if not all(map(_is_free, previous)):
+        time.sleep(PORT_RELEASE)
     return Ports(*(port if _is_free(port) else next(spare) for port in previous))
 
 

@@ -82,7 +82,7 @@ class Folder:
     def ports(self) -> Ports | None:
         try:
             return Ports(*json.loads(self._ports.read_text()))
-        except (OSError, ValueError):
+        except (OSError, ValueError, TypeError):
             return None
 
     def save_ports(self, ports: Ports) -> None:

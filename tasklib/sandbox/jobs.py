@@ -61,9 +61,9 @@ def run(
     runtime: Runtime,
     environ: Mapping[str, str],
     cwd: Path,
-    on_line: Callable[[str], None] = lambda _line: None,
+    consume: Callable[[str], bool] = lambda _line: False,
 ) -> tuple[int, str]:
-    """The exit code and the last lines of output. Cancelling kills the child with its own children."""
+    """The exit code, and the last lines that `consume` declined. Cancelling kills the child's whole group."""
     tail: deque[str] = deque(maxlen=6)
     process = subprocess.Popen(
         argv,
@@ -78,8 +78,8 @@ def run(
 
     def read() -> None:
         for line in map(str.rstrip, process.stdout or ()):
-            tail.append(line)
-            on_line(line)
+            if not consume(line):
+                tail.append(line)
 
     with process, ThreadPoolExecutor(1) as pool:
         try:

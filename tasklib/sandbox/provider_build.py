@@ -47,29 +47,36 @@ def build(work: Path, runtime: Runtime) -> Path:
     )
     (work / "go.mod").write_text(GO_MOD)
     (work / "main.go").write_text(MAIN)
+    _compile(go, work, runtime)
+    return work / PROVIDER_PROGRAM
+
+
+def _compile(go: Path, work: Path, runtime: Runtime) -> None:
     meter = jobs.Meter("Compiling the Kubernetes provider", runtime)
-    meter.show(0, 1)
-    stale: dict[str, bool] = {}
+    compiled: dict[str, bool] = {}
 
-    def on_listed(line: str) -> None:
+    def on_listed(line: str) -> bool:
         match line.split():
-            case ["package", package, flag]:
-                stale[package] = flag == "true"
+            case ["package", package, stale]:
+                compiled[package] = stale == "false"
+                return True
+        return line.startswith("go: downloading ")
 
-    def on_compiled(package: str) -> None:
-        if package in stale:
-            stale[package] = False
-        meter.show(len(stale) - sum(stale.values()), len(stale))
+    def on_compiled(line: str) -> bool:
+        if line in compiled:
+            compiled[line] = True
+            meter.show(sum(compiled.values()), len(compiled))
+        return line in compiled
 
     environ = {"CGO_ENABLED": "0", "GOWORK": "off", "GOOS": "", "GOARCH": "", "GOGC": "400"}
     environ["GOTMPDIR"] = str(files.private_dir(work / "tmp"))
+    meter.show(0, 1)
     listing = [str(go), "list", *FLAGS, "-deps", "-f", "package {{.ImportPath}} {{.Stale}}"]
     _check(*jobs.run(listing, runtime, environ, work, on_listed))
-    meter.show(len(stale) - sum(stale.values()), len(stale))
+    meter.show(sum(compiled.values()), len(compiled))
     building = [str(go), "build", *FLAGS, "-v", "-o", PROVIDER_PROGRAM]
     _check(*jobs.run(building, runtime, environ, work, on_compiled))
     meter.finish()
-    return work / PROVIDER_PROGRAM
 
 
 def _check(code: int, output: str) -> None:
