@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from email.utils import mktime_tz, parsedate_tz
 from functools import cached_property
 from typing import Any
 from urllib.parse import urlencode
@@ -26,6 +27,8 @@ TIMEOUT = 15.0
 CONNECT_TIMEOUT = 5.0
 RENEW_BEFORE_EXPIRY = timedelta(seconds=30)
 THROTTLED_ATTEMPTS = 3
+#: The Date header counts whole seconds and takes time to arrive, so a smaller difference is noise.
+NOTICEABLE_SKEW = 2.0
 
 
 class Client:
@@ -37,6 +40,14 @@ class Client:
         self._environ = environ or {}
         self._lock = threading.Lock()
         self._current: tuple[Credential, urllib3.PoolManager] | None = None
+        #: Whether the server has ever answered, which tells an outage from a wrong address.
+        self.has_answered = False
+        self._skew: float | None = None
+
+    @property
+    def skew(self) -> float:
+        """How many seconds the server's clock is ahead of ours."""
+        return self._skew if self._skew and abs(self._skew) > NOTICEABLE_SKEW else 0
 
     @cached_property
     def discovery(self) -> Discovery:
@@ -89,7 +100,12 @@ class Client:
             raise explain(error, self.endpoint.server) from error
 
     def _send(
-        self, method: str, url: str, body: Mapping[str, Any] | None, headers: Mapping[str, str], timeout: float
+        self,
+        method: str,
+        url: str,
+        body: Mapping[str, Any] | None,
+        headers: Mapping[str, str],
+        timeout: float,
     ) -> urllib3.BaseHTTPResponse:
         refused: Credential | None = None
         throttled = 0
@@ -108,6 +124,7 @@ class Client:
                 preload_content=False,
                 redirect=False,
             )
+            self._note_answer(response)
             if 200 <= response.status < 300:
                 return response
             error = self._error_in(response)
@@ -118,6 +135,13 @@ class Client:
                 time.sleep(error.retry_after)
             else:
                 raise error
+
+    def _note_answer(self, response: urllib3.BaseHTTPResponse) -> None:
+        self.has_answered = True
+        if date := parsedate_tz(response.headers.get("Date")):
+            # Delay only ever makes the server's clock look behind, so the largest reading is the best.
+            skew = mktime_tz(date) - time.time()
+            self._skew = skew if self._skew is None else max(skew, self._skew)
 
     def _authenticate(self, refused: Credential | None) -> tuple[Credential, urllib3.PoolManager]:
         with self._lock:

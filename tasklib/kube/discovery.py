@@ -1,6 +1,6 @@
 """Which kinds a server offers, and under what paths. Only hits are remembered: a CRD may yet arrive."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
@@ -16,7 +16,9 @@ class ApiResource:
     kind: str
     plural: str
     namespaced: bool
-    short_names: tuple[str, ...] = ()
+    short_names: tuple[str, ...] = field(default=(), compare=False)
+    #: Whether it has a status subresource, which suggests that a controller reports on it.
+    has_status: bool = field(default=False, compare=False)
 
     @property
     def group(self) -> str:
@@ -65,15 +67,31 @@ class Discovery:
                     return resource
         return None
 
+    def serves(self, group: str, plural: str) -> bool:
+        """Whether any version of the group offers it right now."""
+        try:
+            versions = self._client.get(f"/apis/{quote(group, safe='')}")["versions"]
+        except NotFound:
+            return False
+        return any(
+            each.plural == plural for version in versions for each in self.served(version["groupVersion"])
+        )
+
     def served(self, api_version: str) -> list[ApiResource]:
         """What the server offers in one group and version right now."""
         try:
             entries = self._client.get(_root(api_version)).get("resources") or []
         except NotFound:
             entries = []
+        names = {each["name"] for each in entries}
         self._served[api_version] = resources = [
             ApiResource(
-                api_version, each["kind"], each["name"], each["namespaced"], tuple(each.get("shortNames", ()))
+                api_version,
+                each["kind"],
+                each["name"],
+                each["namespaced"],
+                tuple(each.get("shortNames") or ()),
+                has_status=f"{each['name']}/status" in names,
             )
             for each in entries
             if "/" not in each["name"]

@@ -57,3 +57,8 @@ def api_error(server: str, status: int, detail: str, retry_after: float = 0) -> 
         )
     kind = NotFound if status == 404 else ApiError
     return kind(status, detail, f"{server} answered {status}: {detail}", retry_after=retry_after)
+
+
+def is_transient(error: BaseException) -> bool:
+    """Whether the same request may yet succeed with nothing changed on our side."""
+    return isinstance(error, KubeError) and not isinstance(error, Unauthorized | Forbidden)

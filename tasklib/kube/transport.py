@@ -41,7 +41,7 @@ def open_pool(endpoint: Endpoint, credential: Credential, environ: Mapping[str, 
 
 
 def explain(error: Exception, server: str) -> KubeError:
-    cause = error.args[-1] if error.args and isinstance(error.args[-1], Exception) else error
+    cause: BaseException = error.args[-1] if error.args and isinstance(error.args[-1], Exception) else error
     cause = error.__cause__ or cause
     if isinstance(error, urllib3.exceptions.SSLError) and not isinstance(cause, ssl.SSLEOFError):
         return TlsFailure(

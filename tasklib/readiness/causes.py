@@ -1,0 +1,153 @@
+"""Why one pod is not ready, and whether that is a definite failure or might be a slow start."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from tasklib.kube.client import Json
+from tasklib.kube.discovery import ApiResource
+from tasklib.kube.watch import Collection
+from tasklib.readiness.index import named
+from tasklib.readiness.outlook import ALWAYS, RETRYING, LogSource
+from tasklib.readiness.related import Happening, events_of, warnings_of
+from tasklib.readiness.rules.fields import condition, text
+from tasklib.readiness.view import View
+
+CLAIMS = ApiResource("v1", "PersistentVolumeClaim", "persistentvolumeclaims", True)
+PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "SignatureValidationFailed")
+SETUP_ERRORS = ("CreateContainerConfigError", "CreateContainerError", "ErrImageNeverPull")
+#: A restarted container has to outlive its previous run by this much, if that run was a short one.
+OUTLIVE = 2.0
+SHORT_RUN = 60.0
+
+
+@dataclass(frozen=True)
+class Cause:
+    #: The same for identical replicas.
+    what: str
+    #: When the attempt that failed began; None if this is no definite failure.
+    failed_at: float | None = None
+    restarts: int = 0
+    log: LogSource | None = None
+    evidence: tuple[str, ...] = ()
+
+    @property
+    def message(self) -> str:
+        tally = f", {self.restarts} restart{'s' if self.restarts > 1 else ''}" if self.restarts else ""
+        return self.what + tally
+
+
+def cause_of(view: View, pod: Json) -> Cause | None:
+    """None for a pod that is ready, and has not just come back from a crash."""
+    phase = text(pod, "status", "phase")
+    if phase == "Succeeded":
+        return None
+    for title, container in _containers(pod):
+        if cause := _cannot_start(view, pod, title, container) or _crash(view, pod, title, container):
+            return cause
+    if phase == "Failed":
+        return Cause(text(pod, "status", "message") or "the pod failed", ALWAYS)
+    if condition(pod, "Ready").holds:
+        return None
+    if (scheduling := condition(pod, "PodScheduled")).holds is False:
+        # Never definite: an autoscaler may yet add a node.
+        return Cause(f"cannot be scheduled: {scheduling.why}", evidence=tuple(_unbound_claims(view, pod)))
+    return _running_unready(view, pod) or _missing_volume(view, pod) or Cause("starting")
+
+
+def is_settling(view: View, pod: Json) -> bool:
+    starts = (text(container, "state", "running", "startedAt") for _, container in _containers(pod))
+    return any(view.is_within(view.settle, view.moment(start)) for start in starts)
+
+
+def _containers(pod: Json) -> Iterator[tuple[str, Json]]:
+    for key, sort in (("initContainerStatuses", "init container"), ("containerStatuses", "container")):
+        for container in (pod.get("status") or {}).get(key) or ():
+            yield f"{sort} {container['name']}", container
+
+
+def _log(pod: Json, container: Json, previous: bool = False) -> LogSource:
+    return LogSource(pod["metadata"]["namespace"], pod["metadata"]["name"], container["name"], previous)
+
+
+def _crash(view: View, pod: Json, title: str, container: Json) -> Cause | None:
+    state = container.get("state") or {}
+    ended = state.get("terminated") or (container.get("lastState") or {}).get("terminated")
+    must_stay_up = text(pod, "spec", "restartPolicy") == "Always" and not title.startswith("init")
+    if not ended or not (ended.get("exitCode") or must_stay_up):
+        return None
+    never_ran = ended.get("reason") in ("StartError", "ContainerCannotRun")
+    began = view.moment(ended.get("finishedAt" if never_ran else "startedAt"))
+    if never_ran:
+        what = f"{title} cannot start: {ended.get('message')}"
+    elif ended.get("reason") == "OOMKilled":
+        limit = text(container, "resources", "limits", "memory")
+        what = f"{title} ran out of memory" + (f" (limit {limit})" if limit else "")
+    else:
+        what = f"{title} exited with {ended.get('exitCode')}"
+    log = None if never_ran else _log(pod, container, previous="terminated" not in state)
+    cause = Cause(what, began, container.get("restartCount", 0), log)
+    if "running" not in state:
+        return cause
+    if container.get("ready") and not view.settle:
+        return None
+    lasted = view.moment(ended.get("finishedAt")) - began
+    proof = max(view.settle, lasted + OUTLIVE if lasted < SHORT_RUN else 0)
+    unproven = view.is_within(proof, view.moment(state["running"].get("startedAt")))
+    return replace(cause, failed_at=RETRYING) if unproven else None
+
+
+def _cannot_start(view: View, pod: Json, title: str, container: Json) -> Cause | None:
+    reason, detail = (text(container, "state", "waiting", key) for key in ("reason", "message"))
+    if reason == "InvalidImageName":
+        return Cause(f"{title} cannot start: {detail}", ALWAYS)
+    if reason in SETUP_ERRORS:
+        failures = [each for each in events_of(view, pod) if each.reason in ("Failed", reason)]
+        # Without events, the only attempt that we can date is the first.
+        at = failures[0].at if failures else view.changed(pod)
+        return Cause(f"{title} cannot start: {detail}", at)
+    if reason not in PULL_ERRORS:
+        return None
+    failures = [each for each in events_of(view, pod) if each.message.startswith("Failed to pull")]
+    what = f"{title} cannot pull image {container.get('image')}"
+    if failures and "QPS exceeded" in failures[0].message:
+        return Cause(what)  # the node's own rate limit, which passes
+    evidence = () if failures else (detail,)
+    at = _unless_pulling(view, pod, failures[0]) if failures else view.changed(pod)
+    return Cause(what, at, evidence=evidence)
+
+
+def _missing_volume(view: View, pod: Json) -> Cause | None:
+    """The pod's status says only ContainerCreating; the missing Secret or ConfigMap is in an event."""
+    if condition(pod, "PodReadyToStartContainers").holds:
+        return None
+    for each in events_of(view, pod):
+        missing = each.message.partition(" : ")[2]
+        if each.reason == "FailedMount" and missing.startswith(("secret ", "configmap ", "references non-")):
+            return Cause(f"cannot mount a volume: {missing}", _unless_pulling(view, pod, each))
+    return None
+
+
+def _unless_pulling(view: View, pod: Json, failure: Happening) -> float:
+    """A pod's status keeps showing the last failure all through a slow pull that will succeed."""
+    pulls = events_of(view, pod, "reason=Pulling")
+    return RETRYING if pulls and pulls[0].at > failure.at else failure.at
+
+
+def _running_unready(view: View, pod: Json) -> Cause | None:
+    for title, container in _containers(pod):
+        if "running" in (container.get("state") or {}) and not container.get("ready"):
+            probes = (each.message.split()[0] for each in events_of(view, pod) if each.reason == "Unhealthy")
+            probe = next(probes, "").lower()
+            what = f"{title} fails its {probe} probe" if probe else f"{title} is running, but not ready"
+            return Cause(what, restarts=container.get("restartCount", 0), log=_log(pod, container))
+    return None
+
+
+def _unbound_claims(view: View, pod: Json) -> Iterator[str]:
+    for volume in pod["spec"].get("volumes") or ():
+        if name := text(volume, "persistentVolumeClaim", "claimName"):
+            claims = view.find_if_allowed(Collection(CLAIMS, pod["metadata"]["namespace"]), named(name))
+            for claim in claims or ():
+                if text(claim, "status", "phase") != "Bound":
+                    yield f"claim {name} is not bound"
+                    yield from warnings_of(view, claim)

@@ -1,0 +1,148 @@
+"""The explicit checks under `ready:`, as items to wait for."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from tasklib.config.stack import AdmissionCheck, Check, CrdCheck, ResourceCheck
+from tasklib.errors import UsageError
+from tasklib.kube.client import Client, Json
+from tasklib.kube.errors import ApiError, Forbidden, Unauthorized
+from tasklib.readiness.board import Item
+from tasklib.readiness.http import ask_url
+from tasklib.readiness.index import EVERYTHING
+from tasklib.readiness.judge import collection_of, has_health, judge
+from tasklib.readiness.manifests import read_manifests
+from tasklib.readiness.outlook import ALWAYS, Outlook, pending, ready
+from tasklib.readiness.related import is_leaving
+from tasklib.readiness.subjects import lingering
+from tasklib.readiness.view import View
+from tasklib.readiness.wait_for import parse_wait_for
+from tasklib.runtime import Runtime
+
+#: The API server gives a webhook up to 30 seconds.
+DRY_RUN_TIMEOUT = 35.0
+WORST_FIRST = ("moving", "following", "failing", "final", "steady")
+
+
+@dataclass(frozen=True)
+class Checks:
+    checks: Sequence[Check]
+    client: Client
+    #: For checks that name none.
+    namespace: str | None
+    #: The stack's outputs, which may hold secrets. Called only for a URL that uses them.
+    outputs: Callable[[], Mapping[str, Any]]
+
+
+def item_for(check: Check, given: Checks, runtime: Runtime) -> Item:
+    """Raises UsageError for a check that could never pass."""
+    client = given.client
+    if isinstance(check, CrdCheck):
+        return Item(f"crd {check.name}", client, _polled(check, partial(_served, client, check.name)))
+    if isinstance(check, ResourceCheck):
+        if check.wait_for not in (None, "delete"):
+            parse_wait_for(check.wait_for or "")
+        namespace = check.namespace or given.namespace or "default"
+        selector = check.selector and f"-l {check.selector}"
+        label = " ".join(filter(None, (check.resource, selector, check.wait_for and f"for {check.wait_for}")))
+        return Item(label, client, partial(_resources, check, namespace), namespace)
+    if isinstance(check, AdmissionCheck):
+        namespace = check.namespace or given.namespace or "default"
+        ask = partial(_admitted, client, read_manifests(check.manifest), namespace)
+        return Item(f"admission {check.manifest.name}", client, _polled(check, ask))
+    ask_it = ask_url(check.url, given.outputs, runtime.environ)
+    return Item(f"http {check.url}", client, _polled(check, ask_it))
+
+
+def _polled(check: Check, ask: Callable[[], Outlook]) -> Callable[[View], Outlook]:
+    return lambda view: view.poll(check, ask, lambda outlook: outlook.trend in ("steady", "final"))
+
+
+def _served(client: Client, name: str) -> Outlook:
+    plural, _, group = name.partition(".")
+    if not group:
+        raise UsageError(
+            f"{name} is not the name of a CRD.", "Write plural.group, like issuers.cert-manager.io."
+        )
+    if client.discovery.serves(group, plural):
+        return ready("served")
+    return pending("not served yet", "never appeared")
+
+
+def _resources(check: ResourceCheck, namespace: str, view: View) -> Outlook:
+    typed, _, name = check.resource.partition("/")
+    resource = view.poll(("kind", typed), lambda: view.client.discovery.by_name(typed))
+    deleting = check.wait_for == "delete"
+    if resource is None:
+        unknown = f"the cluster serves no kind {typed}"
+        return ready(f"gone: {unknown}") if deleting else pending(unknown, f"never appeared: {unknown}")
+    wanted = [parse_wait_for(check.wait_for)] if check.wait_for and not deleting else []
+    whole = not deleting and bool(wanted or has_health(resource.api_version, resource.kind))
+    try:
+        objects = view.find(
+            collection_of(resource, namespace, name or None, check.selector, whole=whole), EVERYTHING
+        )
+    except ApiError as error:
+        if error.status != 400:
+            raise
+        hint = "Write a selector as kubectl takes it, like app=web,tier!=db."
+        raise UsageError(f"The cluster cannot look up {check.resource}: {error.detail}", hint) from error
+    if deleting:
+        outlook = _all_of([(each, lingering(each)) for each in objects]) if objects else ready("gone")
+    elif staying := [each for each in objects if not _is_on_its_way_out(each, by_name=bool(name))]:
+        outlook = _all_of([(each, judge(view, resource, each, wanted)) for each in staying])
+    elif objects:
+        outlook = pending("being deleted, and nothing has replaced it")
+    else:
+        outlook = pending("does not exist yet" if name else "nothing matches yet", "never appeared")
+    return replace(outlook, namespaced=resource.namespaced)
+
+
+def _is_on_its_way_out(obj: Json, *, by_name: bool) -> bool:
+    return is_leaving(obj) if obj["kind"] == "Pod" and not by_name else "deletionTimestamp" in obj["metadata"]
+
+
+def _all_of(judged: Sequence[tuple[Json, Outlook]]) -> Outlook:
+    if len(judged) == 1:
+        return judged[0][1]
+    addresses = tuple(address for _, outlook in judged for address in outlook.addresses)
+    behind = [(obj, outlook) for obj, outlook in judged if outlook.status != "ready"]
+    if not behind:
+        since = max(outlook.at for _, outlook in judged)
+        return replace(ready(f"all {len(judged)} are ready"), at=since, addresses=addresses)
+    trend = min((outlook.trend for _, outlook in behind), key=WORST_FIRST.index)
+    obj, worst = min(behind, key=lambda pair: (pair[1].passes, bool(pair[1].at_deadline), pair[1].status))
+    message = (
+        f"{len(judged) - len(behind)} of {len(judged)} ready; {obj['metadata']['name']}: {worst.message}"
+    )
+    return replace(worst, message=message, trend=trend, addresses=addresses)
+
+
+def _admitted(client: Client, manifests: list[Json], namespace: str) -> Outlook:
+    for manifest in manifests:
+        resource = client.discovery.by_kind(manifest["apiVersion"], manifest["kind"])
+        if resource is None:
+            unknown = f"the cluster does not serve {manifest['kind']} in {manifest['apiVersion']}"
+            return pending(unknown, f"never appeared: {unknown}")
+        path = resource.path(manifest["metadata"].get("namespace") or namespace)
+        try:
+            client.request("POST", path, manifest, query={"dryRun": "All"}, timeout=DRY_RUN_TIMEOUT)
+        except ApiError as error:
+            if outlook := _not_admitted(error):
+                return outlook
+    return ready("a dry run was admitted")
+
+
+def _not_admitted(error: ApiError) -> Outlook | None:
+    # A webhook chooses its own status code, and admission plugins answer 403 as well.
+    by_policy = "denied the request" in error.detail or "denied request" in error.detail
+    by_plugin = "is forbidden: " in error.detail and 'is forbidden: User "' not in error.detail
+    if by_policy or by_plugin or error.status in (400, 422):
+        return Outlook("failed", f"the dry run was refused: {error.detail}", "failing", ALWAYS)
+    if isinstance(error, Unauthorized | Forbidden):
+        raise error
+    if error.status == 409:
+        return None  # the name is taken, which the server finds out only after admission
+    return pending(f"the dry run does not get through: {error.detail}")

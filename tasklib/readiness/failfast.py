@@ -1,0 +1,181 @@
+"""Watches what a running `pulumi up` waits for, and says when the wait has become pointless."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from types import TracebackType
+from typing import Self
+
+from tasklib.errors import Interrupted, TasklibError
+from tasklib.events import Finding, ResourceStep, Warn
+from tasklib.kube.client import Client
+from tasklib.pulumi.objects import DeployedObject
+from tasklib.readiness.board import Board, Item
+from tasklib.readiness.judge import has_health
+from tasklib.readiness.logs import with_logs
+from tasklib.readiness.steps import does_work, is_kubernetes_write, written_by
+from tasklib.readiness.subjects import Crowd, Subject, present
+from tasklib.runtime import Runtime
+
+#: Most steps end sooner than this, and are never looked at.
+PATIENCE = 1.5
+#: Keeps a crash loop's moments of readiness from counting as recovery.
+SETTLE = 5.0
+
+ClientFor = Callable[[str], Client | None]
+
+
+class FailFast:
+    """Never raises: what it cannot see, it has no verdict on."""
+
+    def __init__(
+        self,
+        client_for: ClientFor,
+        subjects: Sequence[Subject],
+        runtime: Runtime,
+        *,
+        namespace: str | None,
+        fail_after: float,
+    ) -> None:
+        self._runtime, self._fail_after = runtime, fail_after
+        self._run = _Run(client_for, subjects, Board(runtime, settle=SETTLE), namespace)
+        self._steps: queue.SimpleQueue[tuple[ResourceStep, float]] = queue.SimpleQueue()
+        self._observed = 0
+        #: The findings, with the number of steps that they take into account.
+        self._verdict: tuple[int, list[Finding]] | None = None
+        self._closed = threading.Event()
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._watch, name="fail-fast", daemon=True).start()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._closed.set()
+
+    def observe(self, step: ResourceStep) -> None:
+        if does_work(step):
+            self._observed += 1
+            self._steps.put((step, time.monotonic()))
+
+    def verdict(self) -> list[Finding] | None:
+        """Diagnosed findings if Pulumi should be interrupted now."""
+        verdict = self._verdict
+        return verdict[1] if verdict and verdict[0] == self._observed else None
+
+    def _watch(self) -> None:
+        try:
+            with closing(self._run.board.feeds):
+                self._follow()
+        except Interrupted:
+            self._verdict = None
+        except Exception as error:  # a fault of ours must not end someone's deploy
+            self._verdict = None
+            self._runtime.emit(
+                Warn(f"Fail-fast has stopped, so Pulumi will wait for its own timeout: {error!r}")
+            )
+
+    def _follow(self) -> None:
+        run, handled = self._run, 0
+        diagnosis: list[Finding] | None = None
+        run.board.feeds.follow()
+        while True:
+            for _ in range(self._steps.qsize()):
+                run.apply(*self._steps.get())
+                handled += 1
+            run.widen()
+            changed = run.board.refresh()
+            if self._closed.is_set():
+                return
+            awaited = set(run.awaited())
+            run.board.announce((item, item.finding()) for item in changed if item in awaited and item.outlook)
+            if not (run.board.is_hopeless(self._fail_after) and run.is_stuck()):
+                diagnosis = self._verdict = None
+            elif diagnosis is None:
+                diagnosis = with_logs(run.culprits(), self._runtime)  # takes a while, so look again after it
+            else:
+                self._verdict = handled, diagnosis
+
+
+class _Run:
+    """The steps in flight and the rest of the stack. Belongs to the watching thread."""
+
+    def __init__(
+        self, client_for: ClientFor, subjects: Sequence[Subject], board: Board, namespace: str | None
+    ) -> None:
+        self.board = board
+        self._client_for, self._namespace = client_for, namespace
+        self._ignored = {subject.object.urn for subject in subjects if subject.advisory}
+        self._objects: dict[str, list[DeployedObject]] = {}
+        for subject in subjects:
+            self._objects.setdefault(subject.object.urn, []).append(subject.object)
+        self._clients: dict[str, Client | None] = {each.object.provider: each.client for each in subjects}
+        self._in_flight: dict[tuple[str, str], tuple[ResourceStep, float]] = {}
+        #: By URN; None where there is no way to its cluster.
+        self._items: dict[str, list[Item] | None] = {}
+
+    def apply(self, step: ResourceStep, when: float) -> None:
+        if step.phase == "started":
+            self._in_flight[step.urn, step.op] = step, when
+        else:
+            self._in_flight.pop((step.urn, step.op), None)
+        items = self._items.get(step.urn)
+        # Pulumi ends its wait some seconds after an object is ready, which is no news then.
+        if step.phase == "started" or not (items and all(item.passed for item in items)):
+            self.board.note_progress(when)
+        if is_kubernetes_write(step) and (step.phase == "started" or not items):
+            for item in self._items.pop(step.urn, None) or ():
+                self.board.remove(item)
+            self._objects[step.urn] = written_by(step, self._namespace)
+
+    def widen(self) -> None:
+        """Watch the steps that take long and, once one fails, all that might yet cure it."""
+        now = time.monotonic()
+        slow = [step.urn for step, since in self._in_flight.values() if now - since > PATIENCE]
+        failing = any(item.outlook and item.outlook.trend == "failing" for item in self.awaited())
+        urns = [urn for urn in (self._objects if failing else slow) if urn not in self._items]
+        found = {urn: self._subjects(urn) for urn in urns if urn in self._objects}
+        crowd = Crowd(subject for subjects in found.values() for subject in subjects or ())
+        for urn, subjects in found.items():
+            self._items[urn] = None if subjects is None else [present(each, crowd) for each in subjects]
+            for item in self._items[urn] or ():
+                self.board.add(item)
+
+    def awaited(self) -> list[Item]:
+        return [item for urn, _ in self._in_flight for item in self._items.get(urn) or ()]
+
+    def is_stuck(self) -> bool:
+        """Whether we see the whole stack, and every step in flight fails or hangs on one that does."""
+        if any(self._items.get(urn) is None for urn in self._objects):
+            return False
+        if not all(
+            is_kubernetes_write(step) and self._items.get(step.urn) for step, _ in self._in_flight.values()
+        ):
+            return False
+        trends = {item.outlook and item.outlook.trend for item in self.awaited()}
+        return trends - {"following"} == {"failing"}
+
+    def culprits(self) -> list[Item]:
+        everything = (item for items in self._items.values() for item in items or ())
+        failing = [item for item in everything if item.outlook and item.outlook.trend == "failing"]
+        return list(dict.fromkeys([*self.awaited(), *failing]))
+
+    def _subjects(self, urn: str) -> list[Subject] | None:
+        subjects = []
+        for each in () if urn in self._ignored else self._objects[urn]:
+            if has_health(each.api_version, each.kind):
+                if (client := self._client(each.provider)) is None:
+                    return None
+                subjects.append(Subject(client, each))
+        return subjects
+
+    def _client(self, provider: str) -> Client | None:
+        if provider not in self._clients:
+            try:
+                self._clients[provider] = self._client_for(provider)
+            except TasklibError:
+                self._clients[provider] = None
+        return self._clients[provider]

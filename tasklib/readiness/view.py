@@ -1,0 +1,93 @@
+"""What one judgement sees of a cluster. It never blocks, and remembers what was read."""
+
+import math
+import time
+from collections.abc import Callable, Hashable
+from datetime import datetime
+from typing import TypeVar
+
+from tasklib.kube.client import Client, Json
+from tasklib.kube.discovery import ApiResource
+from tasklib.kube.errors import Forbidden
+from tasklib.kube.watch import CHANGED_AT, Collection, Watcher
+from tasklib.readiness.feeds import WHOLE, Feed, Feeds, Poller
+
+T = TypeVar("T")
+#: Kubernetes cuts its timestamps down to whole seconds.
+ROUNDING = 1.0
+
+
+class NotYet(Exception):
+    """Something that the judgement needs is on its way; it will be made again when that arrives."""
+
+
+class View:
+    """Times are on the scale of `time.monotonic`."""
+
+    def __init__(self, feeds: Feeds, client: Client, settle: float) -> None:
+        self.client = client
+        self.settle = settle
+        self._feeds = feeds
+        self._reads: set[tuple[Feed, Hashable]] = set()
+        self._expires = -math.inf
+        self._moments: dict[str, float] = {}
+
+    def is_stale(self, touched: set[tuple[Feed, Hashable]], now: float) -> bool:
+        return now >= self._expires or not self._reads.isdisjoint(touched)
+
+    def reset(self) -> None:
+        self._reads, self._expires = set(), math.inf
+
+    def find(self, collection: Collection, key: Hashable) -> list[Json]:
+        feed = self._read(collection, lambda: Watcher(self.client, collection))
+        self._reads.add((feed, key))
+        return feed.index.get(key)
+
+    def find_if_allowed(self, collection: Collection, key: Hashable) -> list[Json] | None:
+        try:
+            return self.find(collection, key)
+        except Forbidden:
+            return None
+
+    def has(self, collection: Collection) -> bool:
+        """Whether it is being fetched anyway, so that a look costs nothing."""
+        return (self.client, collection) in self._feeds
+
+    def poll(self, question: Hashable, ask: Callable[[], T], enough: Callable[[T], object] = bool) -> T:
+        answer: T = self._read(question, lambda: Poller(ask, enough)).answer
+        return answer
+
+    def resource(self, api_version: str, kind: str) -> ApiResource | None:
+        return self.poll((api_version, kind), lambda: self.client.discovery.by_kind(api_version, kind))
+
+    def moment(self, timestamp: str | None) -> float:
+        """A time in the future, from a node whose clock is wrong, counts as when it was first seen."""
+        if not timestamp:
+            return -math.inf
+        if timestamp not in self._moments:
+            try:
+                age = time.time() + self.client.skew - datetime.fromisoformat(timestamp).timestamp()
+            except ValueError:
+                age = math.inf
+            self._moments[timestamp] = time.monotonic() - max(age, 0)
+        return self._moments[timestamp]
+
+    def changed(self, obj: Json) -> float:
+        return self.moment(obj.get(CHANGED_AT) or obj["metadata"].get("creationTimestamp"))
+
+    def is_within(self, seconds: float, moment: float) -> bool:
+        """Whether so little time has passed since then. If so, the judgement is made again once it has."""
+        end = moment + ROUNDING + seconds
+        if not seconds or time.monotonic() >= end:
+            return False
+        self._expires = min(self._expires, end)
+        return True
+
+    def _read(self, key: Hashable, source: Callable[[], Watcher | Poller]) -> Feed:
+        feed = self._feeds.open((self.client, key), source)
+        self._reads.add((feed, WHOLE))
+        if feed.error:
+            raise feed.error.with_traceback(None)
+        if not feed.loaded:
+            raise NotYet
+        return feed

@@ -1,0 +1,136 @@
+"""A workload judged together with its pods."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from tasklib.kube.client import Json
+from tasklib.kube.errors import Forbidden
+from tasklib.kube.watch import CHANGED_AT
+from tasklib.readiness.causes import Cause, cause_of, is_settling
+from tasklib.readiness.outlook import RETRYING, Outlook
+from tasklib.readiness.related import Pods, events_of, pods_in, pods_of, unreadable, warnings_of
+from tasklib.readiness.rules.fields import condition, count, is_unseen, text
+from tasklib.readiness.view import View
+
+WORKLOADS = {
+    ("v1", "Pod"),
+    ("v1", "ReplicationController"),
+    ("apps/v1", "DaemonSet"),
+    ("apps/v1", "Deployment"),
+    ("apps/v1", "ReplicaSet"),
+    ("apps/v1", "StatefulSet"),
+    ("batch/v1", "Job"),
+}
+SHOWN_CAUSES = 3
+
+Troubled = Sequence[tuple[Json, Cause]]
+
+
+def judge_workload(view: View, obj: Json, alone: Outlook) -> Outlook:
+    """`alone` is the outlook that the object's own status gives."""
+    kind = obj["kind"]
+    if alone.status == "suspended" or (kind not in ("Pod", "Job") and is_unseen(obj)):
+        return alone
+    if alone.passes and (kind == "Job" or not (kind == "Pod" or deserves_a_look(view, obj))):
+        return alone
+    try:
+        pods = pods_of(view, obj)
+    except Forbidden as error:
+        return replace(alone, evidence=(unreadable("pods", error),))
+    troubled = troubles(view, pods.current)
+    if alone.passes and not troubled:
+        if not any(is_settling(view, pod) for pod in pods.current):
+            return alone
+        settling = f"{alone.message}; watching that it stays up"
+        return Outlook("progressing", settling, "moving", at_deadline=(alone.status, alone.message))
+    if refusal := _refusal(view, obj, pods):
+        troubled = [*troubled, (pods.creator, refusal)]
+    outlook = explained(view, alone, troubled)
+    if kind == "Job" or (kind == "Pod" and text(obj, "spec", "restartPolicy") != "Always"):
+        return _as_task(obj, alone, outlook, troubled)
+    return replace(outlook, evidence=(*outlook.evidence, *_blockers(obj, pods)))
+
+
+def deserves_a_look(view: View, obj: Json) -> bool:
+    """A pod that starts or restarts changes the status above it, so an old status vouches for its pods."""
+    if not view.settle:
+        return False
+    if view.has(pods_in(obj["metadata"]["namespace"])) or not obj[CHANGED_AT]:
+        return True
+    return view.is_within(view.settle, view.changed(obj))
+
+
+def troubles(view: View, pods: Sequence[Json]) -> Troubled:
+    return [(pod, cause) for pod in pods if (cause := cause_of(view, pod))]
+
+
+def explained(view: View, alone: Outlook, troubled: Troubled) -> Outlook:
+    """Names the worst cause, with identical replicas folded into one. Failing only if every pod is."""
+    if not troubled:
+        return alone
+    alike: dict[str, list[tuple[Json, Cause]]] = {}
+    for pod, cause in sorted(troubled, key=_worst_first):
+        alike.setdefault(cause.what, []).append((pod, cause))
+    groups = list(alike.values())[:SHOWN_CAUSES]
+    worst = groups[0][0][1]
+    evidence = [] if alone.passes or worst.what == "starting" else [alone.message]
+    for group in groups:
+        pod, cause = group[0]
+        others = f" and {len(group) - 1} more" if len(group) > 1 else ""
+        if pod["kind"] == "Pod":
+            detail = "" if cause is worst else f": {cause.message}"
+            evidence += [f"pod {pod['metadata']['name']}{others}{detail}", *cause.evidence]
+            evidence += (line for line in warnings_of(view, pod) if not _repeats(line, cause))
+    logs = [log for group in groups if (log := group[0][1].log)]
+    message = alone.message if worst.what == "starting" else worst.message
+    outlook = replace(alone, message=message, evidence=tuple(dict.fromkeys(evidence)), logs=tuple(logs))
+    attempts = [cause.failed_at for _, cause in troubled if cause.failed_at is not None]
+    if len(attempts) == len(troubled):
+        at = max(attempts)  # replicas are alike, so one that fails afresh speaks for all
+        return replace(outlook, status="progressing" if at == RETRYING else "failed", trend="failing", at=at)
+    return outlook if alone.status == "failed" else replace(outlook, status="progressing", trend="moving")
+
+
+def _worst_first(trouble: tuple[Json, Cause]) -> tuple[bool, bool, int, str]:
+    pod, cause = trouble
+    return cause.failed_at is None, cause.what == "starting", -cause.restarts, pod["metadata"]["name"]
+
+
+def _repeats(line: str, cause: Cause) -> bool:
+    _, colon, detail = cause.what.partition(": ")
+    return bool(colon) and line.endswith(detail)
+
+
+def _as_task(obj: Json, alone: Outlook, outlook: Outlook, troubled: Troubled) -> Outlook:
+    """Exits are part of a task's plan until it gives up; after that nothing helps."""
+    if alone.status == "failed" and (obj["kind"] == "Job" or text(obj, "status", "phase") == "Failed"):
+        return replace(outlook, status="failed", trend="final")
+    if any(cause.log for _, cause in troubled):
+        return replace(outlook, status="progressing", trend="moving")
+    return outlook
+
+
+def _refusal(view: View, obj: Json, pods: Pods) -> Cause | None:
+    """The API server refuses to create pods: a quota, a policy, a missing ServiceAccount."""
+    if obj["kind"] == "Pod":
+        return None
+    refusals = [each for each in events_of(view, pods.creator) if each.reason == "FailedCreate"]
+    # An old pod that stops gives its quota back, and a rollout goes on once new pods count as available.
+    may_pass = pods.stopping or count(obj, "spec", "minReadySeconds")
+    births = (view.moment(pod["metadata"]["creationTimestamp"]) for pod in pods.current)
+    if (failure := condition(obj, "ReplicaFailure")).holds:
+        why, at = failure.why, refusals[0].at if refusals else view.changed(obj)
+    elif refusals and refusals[0].at > max(births, default=RETRYING) and obj["kind"] != "Deployment":
+        why, at = refusals[0].message, refusals[0].at
+    else:
+        return None
+    return Cause(f"cannot create pods: {why.rpartition(' is forbidden: ')[2]}", None if may_pass else at)
+
+
+def _blockers(obj: Json, pods: Pods) -> Iterator[str]:
+    if obj["kind"] == "StatefulSet":
+        for pod in [pod for pod in pods.outdated if not condition(pod, "Ready").holds][:1]:
+            yield (
+                f"pod {pod['metadata']['name']} of an earlier revision is not ready, and a StatefulSet "
+                "waits for that before it replaces pods; deleting the pod lets the rollout go on"
+            )
