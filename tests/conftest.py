@@ -1,18 +1,44 @@
-"""One cluster for the whole run, and a namespace for each test."""
+"""One sandbox for the whole run, whatever the number of workers, and a namespace for each test."""
 
 import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 from support.clusters import Cluster, unique
+from support.repo import Repo
 
-os.environ["PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION"] = "true"
-os.environ["PULUMI_SKIP_UPDATE_CHECK"] = "true"
+from tasklib import sandbox
+from tasklib.runtime import Runtime
+from tasklib.sandbox.toolbox import tools_dir
+
+SANDBOX = "local"
+
+
+def pytest_configure(config):
+    os.environ["PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION"] = "true"
+    os.environ["PULUMI_SKIP_UPDATE_CHECK"] = "true"
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    # Tests have homes of their own, but share the tools.
+    os.environ["TASKLIB_TOOLS_DIR"] = str(tools_dir(Runtime()))
+    if not hasattr(config, "workerinput"):
+        folder = os.environ["TASKLIB_SANDBOX_DIR"] = tempfile.mkdtemp(prefix="invoke-pulumi-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder))
+        config.add_cleanup(lambda: sandbox.stop(SANDBOX, Runtime()))
 
 
 @pytest.fixture(scope="session")
-def cluster(live_cluster):
-    """A real API server. Its pods may be simulated."""
-    return live_cluster
+def box():
+    return sandbox.start(SANDBOX, Runtime())
+
+
+@pytest.fixture(scope="session")
+def cluster(box):
+    """A real API server, whose pods are simulated."""
+    return Cluster(box.kubeconfig)
 
 
 @pytest.fixture(scope="session")
@@ -38,3 +64,22 @@ def namespace(cluster):
 @pytest.fixture
 def live_namespace(live_cluster):
     yield from own_namespace(live_cluster)
+
+
+@pytest.fixture
+def repo(tmp_path, box, cluster):
+    with Repo(tmp_path, box, cluster) as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def shared_repo(tmp_path_factory, box, cluster):
+    """For a module whose tests can share one deployed stack. Mark the module with `xdist_group`."""
+    with Repo(tmp_path_factory.mktemp("shared"), box, cluster) as made:
+        yield made
+
+
+@pytest.fixture
+def live_repo(tmp_path, box, live_cluster):
+    with Repo(tmp_path, box, live_cluster) as made:
+        yield made

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 from tasklib.errors import UsageError
 from tasklib.pulumi.project import Project
@@ -34,7 +35,7 @@ class Backend:
         """Where a file backend keeps its state."""
         if not self.label.startswith("file://"):
             return None
-        return project.directory / Path(self.label.removeprefix("file://")).expanduser()
+        return project.directory / Path(unquote(self.label.removeprefix("file://"))).expanduser()
 
     def qualify(self, org: str | None, project: Project, stage: str) -> str:
         if not self.self_managed and not org:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from tasklib.events import ResourceStep
 from tasklib.pulumi.state import STACK_TYPE, State, provider_urn, unwrap
+from tasklib.pulumi.urn import label_of
 
 PHASES: dict[str, Literal["started", "done", "failed"]] = {
     "resourcePreEvent": "started",
@@ -33,6 +34,8 @@ class EventLog:
     begun: bool = False
     counts: dict[str, int] = field(default_factory=dict)
     changes: dict[str, Change] = field(default_factory=dict)
+    #: The first step of each resource that was to be created.
+    creations: list[ResourceStep] = field(default_factory=list)
 
     def read(self, line: str) -> ResourceStep | None:
         self.begun = True
@@ -49,7 +52,7 @@ class EventLog:
         step = event[kind]["metadata"]
         self._record(step)
         resource = step.get("new") or step.get("old") or {}
-        return ResourceStep(
+        announced = ResourceStep(
             urn=step["urn"],
             op=step["op"],
             phase=PHASES[kind],
@@ -58,6 +61,9 @@ class EventLog:
             outputs=resource.get("outputs") or {},
             planning=bool(event[kind].get("planning")),
         )
+        if (announced.op, announced.phase) == ("create", "started"):
+            self.creations.append(announced)
+        return announced
 
     @property
     def planned(self) -> list[Mapping[str, Any]]:
@@ -68,6 +74,13 @@ class EventLog:
     def outputs_changed(self) -> bool:
         root = next((each for each in self.changes.values() if each.new.get("type") == STACK_TYPE), None)
         return root is not None and (root.old.get("outputs") or {}) != (root.new.get("outputs") or {})
+
+    def changed_resources(self) -> list[dict[str, Any]]:
+        return [
+            {"resource": label_of(urn), "urn": urn, "op": change.op, "fields": sorted(change.fields)}
+            for urn, change in self.changes.items()
+            if change.op not in UNCHANGING
+        ]
 
     def left_unchanged(self, state: State) -> bool:
         """Whether `state`, read before the run, is also the state after it."""

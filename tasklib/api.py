@@ -1,0 +1,19 @@
+"""The tasks as Python functions, with no Invoke and no terminal. These names are public."""
+
+import os
+from pathlib import Path
+
+from tasklib.config import workspace
+from tasklib.config.stack import Stack
+from tasklib.config.workspace import Workspace
+from tasklib.events import Finding, Observer, Result
+from tasklib.runtime import Runtime
+from tasklib.workflows.catalog import run
+from tasklib.workflows.options import Options
+
+__all__ = ["Finding", "Observer", "Options", "Result", "Runtime", "Stack", "Workspace", "load", "run"]
+
+
+def load(path: Path | str | None = None) -> Workspace:
+    """The given stacks.yaml, or else the one that a task would find."""
+    return workspace.load(Path(path) if path else workspace.find(Path.cwd(), os.environ))

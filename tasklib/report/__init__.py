@@ -1,0 +1,1 @@
+"""Terminal, JSON and Markdown views of results and progress events."""

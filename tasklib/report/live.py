@@ -1,0 +1,144 @@
+"""On a terminal: one table, redrawn in place, follows each resource from Pulumi's step to its verdict."""
+
+import re
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from tasklib.events import Event, Finding, OutputLine, Progress, ResourceStep, Verdicts
+from tasklib.pulumi.urn import label_of
+from tasklib.report.plain import PlainView
+from tasklib.report.summary import STYLES, describe
+from tasklib.report.text import Line, printable
+
+#: A row of Pulumi's own progress display, which the table takes the place of.
+PROGRESS_ROW = re.compile(r" [ +\-~><=]{2} [^\s:]+:[^\s:]*:[^\s:]+ (?!\().*")
+WORTH_KEEPING = re.compile(r"\[diff: |warning: |error: |\*\*")
+ELAPSED = re.compile(r"\(\d+(\.\d+)?s\) ")
+SPARE_LINES = 4
+
+
+class QuietConsole(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit, and leave Pulumi running."""
+        self.quiet = True
+
+
+@dataclass
+class Row:
+    name: str
+    step: str = ""
+    busy: bool = False
+    style: str = ""
+    verdict: str = ""
+    since: float = field(default_factory=time.monotonic)
+
+
+class LiveView(PlainView):
+    def __init__(self, environ: Mapping[str, str], *, stdout_is_reserved: bool) -> None:
+        super().__init__(environ, stdout_is_reserved=stdout_is_reserved)
+        self.console = QuietConsole(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
+        self._rows: dict[str, Row] = {}
+        self._bars: dict[str, Progress] = {}
+        self._kept_rows: set[str] = set()
+        self._spinner = Spinner("dots", style="cyan")
+        self._live: Live | None = None
+
+    def emit(self, event: Event) -> None:
+        with self._lock:
+            match event:
+                case OutputLine(text):
+                    self._pass_on(text)
+                case ResourceStep():
+                    self._follow_step(event)
+                case Verdicts(findings):
+                    for finding in findings:
+                        self._follow_verdict(finding)
+                case Progress(label, done, total):
+                    self._bars[label] = event
+                    if done >= total:
+                        del self._bars[label]
+                case _:
+                    super().emit(event)
+            if self._rows or self._bars:
+                self._open()
+            else:
+                self.close()
+
+    def show(self, lines: Iterable[Line], *, aside: bool = False) -> None:
+        for line in lines:
+            self._print(Text(printable(line.text), line.style))
+
+    def close(self) -> None:
+        with self._lock, suppress(OSError):
+            live, self._live = self._live, None
+            self._rows.clear()
+            if live:
+                live.stop()
+
+    def render(self) -> RenderableType:
+        """Called from Rich's own thread, so it works on copies."""
+        bars = Table.grid(padding=(0, 2))
+        for each in list(self._bars.values()):
+            share = f"{100 * each.done // max(each.total, 1)}%"
+            bars.add_row(Text(printable(each.label)), ProgressBar(each.total, each.done, width=30), share)
+        rows = list(self._rows.values())
+        room = max(self.console.height - SPARE_LINES - bars.row_count, 1)
+        shown = {id(row) for row in sorted(rows, key=lambda row: (row.style != "red", not row.busy))[:room]}
+        table = Table.grid(padding=(0, 2), expand=True)
+        for ratio in (None, None, None, 1):
+            table.add_column(no_wrap=True, overflow="ellipsis", ratio=ratio)
+        for row in (row for row in rows if id(row) in shown):
+            mark = self._spinner if row.busy else Text("✗" if row.style == "red" else "✓", row.style)
+            step = f"{row.step} {time.monotonic() - row.since:.0f}s" if row.busy else row.step
+            table.add_row(mark, Text(row.name), Text(step, "dim"), Text(row.verdict, row.style))
+        return Group(bars, table, *([Text(f"… and {len(rows) - room} more", "dim")] * (len(rows) > room)))
+
+    def _open(self) -> None:
+        if self._live is None:
+            self._live = Live(
+                console=self.console,
+                get_renderable=self.render,
+                transient=True,
+                refresh_per_second=8,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            with suppress(OSError):
+                self._live.start()
+
+    def _print(self, text: Text) -> None:
+        with suppress(OSError):  # the terminal has gone
+            self.console.print(text)
+
+    def _pass_on(self, text: str) -> None:
+        plain = printable(text)
+        if PROGRESS_ROW.fullmatch(plain):
+            timeless = ELAPSED.sub("", plain)
+            if timeless in self._kept_rows or not WORTH_KEEPING.search(plain):
+                return
+            self._kept_rows.add(timeless)
+        self._print(Text.from_ansi(printable(text, keep_color=True)))
+
+    def _follow_step(self, step: ResourceStep) -> None:
+        if step.planning or not step.provider or (step.op == "same" and step.urn not in self._rows):
+            return
+        row = self._rows.setdefault(step.urn, Row(printable(label_of(step.urn))))
+        row.step, row.busy = step.op, step.phase == "started"
+        if step.phase != "started":
+            row.style = "red" if step.phase == "failed" else "green"
+
+    def _follow_verdict(self, finding: Finding) -> None:
+        # The objects of a Helm release share its URN, and checks have none.
+        own = finding.urn if finding.urn and "helm.sh/v3:Release::" not in finding.urn else None
+        row = self._rows.setdefault(own or f"{finding.namespace} {finding.resource}", Row(""))
+        row.name, row.verdict = printable(finding.resource), printable(describe(finding)).replace("\n", " ")
+        row.busy, row.style = finding.status == "progressing", STYLES[finding.status]

@@ -1,0 +1,93 @@
+"""Progress as plain lines, for a pipe, a CI log or --verbose."""
+
+import getpass
+import os
+import sys
+import threading
+from collections.abc import Iterable, Mapping
+from typing import TextIO
+
+from tasklib.events import Event, Finding, OutputLine, Planned, Progress, Verdicts
+from tasklib.report.messages import message_lines
+from tasklib.report.summary import describe
+from tasklib.report.text import Line, printable, without_workflow_commands
+
+PROGRESS_STEPS = 10
+
+
+class PlainView:
+    """Pulumi's output and the summary go to standard output, unless that is kept for an answer or JSON."""
+
+    def __init__(self, environ: Mapping[str, str], *, stdout_is_reserved: bool) -> None:
+        self.planned: list[Planned] = []
+        self._main = sys.stderr if stdout_is_reserved else sys.stdout
+        self._in_github = environ.get("GITHUB_ACTIONS") == "true"
+        self._lock = threading.RLock()
+        self._waiting: dict[tuple[str, str | None], str] = {}
+        self._progress: dict[str, int] = {}
+
+    @property
+    def can_ask(self) -> bool:
+        return all(stream is not None and stream.isatty() for stream in (sys.stdin, sys.stderr))
+
+    def emit(self, event: Event) -> None:
+        with self._lock:
+            match event:
+                case OutputLine(text):
+                    self._write(self._main, printable(text, keep_color=True))
+                case Verdicts(findings):
+                    self.show(filter(None, map(self._news, findings)), aside=True)
+                case Progress(label, done, total):
+                    step = PROGRESS_STEPS * done // max(total, 1)
+                    if self._progress.get(label) != step:
+                        self._progress[label] = step
+                        self.show([Line(f"{label}: {step * 100 // PROGRESS_STEPS}%")], aside=True)
+                case Planned():
+                    self.planned.append(event)
+                    self.show(message_lines(event))
+                case _:
+                    self.show(message_lines(event), aside=True)
+
+    def ask(self, prompt: str, *, secret: bool = False) -> str | None:
+        if not self.can_ask:
+            return None
+        self.close()
+        try:
+            if secret:
+                return getpass.getpass(printable(prompt))
+            print(printable(prompt), end="", file=sys.stderr, flush=True)
+            return input()
+        except EOFError:
+            return ""
+
+    def show(self, lines: Iterable[Line], *, aside: bool = False) -> None:
+        """`aside`: on standard error."""
+        for line in lines:
+            self._write(sys.stderr if aside else self._main, printable(line.text))
+
+    def answer(self, text: str) -> None:
+        """On standard output, unchanged but for what a CI runner would obey."""
+        if text:
+            self._write(sys.stdout, text)
+
+    def close(self) -> None:
+        """Takes down whatever is redrawn in place."""
+
+    def _news(self, finding: Finding) -> Line | None:
+        """What is ready at the first look waits for the summary."""
+        key, text = (finding.resource, finding.namespace), f"  {finding.resource}: {describe(finding)}"
+        if (finding.passes() and key not in self._waiting) or self._waiting.get(key) == text:
+            return None
+        self._waiting[key] = text
+        return Line(text)
+
+    def _write(self, stream: TextIO, text: str) -> None:
+        write_line(stream, without_workflow_commands(text) if self._in_github else text)
+
+
+def write_line(stream: TextIO, text: str) -> None:
+    """Once a reader has gone (`| head`, a closed terminal) the run goes on unheard, to end cleanly."""
+    try:
+        print(text.encode(stream.encoding, "replace").decode(stream.encoding), file=stream, flush=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -1,0 +1,92 @@
+"""Amendments to Invoke's parser, for our tasks alone. It has no hook for any of them.
+
+Left as it is, `inv pulumi.up myproject --help` deploys the stage "--help", `--target $UNSET --refresh`
+deploys the whole stack, and a typo exits 1, which here means that Pulumi failed.
+"""
+
+import sys
+from typing import Any
+
+import invoke.program
+from invoke.parser.parser import ParseMachine
+
+from tasklib.tasks.surface import Flag
+
+_handle, _complete_flag, _error = ParseMachine.handle, ParseMachine.complete_flag, ParseMachine.error
+#: As a flag's value these are a slip, and the task would run for real.
+NEVER_VALUES = ("--help", "--dry")
+
+
+def install() -> None:
+    machine: Any = ParseMachine
+    machine.handle, machine.complete_flag, machine.error = handle, complete_flag, error
+    if _is_completing():
+        from tasklib.tasks.completion import with_stack_names
+
+        program: Any = invoke.program
+        program.complete = with_stack_names(program.complete)
+
+
+def handle(machine: Any, token: str) -> None:
+    context = machine.context
+    if not _task_of(machine) or token in context.flags or token in context.inverse_flags:
+        _handle(machine, token)
+    elif machine.waiting_for_flag_value:
+        if token in NEVER_VALUES:
+            machine.error(f"{machine.flag.names[0]} needs a value, and got {token}.")
+        _handle(machine, token)
+    elif context.missing_positional_args and token in machine.initial.flags:
+        _see_core_flag(machine, token)
+    elif context.missing_positional_args and token.startswith("-") and not _may_be_value(context, token):
+        machine.error(f"No idea what {token!r} is!")
+    else:
+        _handle(machine, token)
+
+
+def complete_flag(machine: Any) -> None:
+    flag = machine.flag
+    if isinstance(flag, Flag) and flag.takes_value and not machine.flag_got_value:
+        machine.error(f"--{flag.names[0]} needs a value.")
+    _complete_flag(machine)
+
+
+def error(machine: Any, message: str) -> None:
+    task, context = _task_of(machine), machine.context
+    if not task or _is_completing():
+        _error(machine, message)
+    elif not _only_lacks_secret_value(context, message):
+        from tasklib.tasks.invocation import refuse_arguments
+
+        refuse_arguments(task, message, context)
+
+
+def _see_core_flag(machine: Any, token: str) -> None:
+    flag = machine.initial.flags[token]
+    if flag.name == "help":
+        flag.value = machine.context.name
+        for argument in machine.context.missing_positional_args:
+            argument.value = ""
+    else:
+        machine.switch_to_flag(token)
+
+
+def _may_be_value(context: Any, token: str) -> bool:
+    """`-` for standard input, or a negative number."""
+    return (
+        context.missing_positional_args[0].name == "value" and not token[1:2].isalpha() and token[:2] != "--"
+    )
+
+
+def _only_lacks_secret_value(context: Any, message: str) -> bool:
+    """Invoke has no optional positionals, and `pulumi.set --secret` reads its value elsewhere."""
+    missing = [argument.name for argument in context.missing_positional_args]
+    return "required positional" in message and missing == ["value"] and context.args["secret"].value
+
+
+def _task_of(machine: Any) -> str | None:
+    first = next(iter(machine.context.args.values()), None) if machine.context else None
+    return first.task if isinstance(first, Flag) else None
+
+
+def _is_completing() -> bool:
+    return "--complete" in sys.argv[: sys.argv.index("--") if "--" in sys.argv else None]

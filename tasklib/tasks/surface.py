@@ -1,0 +1,80 @@
+"""How a task is declared: by the names of its flags, with a body that gets them as one Invocation."""
+
+import copy
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from invoke import Argument, Context, Task
+
+from tasklib.tasks.flags import FLAGS, Default
+
+if TYPE_CHECKING:
+    from tasklib.events import Result
+    from tasklib.tasks.invocation import Invocation
+
+Body = Callable[["Invocation"], "Result"]
+
+
+class Flag(Argument):
+    """An argument of one of our tasks, which is how the parser's amendments tell them from a team's own."""
+
+    #: The name of its task.
+    task = ""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Flag":
+        # Invoke copies every flag of every task on each start, and only a list needs more than this.
+        twin = copy.copy(self)
+        twin._value = twin.raw_value = [] if self.kind is list else None
+        return twin
+
+
+class OurTask(Task[Any]):
+    def __init__(
+        self,
+        body: Body,
+        name: str,
+        positional: tuple[str, ...],
+        flags: Mapping[str, tuple[Default, str]],
+        aliases: Iterable[str],
+    ) -> None:
+        self.full_name = name
+        self.flags = flags
+        super().__init__(body, name.rpartition(".")[2], aliases, positional, auto_shortflags=False)
+
+    def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
+        arguments: list[Argument] = []
+        for name, (default, text) in self.flags.items():
+            flag = Flag(
+                name=name,
+                kind=str if default is None else type(default),
+                default=default,
+                help=text,
+                positional=name in self.positional,
+                attr_name=name.replace("-", "_") if "-" in name else None,
+            )
+            flag.task = self.full_name
+            arguments.append(flag)
+        return arguments
+
+    def __call__(self, context: Context, *positional: str, **given: Any) -> "Result":
+        from tasklib.tasks.invocation import Invocation
+
+        defaults = {name.replace("-", "_"): default for name, (default, _) in self.flags.items()}
+        if unknown := given.keys() - defaults.keys():
+            raise TypeError(f"{self.full_name} takes no argument {', '.join(sorted(unknown))}")
+        values = defaults | dict(zip(self.positional, positional, strict=False)) | given
+        self.times_called += 1
+        return Invocation(self.full_name, values, dry=bool(context.config.run.dry)).perform(self.body)
+
+
+def task(
+    name: str,
+    positional: tuple[str, ...] = (),
+    shared: Iterable[str] = (),
+    own: Mapping[str, tuple[Default, str]] | None = None,
+    aliases: Iterable[str] = (),
+) -> Callable[[Body], OurTask]:
+    """`shared` names flags from FLAGS; `own` describes those that only this task has."""
+    own = own or {}
+    flags = {each: own.get(each) or FLAGS[each] for each in (*positional, *own, *shared)}
+    return lambda body: OurTask(body, name, positional, flags, aliases)

@@ -1,0 +1,80 @@
+"""Follows a running update, and decides when waiting any longer is pointless."""
+
+from contextlib import ExitStack
+from typing import Self
+
+from tasklib.config.values import format_duration
+from tasklib.errors import AccessError, NotReady, TasklibError
+from tasklib.events import Finding, ResourceStep
+from tasklib.pulumi.objects import DeployedObject, planned_object
+from tasklib.readiness.failfast import FailFast
+from tasklib.workflows.guards.rights import rights_refusal
+from tasklib.workflows.readiness import not_ready, subjects_of
+from tasklib.workflows.session import Session
+from tasklib.workflows.waits import Waits
+
+CREATING = ("create", "create-replacement")
+
+
+class Attendant:
+    def __init__(self, session: Session) -> None:
+        #: Why Pulumi was stopped, if it was.
+        self.reason: TasklibError | None = None
+        self.findings: list[Finding] = []
+        self._session = session
+        self._cleanup = ExitStack()
+        self._fail_fast: FailFast | None = None
+        self._checked = set(map(_scope, session.objects))
+        self._waits = Waits(session.options.timeout)
+
+    def __enter__(self) -> Self:
+        session = self._session
+        if session.stack.cluster and session.options.fail_fast and not session.connection.offline:
+            self._fail_fast = self._cleanup.enter_context(
+                FailFast(
+                    session.connection.client_in_flight,
+                    subjects_of(session, client_for=session.connection.client_in_flight),
+                    session.runtime,
+                    namespace=session.connection.namespace,
+                    fail_after=session.stack.fail_after,
+                )
+            )
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self._cleanup.close()
+
+    def on_step(self, step: ResourceStep) -> None:
+        if not self._session.stack.cluster or self._session.connection.offline:
+            return
+        self._session.connection.learn(step)
+        if self._fail_fast:
+            self._fail_fast.observe(step)
+        self._waits.observe(step)
+        if step.phase == "started" and step.op in CREATING:
+            self._check_rights(planned_object(step))
+
+    def should_stop(self) -> bool:
+        if self.reason is None and self._fail_fast and (findings := self._fail_fast.verdict()):
+            self.findings, self.reason = findings, not_ready(self._session, findings, stopped=True)
+        if self.reason is None and self._waits.is_overdue():
+            waited = format_duration(self._session.timeout)
+            self.reason = NotReady(
+                f"Stopped Pulumi after it had waited {waited} for {', '.join(self._waits.overdue)}.",
+                "Run it again once that is mended, or with a longer --timeout.",
+            )
+        return self.reason is not None and not self._waits.on_helm
+
+    def _check_rights(self, planned: DeployedObject | None) -> None:
+        """For a kind or namespace that is new to the stack, which the guard could not know of."""
+        if planned is None or _scope(planned) in self._checked or "rights" in self._session.options.allow:
+            return
+        self._checked.add(_scope(planned))
+        try:
+            self.reason = self.reason or rights_refusal(self._session, [planned], "write")
+        except AccessError:
+            return  # if the cluster is in trouble, Pulumi will say so
+
+
+def _scope(deployed: DeployedObject) -> tuple[str | None, ...]:
+    return deployed.provider, deployed.api_version, deployed.kind, deployed.namespace

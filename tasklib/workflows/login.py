@@ -1,0 +1,64 @@
+"""`pulumi.login`: keep a stack's passphrase, or the backend's access token, in the keyring."""
+
+from tasklib import secrets
+from tasklib.errors import UsageError
+from tasklib.events import Note, Result, Warn
+from tasklib.workflows import dry, pulumi_secrets
+from tasklib.workflows.pulumi_secrets import ACCESS_TOKEN
+from tasklib.workflows.session import Session
+from tasklib.workflows.target import PASSPHRASE, PASSPHRASE_FILE
+
+
+def login(
+    session: Session,
+    result: Result,
+    secret: str | None = None,
+    passphrase: bool = False,
+    all_stacks: bool = False,
+    forget: bool = False,
+) -> None:
+    """A self-managed backend has only a passphrase. Elsewhere the token is meant, unless `passphrase`."""
+    target = session.target
+    if passphrase or all_stacks or target.backend.self_managed:
+        key = pulumi_secrets.passphrase_key(target, all_stacks=all_stacks)
+        what = f"the passphrase of {f'every stack in {target.backend.label}' if all_stacks else target.name}"
+        variables: tuple[str, ...] = (PASSPHRASE, PASSPHRASE_FILE)
+    else:
+        key, what = pulumi_secrets.token_key(target), f"the access token for {target.backend.label}"
+        variables = (ACCESS_TOKEN,)
+    if session.runtime.dry:
+        dry.plan(session, f"{'forget' if forget else 'store'} {what}")
+        return
+    if forget:
+        result.details["forgotten"] = had = secrets.forget(key, session.environ)
+        session.runtime.emit(Note(f"Forgot {what}." if had else f"The keyring did not hold {what}."))
+        return
+    secrets.store(key, _obtain(session, secret, what, PASSPHRASE in variables), session.environ)
+    result.details["stored"] = what
+    session.runtime.emit(Note(f"Stored {what} in the keyring."))
+    for variable in (each for each in variables if each in session.environ):
+        session.runtime.emit(Warn(f"{variable} is set, and wins over the keyring.", "Unset it."))
+
+
+def _obtain(session: Session, given: str | None, what: str, is_passphrase: bool) -> str:
+    ask = session.runtime.observer.ask
+    secret = given if given is not None else ask(f"Type {what}: ", secret=True)
+    if not secret:
+        raise UsageError(
+            "Nothing was given to store.", "Pipe it to standard input, or type it at the prompt."
+        )
+    if not is_passphrase:
+        return secret.strip()
+    if not _is_checked(session, secret) and given is None and ask("Once more: ", secret=True) != secret:
+        raise UsageError("The two differ, so nothing was stored.")
+    return secret
+
+
+def _is_checked(session: Session, passphrase: str) -> bool:
+    """Raises if the passphrase is wrong. False if the stack has none yet to compare it with."""
+    session.start_sandbox()
+    if not (session.stack_file.settings.get("encryptionsalt") and session.exists):
+        return False
+    pulumi = session.pulumi.with_environ({PASSPHRASE: passphrase})
+    pulumi_secrets.encrypt(pulumi, session.stack_file, session.folder, "probe")
+    return True

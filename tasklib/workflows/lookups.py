@@ -1,0 +1,42 @@
+"""`pulumi.name`, `pulumi.urns` and `pulumi.output`: answers that need no cluster."""
+
+from tasklib.errors import UsageError, did_you_mean
+from tasklib.events import Result
+from tasklib.pulumi.selectors import Catalog
+from tasklib.workflows import dry
+from tasklib.workflows.session import Session
+
+
+def name(session: Session, result: Result) -> None:
+    result.details["backend"] = session.target.backend.label
+
+
+def urns(session: Session, result: Result, match: str | None = None) -> None:
+    if session.runtime.dry:
+        dry.plan(session, f"read the state of {session.target.name}")
+        return
+    session.require_stack()
+    catalog = Catalog(session.state.resources)
+    entries = catalog.entries if match is None else catalog.matches(match) or catalog.resolve(match)
+    result.details["resources"] = [
+        {
+            "selector": catalog.shortest(entry),
+            "type": entry.type,
+            "id": entry.live_names[-1] if entry.live_names else None,
+            "urn": entry.urn,
+        }
+        for entry in entries
+    ]
+
+
+def output(session: Session, result: Result, key: str | None = None, show_secrets: bool = False) -> None:
+    if session.runtime.dry:
+        dry.plan(session, f"read the state of {session.target.name}")
+        return
+    session.require_stack()
+    outputs = session.revealed_state.outputs(reveal=True) if show_secrets else session.state.outputs()
+    if key is not None and key not in outputs:
+        hint = did_you_mean(key, outputs) or f"It has: {', '.join(outputs) or 'none'}."
+        raise UsageError(f"{session.target.name} has no output {key!r}.", hint)
+    result.outputs = outputs if key is None else {key: outputs[key]}
+    result.details["key"] = key

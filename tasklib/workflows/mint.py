@@ -1,0 +1,63 @@
+"""`kube.mint`: a kubeconfig with its token inside, for a system that cannot call back."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+from tasklib.access import kubeconfig
+from tasklib.access.identity import SHORTEST_TTL
+from tasklib.config.values import format_duration
+from tasklib.errors import Refused, UsageError
+from tasklib.events import Note, Result, Warn
+from tasklib.files import write_atomically
+from tasklib.workflows import account, dry
+from tasklib.workflows.kube import require_managed
+from tasklib.workflows.preflight import check_cluster
+from tasklib.workflows.session import Session
+
+HEADER = "# Minted by invoke-pulumi. It holds a token: keep it out of git.\n"
+#: A lifetime this much shorter than asked for is the server's doing, not a slow request or a skewed clock.
+SLACK_SECONDS = 120
+
+
+def mint(session: Session, result: Result, out: Path | None, ttl: float | None = None) -> None:
+    """With `out` None, the kubeconfig is in the result instead."""
+    require_managed(session)
+    ttl = session.stack.token_ttl if ttl is None else ttl
+    if ttl < SHORTEST_TTL:
+        raise UsageError(f"Kubernetes mints no token for less than {format_duration(SHORTEST_TTL)}.")
+    if out:
+        _check_destination(out)
+    if session.runtime.dry:
+        dry.plan(
+            session, f"mint a token for {format_duration(ttl)}", f"write {out or 'it to standard output'}"
+        )
+        return
+    check_cluster(session, writes=True)
+    if session.target.sandbox:
+        account.log_in(session, bootstraps=False)
+    identity = session.connection.identity
+    credential = identity.mint(ttl)
+    assert credential.expires is not None
+    granted = (credential.expires - datetime.now(UTC)).total_seconds()
+    if granted < ttl - SLACK_SECONDS:
+        asked, given = format_duration(ttl), format_duration(round(granted / 60) * 60)
+        session.runtime.emit(Warn(f"The server shortened the token's lifetime from {asked} to {given}."))
+    text = HEADER + kubeconfig.standalone(identity, credential)
+    result.details |= {"expires": credential.expires.isoformat(), "file": out and str(out)}
+    if out:
+        write_atomically(out, text)
+        session.runtime.emit(
+            Note(f"Wrote {out}. Its token expires at {credential.expires:%Y-%m-%d %H:%M %Z}.")
+        )
+    else:
+        result.details["contents"] = text
+
+
+def _check_destination(out: Path) -> None:
+    if not out.absolute().parent.is_dir():
+        raise UsageError(f"There is no folder {out.parent}.", "Make it, or choose another --out.")
+    # It may be the user's own kubeconfig.
+    if out.exists() and not (out.is_file() and HEADER.encode().startswith(out.read_bytes()[: len(HEADER)])):
+        raise Refused(
+            f"{out} exists, and was not minted by us, so it is left alone.", "Choose another --out."
+        )

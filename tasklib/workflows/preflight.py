@@ -1,0 +1,147 @@
+"""What comes before Pulumi: the guards, which change nothing, and then the credentials."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tasklib.access import kubeconfig
+from tasklib.errors import AccessError, PulumiError, UsageError
+from tasklib.events import Warn
+from tasklib.files import write_atomically
+from tasklib.pulumi.objects import DeployedObject, planned_object
+from tasklib.pulumi.urn import label_of
+from tasklib.workflows.account import log_in
+from tasklib.workflows.guards import cluster
+from tasklib.workflows.guards.legacy import legacy_refusal
+from tasklib.workflows.guards.replacement import check_replacements
+from tasklib.workflows.guards.rights import Need, check_rights
+from tasklib.workflows.guards.unreachable import check_unreachable_settings
+from tasklib.workflows.overlay import effective_file
+from tasklib.workflows.session import Session
+from tasklib.workflows.stack_setup import ensure_kubeconfig_value, ensure_stack
+from tasklib.workflows.trial import trial_preview
+
+
+@dataclass(frozen=True)
+class Intent:
+    writes: bool
+    #: Providers are configured by the program and the stack's config; otherwise by what state recorded.
+    runs_program: bool
+    rights: Need | None
+    #: Goes on, with a warning, on a stack that is not on the portable kubeconfig.
+    takes_legacy: bool = False
+
+    @property
+    def deploys(self) -> bool:
+        return self.writes and self.runs_program
+
+
+DEPLOY = Intent(writes=True, runs_program=True, rights="write")
+PREVIEW = Intent(writes=False, runs_program=True, rights="write")
+REFRESH = Intent(writes=True, runs_program=False, rights="read")
+DRIFT = Intent(writes=False, runs_program=False, rights="read")
+DESTROY = Intent(writes=True, runs_program=False, rights="delete")
+
+
+def check_guards(session: Session, intent: Intent) -> None:
+    effective_file(session)  # bad config is found before a cluster is bothered
+    if session.stack.cluster:
+        _check_cluster_guards(session, intent)
+    if pending := session.state.pending_operations:
+        session.runtime.emit(
+            Warn(
+                "An update was cut short while "
+                f"{', '.join(f'{operation} {label_of(urn)}' for operation, urn in pending)}.",
+                "Look at these in the cluster. Delete any that were created, then run: "
+                f"{session.stack.command('pulumi.refresh')} -- --clear-pending-creates",
+            )
+        )
+
+
+def check_cluster(session: Session, *, writes: bool) -> None:
+    """The one guard of tasks that use the cluster without running Pulumi's engine."""
+    if session.stack.cluster is None:
+        raise UsageError(
+            f"{session.stack.project} has `cluster: none` at this stage.", "Give it a cluster in stacks.yaml."
+        )
+    cluster.check_server(session, writes=writes)
+    if session.state_is_readable():
+        cluster.check_objects(session, writes=writes)
+
+
+@contextmanager
+def credentials(session: Session, intent: Intent) -> Iterator[None]:
+    """Inside, the stack exists and Pulumi can reach the cluster as the stack's identity."""
+    session.unlocked  # noqa: B018 - a missing passphrase is found before anything is made
+    if not session.stack.cluster:
+        ensure_stack(session)
+        yield
+        return
+    with _unless_gone_for_good(session):
+        log_in(session, bootstraps=intent.deploys)
+        if intent.rights:
+            objects = session.objects or _first_objects(session, intent)
+            check_rights(session, objects, intent.rights, writes=intent.writes)
+    ensure_stack(session)
+    if not session.connection.managed:
+        yield
+        return
+    if intent.deploys and not intent.takes_legacy:
+        ensure_kubeconfig_value(session)
+    with _generated_kubeconfig(session, keep=intent.writes or not session.overridden - {"rights"}):
+        yield
+
+
+def _check_cluster_guards(session: Session, intent: Intent) -> None:
+    writes, uses_state = intent.writes, not intent.runs_program or session.options.refresh
+    cluster.check_server(session, writes=writes)
+    check_unreachable_settings(session, writes=writes, uses_state=uses_state)
+    if not session.connection.managed:
+        cluster.check_unmanaged(session, writes=writes)
+    elif refusal := legacy_refusal(session, uses_state=uses_state):
+        if not intent.takes_legacy:
+            raise refusal
+        session.runtime.emit(Warn(refusal.message, refusal.hint))
+        intent = Intent(writes, runs_program=False, rights=None)
+    with _unless_gone_for_good(session):
+        cluster.check_objects(session, writes=writes)
+        if intent.runs_program:
+            check_replacements(session, writes=writes)
+
+
+def _first_objects(session: Session, intent: Intent) -> list[DeployedObject]:
+    """What a stack with nothing in state will need rights for, where its account was set up by hand."""
+    if not intent.deploys or not session.connection.identity.service_account or session.stack.auto_bootstrap:
+        return []
+    try:
+        return list(filter(None, map(planned_object, trial_preview(session, show_failure=False).creations)))
+    except (PulumiError, AccessError):
+        return []  # the update itself will say why
+
+
+@contextmanager
+def _unless_gone_for_good(session: Session) -> Iterator[None]:
+    """`--allow unreachable` is for a cluster that is gone, so failing to reach it is no error then."""
+    try:
+        yield
+    except AccessError as error:
+        if not ("unreachable" in session.overridden and "unreachable" in session.options.allow):
+            raise
+        if not session.connection.offline:
+            session.runtime.emit(Warn(error.message, "Going on, because of --allow unreachable."))
+        session.connection.offline = True
+
+
+@contextmanager
+def _generated_kubeconfig(session: Session, *, keep: bool) -> Iterator[None]:
+    """A task that reads past a guard puts the file back, or plain `pulumi` would inherit the mistake."""
+    path = session.target.kubeconfig_file
+    before = None if keep or not path.exists() else path.read_text(encoding="utf-8")
+    kubeconfig.write(path, session.connection.identity)
+    try:
+        yield
+    finally:
+        if before is not None:
+            write_atomically(path, before)
+        elif not keep:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,101 @@
+"""`pulumi.set` and `pulumi.bump`: write one value into the stack file."""
+
+import json
+import math
+from typing import Any
+
+from tasklib.errors import UsageError, did_you_mean
+from tasklib.events import Note, Result
+from tasklib.pulumi.config_keys import KeyPath, qualify
+from tasklib.pulumi.process import Command, capture
+from tasklib.workflows import dry
+from tasklib.workflows.guards import protection
+from tasklib.workflows.overlay import settable_key
+from tasklib.workflows.pulumi_secrets import OPEN_SALT, encrypt
+from tasklib.workflows.session import Session
+from tasklib.workflows.stack_setup import ensure_stack
+
+TYPES: dict[str, tuple[type, ...]] = {
+    "string": (str,),
+    "int": (int,),
+    "float": (int, float),
+    "bool": (bool,),
+    "json": (dict, list, str, int, float, bool),
+}
+
+
+def set_value(
+    session: Session, result: Result, key: str, value: str | None, type: str = "string", secret: bool = False
+) -> None:
+    """A secret's value may be None, to ask for it."""
+    path, file = _key_path(session, key), session.stack_file
+    if secret and type != "string":
+        raise UsageError("A secret is always text.", "Leave out --type.")
+    typed = "" if secret else _typed(value or "", type)
+    file.with_config(path, typed)  # a key that does not fit is found before anything is made
+    asks = protection.needs_asking(session.target, session.options, session.runtime)
+    if session.runtime.dry:
+        dry.plan(session, f"set {key} in {file.path}")
+        return
+    if asks:
+        protection.ask_yes(session.runtime, f"{session.target.name} is protected. Set {key}?")
+    # Pulumi Cloud alone can copy the secrets that it encrypted, and only into a stack that exists.
+    if secret or (session.stack.config_from and not file.path.exists()):
+        session.start_sandbox()
+        typed = _encrypted(session, key, value) if secret else typed
+        ensure_stack(session)
+    session.stack_file.with_config(path, typed).save()
+    result.details |= {"key": key, "value": "[secret]" if secret else typed, "file": str(file.path)}
+    shown = "a secret" if secret else json.dumps(typed, ensure_ascii=False)
+    session.runtime.emit(Note(f"Set {key} to {shown} in {file.path.name}."))
+
+
+def bump(session: Session, result: Result, version: str | None = None, key: str | None = None) -> None:
+    if version is not None and not version.strip():
+        raise UsageError("The version is empty.", "If it comes from a shell variable, check that it is set.")
+    set_value(session, result, key or session.stack.version_key, version or _git_describe(session))
+
+
+def _key_path(session: Session, key: str) -> KeyPath:
+    path = settable_key(session.target, key)
+    if any(qualify(each, session.target.project.name) == path[0] for each in session.stack.config):
+        raise UsageError(f"{path[0]} is set under `config:` in stacks.yaml.", "Change it there.")
+    return path
+
+
+def _typed(text: str, type_name: str) -> Any:
+    if type_name not in TYPES:
+        hint = did_you_mean(type_name, TYPES) or f"The types are {', '.join(TYPES)}."
+        raise UsageError(f"There is no type {type_name!r}.", hint)
+    try:
+        value = text if type_name == "string" else json.loads(text)
+    except ValueError:
+        value = None
+    if type(value) not in TYPES[type_name] or (isinstance(value, float) and not math.isfinite(value)):
+        raise UsageError(f"{text!r} is not a valid {type_name}.", "Leave out --type to keep it as text.")
+    return value
+
+
+def _encrypted(session: Session, key: str, value: str | None) -> dict[str, str]:
+    value = session.runtime.observer.ask(f"Value of {key}: ", secret=True) if value is None else value
+    if not value:
+        raise UsageError("The secret is empty.", "Pipe it to standard input, or type it at the prompt.")
+    ensure_stack(session)
+    if session.stack_file.settings.get("encryptionsalt") == OPEN_SALT:
+        raise UsageError(
+            f"{session.target.name} was made in the sandbox with no passphrase, so it keeps no secret.",
+            f"Give it one: {session.stack.command('pulumi.run')} -- stack change-secrets-provider passphrase",
+        )
+    return encrypt(session.unlocked, session.stack_file, session.folder, value)
+
+
+def _git_describe(session: Session) -> str:
+    command = Command(
+        ["git", "describe", "--tags", "--always", "--dirty"], session.stack.directory, session.environ
+    )
+    described = capture(command, session.runtime)
+    if described.returncode:
+        raise UsageError(
+            f"git describe failed: {described.stderr.strip()}", "Give the version: --version 1.2.3"
+        )
+    return described.stdout.strip()

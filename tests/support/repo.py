@@ -1,0 +1,188 @@
+"""A user's repository on a machine of its own (home, backend, TMPDIR), driven through the real `inv`."""
+
+import json
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+from support.clusters import unique
+
+PROJECT_ROOT = Path(__file__).parents[2]
+PROGRAM = Path(__file__).with_name("declared_program.py")
+PASSPHRASE = "correct horse battery"
+#: All else in the environment stays out: it could point a test at a real cluster, backend or keyring.
+INHERITED = (
+    *("PATH", "LANG", "TASKLIB_TOOLS_DIR", "TASKLIB_SANDBOX_DIR"),
+    *("PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION", "PULUMI_SKIP_UPDATE_CHECK"),
+)
+PATIENCE = 300
+
+
+@dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def text(self):
+        return self.out + self.err
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+class Repo:
+    """Starts with the project `app`, whose stage `dev` runs as a ServiceAccount in `self.namespace`.
+
+    To the product the cluster is an ordinary context. Change `self.config`, then call `save`.
+    """
+
+    def __init__(self, folder, box, cluster):
+        self.cluster = cluster
+        self.namespace = unique("test")
+        self.root, self.home, self.tmp = folder / "repo", folder / "home", folder / "tmp"
+        self.backend = folder / "state"
+        for each in (self.root, self.home / ".kube", self.tmp, self.home / ".pulumi"):
+            each.mkdir(parents=True)
+        shutil.copy(cluster.kubeconfig, self.home / ".kube" / "config")
+        (self.home / ".pulumi" / "plugins").symlink_to(box.pulumi_home / "plugins")
+        self.environ = {name: os.environ[name] for name in INHERITED if name in os.environ} | {
+            "HOME": str(self.home),
+            "TMPDIR": str(self.tmp),
+            "TASKLIB_KEYRING": "off",
+            "PULUMI_HOME": str(self.home / ".pulumi"),
+            "PULUMI_BACKEND_URL": self.backend.as_uri(),
+            "PULUMI_CONFIG_PASSPHRASE": PASSPHRASE,
+        }
+        if box.pulumi_bin:
+            self.environ["PATH"] += f"{os.pathsep}{box.pulumi_bin}"
+        self.write("tasks.py", "from tasklib import ns\n")
+        self.config = {
+            "version": 1,
+            "clusters": {"main": {"context": cluster.context}},
+            "defaults": {"settle": 0},
+            "stages": {"dev": {"cluster": "main", "bootstrap": "auto"}},
+            "projects": {},
+        }
+        self.add_project("app", namespace=self.namespace, service_account="deployer")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_error):
+        for each in self.cluster.list("namespace"):
+            if each["metadata"]["name"].startswith(self.namespace):
+                self.cluster.delete("namespace", each["metadata"]["name"])
+
+    def write(self, name, text):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+    def save(self):
+        self.write("stacks.yaml", yaml.safe_dump(self.config))
+
+    def add_project(self, name, **settings):
+        """Name further namespaces `f"{repo.namespace}-…"`, so that they are cleaned up too."""
+        self.write(f"pulumi/{name}/Pulumi.yaml", f"name: {name}\nruntime: python\n")
+        self.write(f"pulumi/{name}/__main__.py", PROGRAM.read_text())
+        self.declare(project=name)
+        self.config["projects"][name] = settings
+        self.save()
+
+    def configure(self, project="app", **settings):
+        self.config["projects"][project].update(settings)
+        self.save()
+
+    def declare(self, *resources, project="app"):
+        """Makes the project's program create these; see `support.resources`."""
+        self.write(f"pulumi/{project}/resources.json", json.dumps(resources))
+
+    def directory(self, project="app"):
+        return self.root / "pulumi" / project
+
+    def stack_file(self, project="app", stage="dev"):
+        return self.directory(project) / f"Pulumi.{stage}.yaml"
+
+    def kubeconfig(self, project="app", stage="dev"):
+        return self.directory(project) / ".kube" / f"{stage}.yaml"
+
+    def environment(self, changes=None):
+        """A value of None unsets the variable."""
+        return {
+            key: str(value) for key, value in (self.environ | (changes or {})).items() if value is not None
+        }
+
+    def run(self, *argv, expect=0, env=None, stdin="", cwd=None):
+        """Fails the test unless the exit code is `expect`; None takes any."""
+        done = subprocess.run(
+            list(map(str, argv)),
+            cwd=cwd or self.root,
+            env=self.environment(env),
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
+            start_new_session=True,
+        )
+        ran = Ran(done.returncode, done.stdout, done.stderr)
+        assert expect in (None, ran.code), f"{argv} exited {ran.code}, not {expect}:\n{ran.text}"
+        return ran
+
+    def inv(self, *arguments, **options):
+        """The first argument is split at spaces: `repo.inv("pulumi.up app dev", "--config", "a=b c")`."""
+        return self.run(*inv_command(*arguments), **options)
+
+    def start(self, *arguments, env=None, **options):
+        """As `inv`, in the background, with both outputs in `.stdout`."""
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        return subprocess.Popen(
+            inv_command(*arguments),
+            cwd=self.root,
+            env=self.environment(env),
+            text=True,
+            **(streams | {"start_new_session": True} | options),
+        )
+
+    def pulumi(self, *arguments, project="app", stage="dev", **options):
+        """Plain Pulumi, as a colleague without invoke-pulumi would run it."""
+        self.backend.mkdir(exist_ok=True)
+        first, *rest = arguments
+        argv = ["pulumi", *first.split(), "--stack", stage, "--non-interactive", *rest]
+        return self.run(*argv, cwd=self.directory(project), **options)
+
+    def state(self, project="app", stage="dev"):
+        """The deployment, straight from the backend's file."""
+        file = self.backend / ".pulumi" / "stacks" / project / f"{stage}.json"
+        return json.loads(file.read_text())["checkpoint"].get("latest") or {}
+
+    def locks(self):
+        return list((self.backend / ".pulumi" / "locks").rglob("*.json"))
+
+    def live(self, kind, namespace=None):
+        """The objects that Pulumi made, by name."""
+        objects = self.cluster.list(kind, namespace or self.namespace)
+        return {
+            each["metadata"]["name"]: each
+            for each in objects
+            if "kube-root-ca" not in each["metadata"]["name"]
+        }
+
+    def uids(self, kind, namespace=None):
+        return {name: each["metadata"]["uid"] for name, each in self.live(kind, namespace).items()}
+
+    def snapshot(self):
+        """Every file of this machine, for showing that nothing was written."""
+        folders = (self.root, self.home, self.tmp, self.backend)
+        files = (each for folder in folders for each in folder.rglob("*") if each.is_file())
+        return {each: each.read_bytes() for each in files if "__pycache__" not in each.parts}
+
+
+def inv_command(first, *rest):
+    return ["inv", "--write-pyc", *first.split(), *map(str, rest)]
