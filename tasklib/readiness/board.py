@@ -39,7 +39,7 @@ class Item:
     announced: Finding | None = None
 
     def finding(self, *, last: bool = False) -> Finding:
-        outlook = self.outlook or pending("the cluster has not answered")
+        outlook = self.outlook or pending("no answer in time")
         status, message = (last and outlook.at_deadline) or (outlook.status, outlook.message)
         finding = Finding(
             self.resource,

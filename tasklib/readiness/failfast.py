@@ -108,7 +108,7 @@ class _Run:
     ) -> None:
         self.board = board
         self._client_for, self._namespace = client_for, namespace
-        self._ignored = {subject.object.urn for subject in subjects if subject.advisory}
+        self._ignored = {_identity(subject.object) for subject in subjects if subject.advisory}
         self._objects: dict[str, list[DeployedObject]] = {}
         for subject in subjects:
             self._objects.setdefault(subject.object.urn, []).append(subject.object)
@@ -165,8 +165,8 @@ class _Run:
 
     def _subjects(self, urn: str) -> list[Subject] | None:
         subjects = []
-        for each in () if urn in self._ignored else self._objects[urn]:
-            if has_health(each.api_version, each.kind):
+        for each in self._objects[urn]:
+            if has_health(each.api_version, each.kind) and _identity(each) not in self._ignored:
                 if (client := self._client(each.provider)) is None:
                     return None
                 subjects.append(Subject(client, each))
@@ -179,3 +179,8 @@ class _Run:
             except TasklibError:
                 self._clients[provider] = None
         return self._clients[provider]
+
+
+def _identity(deployed: DeployedObject) -> tuple[str, str]:
+    """A replacement has a new name under the same URN; a Helm release has many names under one."""
+    return deployed.urn, deployed.label if deployed.in_release else ""

@@ -100,6 +100,8 @@ class Feeds:
         touched: set[tuple[Feed, Hashable]] = set()
         with suppress(queue.Empty):
             first = self._news.get(timeout=timeout)
+            if self._following.is_set():
+                time.sleep(timeout / 2)  # a rollout's changes come in bursts, best judged together
             for feed, news in [first, *(self._news.get() for _ in range(self._news.qsize()))]:
                 touched.update((feed, key) for key in feed.apply(news))
         return touched

@@ -9,7 +9,7 @@ from tasklib.kube.watch import Collection
 from tasklib.readiness.index import labelled, named, selectable_labels
 from tasklib.readiness.outlook import Outlook, pending
 from tasklib.readiness.related import events_of, is_leaving, pods_in, warnings_of
-from tasklib.readiness.rules.fields import at, count, text
+from tasklib.readiness.rules.fields import at, count, is_unseen, text
 from tasklib.readiness.view import View
 from tasklib.readiness.workloads import deserves_a_look, explained, troubles
 
@@ -18,6 +18,7 @@ STORAGE_CLASSES = ApiResource("storage.k8s.io/v1", "StorageClass", "storageclass
 SCALABLE = (
     ApiResource("apps/v1", "Deployment", "deployments", True),
     ApiResource("apps/v1", "StatefulSet", "statefulsets", True),
+    ApiResource("apps/v1", "DaemonSet", "daemonsets", True),
 )
 LATE_BINDING = "WaitForFirstConsumer"
 
@@ -74,12 +75,18 @@ def _unserved(view: View, namespace: str, selector: dict[str, str]) -> Outlook:
     if pods:
         return _without_endpoints(explained(view, pending("its pods are starting"), troubles(view, pods)))
     workloads = [each for kind in SCALABLE for each in _matching(view, Collection(kind, namespace), selector)]
-    if workloads and not any(count(each, "spec", "replicas") for each in workloads):
+    if workloads and not any(map(_wants_pods, workloads)):
         return Outlook("ready", "no endpoints, as its workload is scaled to zero", "steady")
     text_of_selector = ",".join(f"{label}={value}" for label, value in selector.items())
     if view.find_if_allowed(pods_in(namespace), named("")) is None:
         return replace(pending("no ready endpoints"), evidence=("no permission to read its pods",))
     return Outlook("progressing", f"no ready endpoints: no pod matches {text_of_selector}", "following")
+
+
+def _wants_pods(workload: Json) -> bool:
+    if workload["kind"] == "DaemonSet":
+        return is_unseen(workload) or count(workload, "status", "desiredNumberScheduled") > 0
+    return count(workload, "spec", "replicas") > 0
 
 
 def _without_endpoints(outlook: Outlook) -> Outlook:
