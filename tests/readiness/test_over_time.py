@@ -135,16 +135,17 @@ def test_a_finished_helm_release_that_is_still_starting_holds_the_verdict_back(l
         eventually(watch.verdict)
 
 
-def test_what_it_cannot_see_it_has_no_verdict_on(site):
+@pytest.mark.slow
+def test_what_it_cannot_see_it_has_no_verdict_on(live_site):
     def unreachable(_provider):
         raise Unreachable("no way")
 
-    obj = workload("web", BAD_NAME)
-    site.create(obj)
-    for client_for in (unreachable, lambda _: None, lambda _, account=site.account(): account):
+    site, obj = live_site, workload("web", BAD_NAME)
+    assert site.verify(site.create(obj), fail_after=0)[0].status == "failed"
+    for client_for in (unreachable, lambda _: None, {PROVIDER: site.account()}.get):
         with running(site, client_for=client_for) as watch:
             watch.observe(step(obj))
-            stays_quiet(watch, 1.3 * FAIL_AFTER)
+            stays_quiet(watch)
     assert not any(isinstance(event, Warn) for event in site.seen.events)
 
 

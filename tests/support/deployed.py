@@ -4,6 +4,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 from support.clusters import eventually, unique
+
 from tasklib.events import Silent, Verdicts
 from tasklib.kube.errors import Forbidden
 from tasklib.pulumi.objects import DeployedObject
