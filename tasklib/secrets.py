@@ -42,6 +42,12 @@ def forget(key: str, environ: Mapping[str, str]) -> bool:
     return bool(_ask(environ, "forget", key).get("found"))
 
 
+def absence(environ: Mapping[str, str]) -> str | None:
+    """Why there is no keyring, or None if one answers."""
+    reason: str | None = _ask(environ, "load", "probe").get("absent")
+    return reason
+
+
 def _plainly_absent(environ: Mapping[str, str]) -> str | None:
     if environ.get("TASKLIB_KEYRING", "").strip().lower() == "off":
         return "TASKLIB_KEYRING=off switches the keyring off"
