@@ -1,0 +1,58 @@
+"""What `init`, `doctor` and `onboard` end with."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from textwrap import indent
+
+from tasklib.events import Result
+from tasklib.report.text import Line, columns
+
+STYLES = {"ok": "green", "pending": "yellow", "failed": "red", "skipped": "dim"}
+DONE = {"create": "Wrote", "append": "Added a line to"}
+STATES = {True: "deployed", False: "not deployed", None: "may be deployed"}
+
+
+def init_lines(result: Result) -> Iterator[Line]:
+    stacks = result.details.get("stacks", ())
+    rows: list[tuple[str, ...]] = [
+        (
+            f"{each['project']}/{each['stage']}",
+            f"cluster {each['cluster']}",
+            f"namespace {each['namespace']}" if each["namespace"] else "",
+            STATES[each["deployed"]] + (", so protected" if each["protected"] else ""),
+        )
+        for each in stacks
+    ]
+    for stack, row in zip(stacks, columns(rows), strict=True):
+        yield Line(f"  {row}")
+        if stack["guess"]:
+            yield Line(f"      GUESS: {stack['guess']}", "yellow")
+    written = [each for each in result.details.get("files", ()) if each["action"] in DONE]
+    yield from (Line(f"{DONE[each['action']]} {each['path']}.") for each in written)
+    if not result.ok:
+        return
+    if not any(each["path"] == "stacks.yaml" for each in written):
+        yield Line("Next: inv doctor", "bold")
+    elif not stacks:
+        yield Line("No Pulumi project was found. stacks.yaml shows how to add one.", "bold")
+    else:
+        first = "check each GUESS in" if any(each["guess"] for each in stacks) else "read"
+        yield Line(f"Next: {first} stacks.yaml, then run: inv doctor", "bold")
+
+
+def doctor_lines(result: Result) -> Iterator[Line]:
+    checks = result.details.get("checks", ())
+    rows = columns([(each["status"], each["check"], "") for each in checks])
+    width = max(map(len, rows), default=0)
+    for stack, group in groupby(zip(checks, rows, strict=True), key=lambda pair: pair[0]["stack"]):
+        yield Line(stack or "This machine", "bold")
+        for check, row in group:
+            first, _, more = check["message"].partition("\n")
+            yield Line(f"  {row:{width}}  {first}", STYLES[check["status"]])
+            if more:
+                yield Line(indent(more, " " * 9), STYLES[check["status"]])
+            if check["fix"] and check["status"] != "skipped":
+                yield Line(indent(f"fix: {check['fix']}", " " * 11), "cyan")
+    if result.ok:
+        pending = any(each["status"] == "pending" for each in checks)
+        yield Line(f"Nothing is wrong{', as far as can be seen yet' * pending}.", "bold green")

@@ -1,0 +1,71 @@
+"""A repository's, and a machine's, first ten minutes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from tasklib.tasks.surface import task
+
+if TYPE_CHECKING:
+    from tasklib.events import Result
+    from tasklib.tasks.invocation import Invocation
+
+#: Seconds. CI systems leave standard input open, and never write to it.
+PIPE_PATIENCE = 5.0
+
+
+@task("init", shared=["json"])
+def init(call: Invocation) -> Result:
+    """Write stacks.yaml and tasks.py for this repository."""
+    from pathlib import Path
+
+    from tasklib.report.onboarding import init_lines
+    from tasklib.workflows.onboarding.init import init
+
+    call.summary = init_lines
+    return init(Path.cwd(), call.runtime)
+
+
+@task(
+    "doctor",
+    shared=["json"],
+    own={"stage": (None, "Only the stacks of this stage."), "project": (None, "Only this project's stacks.")},
+)
+def doctor(call: Invocation) -> Result:
+    """Check this machine's tools and access; change nothing."""
+    from tasklib.report.onboarding import doctor_lines
+    from tasklib.workflows.onboarding.doctor import chosen_stacks, doctor
+
+    call.summary = doctor_lines
+    return doctor(chosen_stacks(call.workspace, call["stage"], call["project"]), call.runtime)
+
+
+@task("onboard", ("stage",), ["json"], {"project": (None, "Only this project's stack.")})
+def onboard(call: Invocation) -> Result:
+    """Make this machine ready for a stage; deploy nothing."""
+    from tasklib.report.onboarding import doctor_lines
+    from tasklib.workflows.onboarding.doctor import chosen_stacks
+    from tasklib.workflows.onboarding.onboard import onboard
+
+    call.summary = doctor_lines
+    stacks = chosen_stacks(call.workspace, call["stage"], call["project"])
+    # With --json, standard output is not a login command's to write on.
+    lends_terminal = call.view.can_ask and not call["json"]
+    return onboard(stacks, call.runtime, piped=_piped_line, lends_terminal=lends_terminal)
+
+
+def _piped_line() -> str | None:
+    """Unlike `Invocation.piped_text`, this never waits for the pipe to be closed."""
+    import os
+    import select
+    import sys
+
+    from tasklib.errors import UsageError
+
+    if sys.stdin is None or sys.stdin.isatty() or not select.select([sys.stdin], [], [], PIPE_PATIENCE)[0]:
+        return None
+    try:
+        text = os.read(sys.stdin.fileno(), 65536).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise UsageError("Standard input is not UTF-8 text.", "Pipe the passphrase or token alone.") from None
+    return text.partition("\n")[0].removesuffix("\r") or None

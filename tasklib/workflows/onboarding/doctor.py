@@ -1,0 +1,66 @@
+"""`doctor`: can this machine deploy these stacks? It changes nothing."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from tasklib import secrets
+from tasklib.config.stack import Stack
+from tasklib.config.workspace import Workspace
+from tasklib.errors import AccessError, UsageError
+from tasklib.events import Planned, Result, Step, recording
+from tasklib.runtime import Runtime
+from tasklib.workflows.onboarding.examination import Check, Examination, failed
+from tasklib.workflows.options import Options
+
+AT_ONCE = 8
+
+
+def chosen_stacks(workspace: Workspace, stage: str | None, project: str | None) -> list[Stack]:
+    if stage is not None:
+        return workspace.stacks(stage) if project is None else [workspace.resolve(project, stage)]
+    if project is not None:
+        workspace.stages_of(project)  # refuses an unknown name
+    return [each for each in workspace.all_stacks() if project in (None, each.project)]
+
+
+def options_for(stacks: Sequence[Stack]) -> Options:
+    clusters = {each.cluster.name for each in stacks if each.cluster and not each.cluster.sandbox}
+    return Options(spans_clusters=len(clusters) > 1)
+
+
+def doctor(stacks: Sequence[Stack], runtime: Runtime) -> Result:
+    with recording("doctor") as result:
+        if runtime.dry:
+            runtime.emit(Planned(f"check {', '.join(['the keyring', *(str(each.ref) for each in stacks)])}"))
+        else:
+            examine(stacks, result, runtime)
+    return result
+
+
+def examine(stacks: Sequence[Stack], result: Result, runtime: Runtime) -> None:
+    """Raises if a check fails."""
+
+    def checks_of(stack: Stack) -> list[Check]:
+        with Examination(stack, options_for(stacks), runtime) as examination:
+            return examination.all()
+
+    runtime.emit(Step(f"Checking this machine for {len(stacks)} stack{'s' * (len(stacks) != 1)}"))
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        keyring, by_stack = pool.submit(check_keyring, runtime), pool.map(checks_of, stacks)
+        checks = [keyring.result(), *(check for each in by_stack for check in each)]
+    result.details["checks"] = list(map(vars, checks))
+    if failures := [each for each in checks if each.status == "failed"]:
+        # What is wrong with the setup comes before access, and may be why that fails.
+        kind = UsageError if any(each.exit_code == UsageError.exit_code for each in failures) else AccessError
+        names = ", ".join(dict.fromkeys(each.check for each in failures))
+        raise kind(f"{len(failures)} check{'s' * (len(failures) > 1)} failed: {names}.", "Each fix is above.")
+
+
+def check_keyring(runtime: Runtime) -> Check:
+    try:
+        absence = secrets.absence(runtime.environ)
+    except secrets.KeyringUnavailable as error:
+        return failed("keyring", None, error)
+    if absence:
+        return Check("keyring", None, "skipped", f"{absence}, so secrets must come from the environment")
+    return Check("keyring", None, "ok", "it answers")

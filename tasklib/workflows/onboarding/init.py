@@ -1,0 +1,117 @@
+"""`init`: stacks.yaml and tasks.py for a repository as it is. It overwrites nothing."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tasklib.config import workspace
+from tasklib.config.workspace import FILE_NAME, LOCAL_FILE_NAME
+from tasklib.errors import UsageError
+from tasklib.events import Planned, Result, Warn, recording
+from tasklib.runtime import Runtime
+from tasklib.workflows.onboarding import templates
+from tasklib.workflows.onboarding.discovery import Repository
+from tasklib.workflows.onboarding.draft import Draft, draft
+from tasklib.workflows.onboarding.survey import survey
+
+AT_ONCE = 4
+MOUNT = (
+    "Add `from tasklib import ns` to it, and your own tasks with `ns.add_task(...)`. "
+    "Or leave it, and type invoke-pulumi in place of inv."
+)
+
+
+def init(root: Path, runtime: Runtime) -> Result:
+    with recording("init") as result:
+        _refuse_second_file(root)
+        result.details |= {"files": [], "stacks": []}
+        writer = _Writer(root, result, runtime)
+        if _exists(root / FILE_NAME):
+            writer.keep(FILE_NAME, "To see what would be written now, move it away and run: inv --dry init")
+        else:
+            proposed = _propose(root, runtime)
+            text, local = templates.stacks_yaml(proposed), templates.local_yaml(proposed)
+            workspace.parse(text, root / FILE_NAME)  # never leave a file that no task accepts
+            result.details["stacks"] = [
+                vars(each) | {"protected": each.protected} for each in proposed.stacks
+            ]
+            writer.create(FILE_NAME, text)
+            if local and _exists(root / LOCAL_FILE_NAME):
+                writer.keep(LOCAL_FILE_NAME, f"Add this to it:\n{local}")
+            elif local:
+                writer.create(LOCAL_FILE_NAME, local)
+            if proposed.lacks_org:
+                runtime.emit(Warn("Pulumi Cloud needs an organization.", f"Set `org:` in {FILE_NAME}."))
+        _add_tasks(root, writer)
+        _ignore_local_file(root, writer)
+    return result
+
+
+def _propose(root: Path, runtime: Runtime) -> Draft:
+    repository = Repository(root, runtime)
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        surveys = list(pool.map(lambda project: survey(project, root, runtime), repository.projects()))
+    return draft(surveys, repository, runtime.environ)
+
+
+def _refuse_second_file(root: Path) -> None:
+    """A new file would hide the one above, with its protections, from tasks run here."""
+    for folder in (root, *root.parents):
+        if (misnamed := folder / "stacks.yml").is_file() and folder == root:
+            raise UsageError(
+                f"{misnamed} is not read: the name must end in .yaml.", f"Rename it to {FILE_NAME}."
+            )
+        if (folder / FILE_NAME).is_file() and folder != root:
+            raise UsageError(f"{folder / FILE_NAME} covers this folder already.", "Add your projects to it.")
+        if (folder / FILE_NAME).is_file() or (folder / ".git").exists():
+            return
+
+
+def _add_tasks(root: Path, writer: "_Writer") -> None:
+    existing = next((name for name in ("tasks.py", "tasks/__init__.py") if _exists(root / name)), None)
+    if existing is None:
+        writer.create("tasks.py", templates.TASKS)
+    else:
+        mounted = (root / existing).is_file() and b"tasklib" in (root / existing).read_bytes()
+        writer.keep(existing, None if mounted else MOUNT)
+
+
+def _ignore_local_file(root: Path, writer: "_Writer") -> None:
+    file = root / ".gitignore"
+    if not _exists(file):
+        writer.create(file.name, f"{LOCAL_FILE_NAME}\n")
+        return
+    before = file.read_bytes()
+    if LOCAL_FILE_NAME.encode() not in (line.rstrip().removeprefix(b"/") for line in before.splitlines()):
+        line_end = "\r\n" if b"\r\n" in before else "\n"
+        gap = line_end if before and not before.endswith(b"\n") else ""
+        writer.append(file.name, f"{gap}{LOCAL_FILE_NAME}{line_end}")
+
+
+def _exists(path: Path) -> bool:
+    return path.exists() or path.is_symlink()
+
+
+class _Writer:
+    def __init__(self, root: Path, result: Result, runtime: Runtime) -> None:
+        self._root = root
+        self._files = result.details["files"]
+        self._runtime = runtime
+
+    def create(self, name: str, text: str) -> None:
+        self._write(name, "create", "x", text)
+
+    def append(self, name: str, text: str) -> None:
+        self._write(name, "append", "a", text)
+
+    def keep(self, name: str, advice: str | None) -> None:
+        self._files.append({"path": name, "action": "keep", "text": None})
+        if advice:
+            self._runtime.emit(Warn(f"{name} exists, and is left as it is.", advice))
+
+    def _write(self, name: str, action: str, mode: str, text: str) -> None:
+        if self._runtime.dry:
+            self._runtime.emit(Planned(f"{'append to' if mode == 'a' else action} {name}:\n{text.strip()}\n"))
+        else:
+            with (self._root / name).open(mode, encoding="utf-8", newline="") as file:
+                file.write(text)
+        self._files.append({"path": name, "action": action, "text": text})

@@ -1,0 +1,181 @@
+"""`onboard`: does what this machine lacks for a stage, then gives the doctor's verdict. It never deploys."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from shlex import join
+
+from tasklib import sandbox
+from tasklib.access.documents import ambient_paths
+from tasklib.config.stack import Stack
+from tasklib.errors import AccessError, TasklibError
+from tasklib.events import OutputLine, Planned, Result, Step, Warn, recording
+from tasklib.pulumi.process import Command, hand_over, stream
+from tasklib.runtime import Runtime
+from tasklib.workflows import catalog
+from tasklib.workflows.onboarding.doctor import examine, options_for
+from tasklib.workflows.onboarding.examination import Examination, Status, failed
+from tasklib.workflows.onboarding.keeper import Keeper
+from tasklib.workflows.onboarding.probes import sandbox_of
+from tasklib.workflows.session import Session
+
+#: Seconds. With no terminal, a login command that takes longer is waiting for somebody who is not there.
+UNATTENDED_LOGIN = 60.0
+
+
+def onboard(
+    stacks: Sequence[Stack],
+    runtime: Runtime,
+    *,
+    piped: Callable[[], str | None] = lambda: None,
+    lends_terminal: bool = False,
+) -> Result:
+    """`piped` gives a passphrase or token, and is called only if one is missing."""
+    with recording("onboard") as result:
+        if runtime.dry:
+            for step in (step for stack in stacks for step in _planned(stack)):
+                runtime.emit(Planned(step))
+            return result
+        run = _Onboarding(stacks, runtime, Keeper(runtime, piped), lends_terminal)
+        result.details["steps"] = run.steps
+        for stack in stacks:
+            run.prepare(stack)
+        examine(stacks, result, runtime)
+        if run.unmended:
+            raise run.unmended[0]
+    return result
+
+
+class _Onboarding:
+    def __init__(
+        self, stacks: Sequence[Stack], runtime: Runtime, keeper: Keeper, lends_terminal: bool
+    ) -> None:
+        self.steps: list[dict[str, object]] = []
+        #: Failed steps, which count even if the doctor is content. A login is judged by its effect alone.
+        self.unmended: list[TasklibError] = []
+        self._options = options_for(stacks)
+        self._runtime = runtime
+        self._keeper = keeper
+        self._lends_terminal = lends_terminal
+        self._once: set[object] = set()
+
+    def prepare(self, stack: Stack) -> None:
+        remedies: list[tuple[str, Callable[[Stack, Examination], bool], Callable[[Stack], object]]] = [
+            ("sandbox", self._lacks_sandbox, lambda _: sandbox.start(str(sandbox_of(stack)), self._runtime)),
+            ("cluster login", self._lacks_access, self._log_in_to_cluster),
+            ("access token", self._lacks_token, self._keeper.store_token),
+            ("passphrase", self._lacks_passphrase, self._keeper.store_passphrase),
+            ("dependencies", self._lacks_dependencies, self._install),
+            ("bootstrap", self._lacks_account, self._bootstrap),
+            ("kube.login", self._can_log_in, lambda _: self._run("kube.login", stack)),
+        ]
+        while remedies:
+            # What a remedy has changed is looked at afresh.
+            with Examination(stack, self._options, self._runtime) as found:
+                while remedies and not remedies[0][1](stack, found):
+                    del remedies[0]
+            if remedies:
+                name, _, remedy = remedies.pop(0)
+                self._attempt(name, stack, remedy)
+
+    def _attempt(self, name: str, stack: Stack, remedy: Callable[[Stack], object]) -> None:
+        step: dict[str, object] = {"step": name, "stack": str(stack.ref), "error": None}
+        try:
+            remedy(stack)
+        except TasklibError as error:
+            check = failed(name, str(stack.ref), error)
+            step["error"] = {"message": check.message, "hint": check.fix}
+            self._runtime.emit(Warn(f"{stack.ref}, {name}: {check.message}", check.fix))
+            if name != "cluster login":
+                self.unmended.append(error)
+        self.steps.append(step)
+
+    def _lacks_sandbox(self, stack: Stack, found: Examination) -> bool:
+        return found.status("sandbox") == "pending" and self._first_time(sandbox_of(stack))
+
+    def _lacks_access(self, stack: Stack, found: Examination) -> bool:
+        cluster = stack.cluster
+        if not (cluster and cluster.login):
+            return False
+        return found.status("cluster") == "failed" and self._first_time((cluster.login, cluster.kubeconfig))
+
+    def _lacks_token(self, stack: Stack, found: Examination) -> bool:
+        return found.status("backend") == "failed" and self._keeper.could_mend_token(stack)
+
+    def _lacks_passphrase(self, stack: Stack, found: Examination) -> bool:
+        return found.status("passphrase") == "failed" and self._keeper.could_mend_passphrase(stack)
+
+    def _lacks_dependencies(self, stack: Stack, found: Examination) -> bool:
+        doubtful: tuple[Status, ...] = ("failed", "skipped")
+        return (
+            found.status("dependencies") in doubtful
+            and found.status("runtime") == found.status("backend") == "ok"
+            and self._first_time(stack.directory)
+        )
+
+    def _lacks_account(self, stack: Stack, found: Examination) -> bool:
+        if not (stack.auto_bootstrap and stack.namespace and stack.manage_kubeconfig):
+            return False
+        return found.status("identity") == "pending" or found.status("rights") == "failed"
+
+    def _can_log_in(self, stack: Stack, found: Examination) -> bool:
+        return stack.manage_kubeconfig and found.status("identity") == "ok"
+
+    def _first_time(self, subject: object) -> bool:
+        is_new = subject not in self._once
+        self._once.add(subject)
+        return is_new
+
+    def _run(self, task: str, stack: Stack, *arguments: str) -> None:
+        catalog.run(task, stack, replace(self._options, arguments=arguments), self._runtime)
+
+    def _install(self, stack: Stack) -> None:
+        self._run("pulumi.install", stack, "--no-plugins")  # Pulumi fetches those when it first needs them
+
+    def _bootstrap(self, stack: Stack) -> None:
+        if stack.protected and not self._runtime.observer.can_ask:
+            raise AccessError(
+                "It is protected, and there is no terminal to ask on.", stack.command("kube.bootstrap")
+            )
+        self._run("kube.bootstrap", stack)
+
+    def _log_in_to_cluster(self, stack: Stack) -> None:
+        cluster, runtime = stack.cluster, self._runtime
+        assert cluster is not None
+        runtime.emit(Step(f"Logging in to the cluster {cluster.name}: {join(cluster.login)}"))
+        with Session(stack, self._options, runtime) as session:
+            # The command writes where we will read, and never into a generated kubeconfig.
+            paths = [cluster.kubeconfig] if cluster.kubeconfig else ambient_paths(session.environ)
+            environ = {name: value for name, value in session.environ.items() if name != "KUBECONFIG"}
+            environ |= {"KUBECONFIG": os.pathsep.join(map(str, paths))} if paths else {}
+            command = Command(cluster.login, stack.root, environ)
+            code = hand_over(command, runtime) if self._lends_terminal else _unattended(command, session)
+        if code:
+            raise AccessError(f"`{join(cluster.login)}` exited with {code}.", "Run it in a terminal.")
+
+
+def _unattended(command: Command, session: Session) -> int:
+    runtime, deadline = session.runtime, time.monotonic() + UNATTENDED_LOGIN
+    code = stream(
+        command,
+        runtime,
+        session.folder,
+        lambda line: runtime.emit(OutputLine(line)),
+        should_stop=lambda: not runtime.observer.can_ask and time.monotonic() > deadline,
+    )
+    runtime.cancellation.check()
+    return code
+
+
+def _planned(stack: Stack) -> Iterator[str]:
+    cluster = stack.cluster
+    if name := sandbox_of(stack):
+        yield f"start the sandbox {name}, unless it is running"
+    if cluster and cluster.login:
+        yield f"run `{join(cluster.login)}`, if the cluster {cluster.name} cannot be reached"
+    yield f"store the access token and passphrase of {stack.ref}, and install its dependencies, if missing"
+    if cluster and stack.manage_kubeconfig:
+        if stack.auto_bootstrap and stack.namespace:
+            yield f"bootstrap the namespace {stack.namespace}, if needed"
+        yield f"do what `{stack.command('kube.login')}` does"

@@ -1,0 +1,107 @@
+"""A project's existing stacks, from its stack files and, where that can be asked, its backend."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from tasklib.config.names import is_name
+from tasklib.config.stack import Stack
+from tasklib.errors import AccessError, TasklibError
+from tasklib.events import Warn
+from tasklib.pulumi.backend import Backend, choose_backend, is_logged_in
+from tasklib.pulumi.cli import Pulumi, find_pulumi
+from tasklib.pulumi.failures import explain
+from tasklib.pulumi.process import capture
+from tasklib.pulumi.project import Project
+from tasklib.pulumi.stack_file import StackFile
+from tasklib.pulumi.state import HIDDEN, State
+from tasklib.runtime import Runtime
+from tasklib.workflows.onboarding.discovery import stages_with_files
+from tasklib.workflows.onboarding.read_only import read_only
+from tasklib.workflows.pulumi_secrets import ACCESS_TOKEN
+
+FIRST_STAGE = "dev"
+
+
+@dataclass(frozen=True)
+class Existing:
+    stage: str
+    #: The project's config and the stack file's, by qualified key.
+    config: dict[str, Any]
+    #: None if we cannot tell.
+    state: State | None
+    org: str | None = None
+
+
+@dataclass(frozen=True)
+class Survey:
+    project: Project
+    backend: Backend
+    stacks: list[Existing]
+    #: It has no stack that we know of, so `stacks` holds a proposal.
+    is_new: bool
+
+
+def survey(project: Project, root: Path, runtime: Runtime) -> Survey:
+    backend = choose_backend(None, project, runtime.environ)
+    with read_only(runtime) as quiet:
+        states: dict[str, tuple[State, str | None]] = {}
+        try:
+            states = _read_backend(project, backend, root, quiet)
+        except TasklibError as error:
+            runtime.emit(Warn(f"Cannot tell which stacks of {project.name} are deployed. {error.message}"))
+    stages = sorted({*states, *stages_with_files(project)})
+    for stage in (each for each in stages if not is_name(each)):
+        runtime.emit(Warn(f"Left out {stage!r} of {project.name}: it cannot name a stage."))
+    stages = list(filter(is_name, stages))
+    # A backend that has never heard of the project may be this laptop's, and not the team's.
+    unlisted = (State({}) if states else None, None)
+    stacks = [
+        Existing(stage, _config(project, stage, runtime), *states.get(stage, unlisted))
+        for stage in stages or [FIRST_STAGE]
+    ]
+    return Survey(project, backend, stacks, is_new=not stages)
+
+
+def _config(project: Project, stage: str, runtime: Runtime) -> dict[str, Any]:
+    try:
+        return project.config | StackFile.read(project, stage).config
+    except TasklibError as error:
+        runtime.emit(Warn(f"Took nothing over from a stack file. {error.message}", error.hint))
+        return project.config
+
+
+def _read_backend(
+    project: Project, backend: Backend, root: Path, runtime: Runtime
+) -> dict[str, tuple[State, str | None]]:
+    """Each stack's state and organization."""
+    environ = runtime.environ
+    if not (backend.self_managed or environ.get(ACCESS_TOKEN) or is_logged_in(backend, environ)):
+        raise AccessError(f"You are not logged in to {backend.label}.")
+    if (folder := backend.folder(project)) and not (folder / ".pulumi").is_dir():
+        return {}  # Pulumi would write into it
+    any_stack = Stack(project.name, FIRST_STAGE, root, project.directory)
+    pulumi = Pulumi(find_pulumi(environ), any_stack, project, "", environ, runtime)
+    listed = capture(pulumi.command("stack", "ls", "--json", "--non-interactive"), runtime)
+    if listed.returncode:
+        raise explain(any_stack, "stack ls", listed.returncode, pulumi.hide_secrets(listed.stderr))
+    return {
+        each["name"].rpartition("/")[2]: (_state(replace(pulumi, name=each["name"])), _org(each, backend))
+        for each in json.loads(listed.stdout)
+    }
+
+
+def _state(pulumi: Pulumi) -> State:
+    state = pulumi.export() or State({})
+    if any(HIDDEN in inputs.values() for inputs in state.providers.values()):
+        with suppress(TasklibError):  # without the passphrase, what is hidden stays so
+            return pulumi.export(show_secrets=True) or state
+    return state
+
+
+def _org(listed: dict[str, Any], backend: Backend) -> str | None:
+    """Pulumi Cloud leaves the default organization out of a stack's name, but not out of its URL."""
+    parts = listed.get("url", "").split("/")
+    return None if backend.self_managed or len(parts) < 3 else parts[-3]

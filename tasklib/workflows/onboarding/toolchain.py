@@ -1,0 +1,87 @@
+"""The tools that a project's runtime needs, and whether its program's dependencies are installed."""
+
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from tasklib.errors import UsageError
+from tasklib.pulumi.process import Command, capture
+from tasklib.pulumi.project import Project, parse_settings, read_text
+from tasklib.workflows.session import Session
+
+#: What prints each runtime's version.
+TOOLS = {
+    "nodejs": ("node", "--version"),
+    "bun": ("bun", "--version"),
+    "go": ("go", "version"),
+    "dotnet": ("dotnet", "--version"),
+    "java": ("java", "-version"),
+}
+#: Runtimes whose dependencies are installed beforehand. The others' builds fetch their own.
+INSTALLING = ("python", "nodejs", "bun")
+LIST_MISSING = """
+import importlib.metadata, sys
+print(*(name for name in sys.argv[1:] if not list(importlib.metadata.distributions(name=name))))
+"""
+#: A requirement by name, on any platform: no option, path, URL or marker.
+REQUIREMENT = re.compile(r"^([A-Za-z0-9][\w.-]*)[ \t]*(?:[\[<>=!~][^;\n]*|#.*)?\r?$", re.MULTILINE)
+
+
+def runtime_version(session: Session) -> str:
+    project = session.target.project
+    if project.runtime == "python":
+        manager = _options(project).get("toolchain", "pip")
+        tool = (manager, "--version") if manager in ("uv", "poetry") else (_python(session), "--version")
+    elif project.runtime in TOOLS:
+        tool = TOOLS[project.runtime]
+    else:
+        return f"{project.runtime}, which needs no tool that we know of"
+    name = Path(tool[0]).name
+    if not shutil.which(tool[0], path=session.environ.get("PATH")):
+        raise UsageError(
+            f"{name}, which this {project.runtime} program needs, is not on PATH.", "Install it."
+        )
+    found = re.search(r"\d+\.\d+[\w.]*", _output(session, *tool))
+    return f"{name} {found[0] if found else 'of an unknown version'}"
+
+
+def missing_dependencies(session: Session) -> list[str] | None:
+    """None if we cannot tell."""
+    project = session.target.project
+    folders = (project.program_dir, *project.program_dir.parents)
+    if project.runtime != "python":
+        marks = ("node_modules/@pulumi/pulumi", ".pnp.cjs")
+        return [] if any((each / mark).exists() for each in folders for mark in marks) else ["@pulumi/pulumi"]
+    options = _options(project)
+    venv = options.get("virtualenv")
+    if options.get("toolchain") in ("uv", "poetry") and not venv:
+        return None
+    python = str(project.directory / venv / "bin" / "python") if venv else _python(session)
+    if venv and not Path(python).exists():
+        return [f"the virtualenv {venv}"]
+    files = (each / "requirements.txt" for each in (project.program_dir, project.directory))
+    listed = next((REQUIREMENT.findall(read_text(file)) for file in files if file.is_file()), ["pulumi"])
+    return _output(session, python, "-B", "-c", LIST_MISSING, *listed).split()
+
+
+def _options(project: Project) -> Mapping[str, str]:
+    runtime = parse_settings(read_text(project.file), project.file).get("runtime")
+    options = runtime.get("options") if isinstance(runtime, dict) else None
+    return options if isinstance(options, dict) else {}
+
+
+def _python(session: Session) -> str:
+    """As Pulumi chooses it."""
+    has_python3 = shutil.which("python3", path=session.environ.get("PATH"))
+    return session.environ.get("PULUMI_PYTHON_CMD") or ("python3" if has_python3 else "python")
+
+
+def _output(session: Session, *argv: str) -> str:
+    # Go would otherwise download the toolchain that go.mod names, and count the run in its telemetry.
+    moved = {"GOTOOLCHAIN": "local", "XDG_CONFIG_HOME": session.environ["TMPDIR"]} if argv[0] == "go" else {}
+    done = capture(Command(argv, session.target.project.directory, session.environ | moved), session.runtime)
+    if done.returncode:
+        said = done.stderr.strip().rpartition("\n")[2]
+        raise UsageError(f"{argv[0]} exited with {done.returncode}: {said}", "Install it again.")
+    return done.stdout or done.stderr
