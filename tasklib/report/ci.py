@@ -1,0 +1,143 @@
+"""What a CI system gets besides the log: masks, annotations, step outputs, a summary and report files."""
+
+import json
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tasklib.errors import TasklibError
+from tasklib.events import Result
+from tasklib.pulumi.state import HIDDEN
+from tasklib.report import junit as junit_view
+from tasklib.report.markdown import markdown
+from tasklib.report.masking import secrets_in
+from tasklib.report.plain import write_line
+from tasklib.report.summary import describe
+from tasklib.report.text import printable, without_workflow_commands
+
+#: GitHub shows no more than this many of a kind for one step.
+MOST_ANNOTATIONS = 10
+
+
+def in_github(environ: Mapping[str, str]) -> bool:
+    return environ.get("GITHUB_ACTIONS") == "true"
+
+
+def mask(environ: Mapping[str, str]) -> None:
+    """The command holds the secret, so it is printed only where a runner will take it out of the log."""
+    for secret in secrets_in(environ) if in_github(environ) else ():
+        write_line(sys.stderr, f"::add-mask::{_escaped(secret)}")
+
+
+def publish(
+    result: Result,
+    environ: Mapping[str, str],
+    *,
+    report: Path | None = None,
+    junit: Path | None = None,
+    logs: bool = False,
+    strict: bool = False,
+) -> None:
+    """For one stack's result or a stage's."""
+    shareable = _shareable(result, secrets_in(environ), logs)
+    text = markdown(shareable, strict=strict)
+    if in_github(environ):
+        for line in _annotations(shareable, strict)[:MOST_ANNOTATIONS]:
+            write_line(sys.stderr, line)
+        _write(_named(environ, "GITHUB_STEP_SUMMARY"), f"{text}\n", "a")
+        set_outputs(_outputs(result), environ)
+    _write(report, text)
+    if junit:
+        _write(junit, junit_view.junit(shareable, strict=strict))
+
+
+def set_outputs(outputs: Mapping[str, Any], environ: Mapping[str, str]) -> None:
+    """As JSON each value is one line, so none can end early and set another output."""
+    if in_github(environ):
+        lines = [f"{name}={json.dumps(value)}\n" for name, value in outputs.items()]
+        _write(_named(environ, "GITHUB_OUTPUT"), "".join(lines), "a")
+
+
+def _shareable(result: Result, secrets: Sequence[str], logs: bool) -> Result:
+    """A copy without secrets and, unless they were asked for, pod logs. No runner masks a file."""
+
+    def hidden(text: str) -> str:
+        for secret in secrets:
+            text = text.replace(secret, HIDDEN)
+        return text
+
+    findings = [
+        replace(
+            each,
+            message=hidden(each.message),
+            evidence=tuple(map(hidden, each.evidence)),
+            logs=tuple(map(hidden, each.logs)) if logs else (),
+        )
+        for each in result.readiness
+    ]
+    copy = replace(result, readiness=findings, details=dict(result.details))
+    if error := result.error:
+        copy.error = TasklibError(hidden(error.message), error.hint and hidden(error.hint))
+        copy.error.exit_code = error.exit_code
+    if "stacks" in result.details:
+        copy.details["stacks"] = [_shareable(each, secrets, logs) for each in result.details["stacks"]]
+    return copy
+
+
+def _annotations(result: Result, strict: bool) -> list[str]:
+    """Each stack's error before any finding, so that one stack cannot use up the allowance."""
+    ran = [each for each in result.details.get("stacks", ()) if each.details["state"] != "skipped"]
+    troubled = sorted((each for each in ran if each.error), key=lambda each: each.exit_code == 6) or [result]
+    errors = [
+        _annotation(each, each.stack or each.command, [each.error.message, each.error.hint or ""])
+        for each in troubled
+        if each.error
+    ]
+    return errors + [line for each in troubled if each.error for line in _finding_annotations(each, strict)]
+
+
+def _finding_annotations(result: Result, strict: bool) -> Iterator[str]:
+    for each in result.readiness:
+        if not each.passes(strict):
+            yield _annotation(result, f"{result.stack}: {each.resource}", [describe(each), *each.evidence])
+
+
+def _annotation(result: Result, title: str, lines: Sequence[str]) -> str:
+    level = "warning" if result.exit_code == 6 else "error"
+    title, message = (
+        without_workflow_commands(printable(each)) for each in (title, "\n".join(lines).strip())
+    )
+    title = _escaped(title).replace(":", "%3A").replace(",", "%2C")
+    return f"::{level} title={title}::{_escaped(message)}"
+
+
+def _escaped(text: str) -> str:
+    return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
+
+
+def _outputs(result: Result) -> dict[str, Any]:
+    stacks = result.details.get("stacks")
+    outputs = {
+        "ok": result.ok,
+        "exit-code": result.exit_code,
+        "changed": any(each.changes or each.details.get("outputs_changed") for each in stacks or [result]),
+        "changes": result.changes,
+        "outputs": result.outputs,
+    }
+    if stacks is not None:
+        own = [each for each in stacks if each.details["stage"] == result.details["stage"]]
+        outputs["outputs"] = {each.details["project"]: each.outputs for each in own}
+        outputs["states"] = {each.details["project"]: each.details["state"] for each in own}
+    return outputs
+
+
+def _named(environ: Mapping[str, str], variable: str) -> Path | None:
+    return Path(environ[variable]) if environ.get(variable) else None
+
+
+def _write(path: Path | None, text: str, mode: str = "w") -> None:
+    if path:
+        with path.open(mode, encoding="utf-8", errors="replace") as file:
+            file.write(text)

@@ -1,0 +1,111 @@
+"""A run of many stacks, for a person: each stack's output in one piece, and a summary of all."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from tasklib.events import Observer, OutputLine, Result
+from tasklib.report.plain import PlainView
+from tasklib.report.stack_log import StackLog, new_log_folder
+from tasklib.report.summary import error_lines, finding_lines, headline, summary_lines
+from tasklib.report.text import Line, columns
+from tasklib.runtime import lazy
+from tasklib.workflows.many.jobs import Job, Watcher
+
+STATE_STYLES = {"done": "green", "failed": "red", "skipped": "yellow"}
+
+
+class StageView(Watcher):
+    """For a pipe or a CI log: a line when a stack starts, and its whole block when it ends."""
+
+    def __init__(self, view: PlainView) -> None:
+        self.view = view
+        #: Of the jobs that are running, by name.
+        self.logs: dict[str, StackLog] = {}
+
+    @lazy
+    def folder(self) -> Path:
+        return new_log_folder()
+
+    def started(self, job: Job) -> Observer:
+        log = self.logs[job.name] = StackLog(self.folder / f"{job.ref.project}@{job.ref.stage}.log")
+        self.show_start(job, log)
+        return log
+
+    def ended(self, job: Job, result: Result) -> None:
+        log = self.logs.pop(job.name, None)
+        result.details["log"] = log and str(log.path)
+        self.show_end(job, result, log)
+        if log:
+            log.show([*summary_lines(result), *error_lines(result)])
+            log.close()
+
+    def show_start(self, job: Job, log: StackLog) -> None:
+        self.view.show([Line(f"> {job.ref}: {job.command} started, with its log in {log.path}")], aside=True)
+
+    def show_end(self, job: Job, result: Result, log: StackLog | None) -> None:
+        if log and log.lines:
+            self.view.show([Line(f"--- {job.ref} ---", "bold")])
+            for line in log.lines:
+                self.view.emit(OutputLine(line))
+        state = result.details["state"]
+        self.view.show([Line(f"--- {job.ref} {state}: {outcome(result)}", STATE_STYLES[state])])
+
+
+def stage_view(view: PlainView) -> StageView:
+    if type(view) is PlainView:
+        return StageView(view)
+    from tasklib.report.many_live import LiveStageView
+
+    return LiveStageView(view)
+
+
+def stage_summary(result: Result) -> Iterator[Line]:
+    stacks: list[Result] = result.details.get("stacks", [])
+    for each in stacks:
+        yield from _diagnosis(each)
+    rows = columns([(each.details["state"], ref_of(each), _duration(each), outcome(each)) for each in stacks])
+    if rows:
+        yield Line("")
+    for each, row in zip(stacks, rows, strict=True):
+        yield Line(f"  {row}", "yellow" if each.exit_code == 6 else STATE_STYLES[each.details["state"]])
+    if logs := [each.details["log"] for each in stacks if each.details.get("log")]:
+        yield Line(f"Logs: {Path(logs[0]).parent}", "dim")
+    if result.ok:
+        yield Line(f"{result.details['stage']}: {tally(result)}", "bold green")
+
+
+def tally(result: Result) -> str:
+    counts = Counter(each.details["state"] for each in result.details["stacks"])
+    return (
+        ", ".join(f"{counts[state]} {state}" for state in STATE_STYLES if counts[state]) or "no stack chosen"
+    )
+
+
+def ref_of(result: Result) -> str:
+    return f"{result.details['project']}/{result.details['stage']}"
+
+
+def outcome(result: Result) -> str:
+    """How one stack ended, in a line."""
+    if reason := result.details.get("reason"):
+        return str(reason)
+    if result.error and not (result.command == "diff" and result.exit_code == 6):
+        return result.error.message.partition("\n")[0]
+    return headline(result)
+
+
+def _diagnosis(result: Result) -> Iterator[Line]:
+    if result.details["state"] == "skipped":
+        return
+    if result.ok or (result.command, result.exit_code) == ("diff", 6):
+        lines = list(finding_lines([each for each in result.readiness if each.addresses]))
+    else:
+        lines = [*summary_lines(result), *error_lines(result)]
+        lines += [Line(f"log: {log}", "dim") for log in [result.details.get("log")] if log]
+    if lines:
+        yield from (Line(""), Line(str(result.stack), "bold"), *lines)
+
+
+def _duration(result: Result) -> str:
+    return "" if result.details["state"] == "skipped" else f"{result.details['seconds']:.0f}s"

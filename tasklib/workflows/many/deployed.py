@@ -1,0 +1,96 @@
+"""What the backends say of stacks. Reading it starts no sandbox and asks no cluster."""
+
+import json
+from collections.abc import Iterator
+
+from tasklib.config import names
+from tasklib.config.stack import Stack, StackRef
+from tasklib.config.workspace import Workspace
+from tasklib.errors import UsageError
+from tasklib.events import Warn
+from tasklib.pulumi.failures import explain
+from tasklib.pulumi.process import capture
+from tasklib.pulumi.state import HIDDEN, State, unwrap
+from tasklib.runtime import Runtime
+from tasklib.workflows.many.scope import Ancestry
+from tasklib.workflows.options import Options
+from tasklib.workflows.session import Session
+from tasklib.workflows.target import locate
+
+REFERENCE_TYPE = "pulumi:pulumi:StackReference"
+#: How many states are read at once.
+READERS = 8
+
+
+def read_state(stack: Stack, runtime: Runtime) -> State:
+    """Empty for a stack that does not exist."""
+    with Session(stack, Options(), runtime) as session:
+        return session.state if _has_backend(session) else State({})
+
+
+def patterns(workspace: Workspace) -> list[StackRef]:
+    """Each project's stages that are patterns, like `pr-*`."""
+    return [
+        StackRef(project, stage)
+        for project in workspace.projects
+        for stage in workspace.stages_of(project)
+        if names.is_pattern(stage)
+    ]
+
+
+def example_of(pattern: StackRef) -> StackRef:
+    return StackRef(pattern.project, names.example_of(pattern.stage))
+
+
+def instances(workspace: Workspace, pattern: StackRef, runtime: Runtime) -> list[Stack]:
+    """The stacks that exist for a pattern, which only the backend knows."""
+    example = workspace.resolve(pattern.project, example_of(pattern).stage)
+    with Session(example, Options(), runtime) as session:
+        if not _has_backend(session):
+            return []
+        done = capture(session.pulumi.command("stack", "ls", "--json", "--non-interactive"), runtime)
+        if done.returncode:
+            raise explain(example, "stack ls", done.returncode, session.pulumi.hide_secrets(done.stderr))
+    stages = sorted({each["name"].rpartition("/")[2] for each in json.loads(done.stdout)})
+    declared = workspace.stages_of(pattern.project)
+    return [
+        workspace.resolve(pattern.project, stage)
+        for stage in stages
+        if names.matching(stage, declared) == [pattern.stage]
+    ]
+
+
+def undeclared_references(
+    workspace: Workspace, stack: Stack, state: State, runtime: Runtime
+) -> Iterator[Warn]:
+    """A StackReference to a stack of this workspace that `needs` does not lead to."""
+    for resource in state.resources:
+        if resource["type"] != REFERENCE_TYPE:
+            continue
+        name = str(unwrap(resource.get("inputs") or {}).get("name") or resource.get("id") or HIDDEN)
+        ref = _referenced(workspace, stack, name, runtime)
+        if ref and ref != stack.ref and ref not in Ancestry(workspace).of(stack.ref):
+            entry = ref.project if ref.stage == stack.stage else ref
+            yield Warn(
+                f"{stack.ref} has a StackReference to {name}, but its `needs` lack it.",
+                f"Add {entry} to projects.{stack.project}.needs, or the two may run in either order.",
+            )
+
+
+def _referenced(workspace: Workspace, stack: Stack, name: str, runtime: Runtime) -> StackRef | None:
+    """The name is `org/project/stack` or, within the stack's own project, `org/stack` or `stack`."""
+    parts = name.split("/")
+    for project in workspace.projects if len(parts) == 3 else [stack.project]:
+        try:
+            other = workspace.resolve(project, parts[-1])
+            if len(parts) < 3 or locate(other, runtime).name == name:
+                return other.ref
+        except UsageError:
+            continue  # it has no such stage, or is not in this checkout
+    return None
+
+
+def _has_backend(session: Session) -> bool:
+    """A sandbox that has never started may have no Pulumi to ask, either."""
+    folder = session.target.backend.folder(session.target.project)
+    return folder is None or (folder / ".pulumi").is_dir()

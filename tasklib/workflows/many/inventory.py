@@ -1,0 +1,116 @@
+"""`stacks.list`, `.graph`, `.check` and `.matrix`: answers about the workspace that change nothing."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from tasklib.config.stack import Stack, StackRef
+from tasklib.config.workspace import Workspace
+from tasklib.errors import TasklibError, UsageError
+from tasklib.events import Planned, Result, Warn, recording
+from tasklib.runtime import Runtime
+from tasklib.workflows.many import deployed
+from tasklib.workflows.many.jobs import plan
+from tasklib.workflows.many.scope import Ancestry, Scope, choose
+from tasklib.workflows.target import locate
+
+
+def list_stacks(workspace: Workspace, stage: str | None = None, runtime: Runtime | None = None) -> Result:
+    """Without a stage, also the stacks that exist for a pattern. An unreadable one is a row and a warning."""
+    lent = runtime or Runtime()
+    stacks = (
+        [*workspace.all_stacks(), *_instances(workspace, lent)] if stage is None else workspace.stacks(stage)
+    )
+    with ThreadPoolExecutor(deployed.READERS) as pool:
+        rows = list(pool.map(lambda stack: _row(workspace, stack, lent), stacks))
+    return Result("stacks.list", details={"stacks": rows})
+
+
+def graph(workspace: Workspace, stage: str | None = None) -> Result:
+    """The stacks of a stage or of all, with whatever they need in other stages."""
+    stacks, ancestry = (
+        workspace.all_stacks() if stage is None else workspace.stacks(stage),
+        Ancestry(workspace),
+    )
+    refs = [stack.ref for stack in stacks]
+    refs = list(dict.fromkeys([*refs, *(need for ref in refs for need in ancestry.of(ref))]))
+    nodes = [
+        {"project": ref.project, "stage": ref.stage, "needs": list(map(str, ancestry.stack(ref).needs))}
+        for ref in refs
+    ]
+    return Result("stacks.graph", details={"stacks": nodes})
+
+
+def check(workspace: Workspace, runtime: Runtime | None = None, *, strict: bool = False) -> Result:
+    """Loading the workspace has found its errors. This adds what is allowed, but probably not meant."""
+    with recording("stacks.check") as result:
+        warnings = workspace.warnings()
+        for warning in warnings:
+            (runtime or Runtime()).emit(warning)
+        result.details = {
+            "file": str(workspace.path),
+            "projects": list(workspace.projects),
+            "stages": list(workspace.stages),
+            "warnings": [{"message": each.text, "hint": each.hint} for each in warnings],
+        }
+        if strict and warnings:
+            raise UsageError(f"{workspace.path.name} is valid, but under --strict a warning fails.")
+    return result
+
+
+def matrix(
+    workspace: Workspace,
+    stage: str,
+    runtime: Runtime | None = None,
+    *,
+    scope: Scope | None = None,
+    max_waves: int | None = None,
+) -> Result:
+    """The chosen stacks in waves: each needs only stacks of earlier waves."""
+    runtime = runtime or Runtime()
+    jobs = plan("up", choose(workspace, stage, scope or Scope(), runtime), Ancestry(workspace), runtime)
+    depth: dict[StackRef, int] = {}
+    for job in jobs:
+        depth[job.ref] = 1 + max((depth[each] for each in job.after), default=0)
+    count = max(depth.values(), default=0)
+    if max_waves is not None and count > max_waves:
+        raise UsageError(
+            f"Stage {stage} takes {count} waves, and --max-waves allows {max_waves}.",
+            "Add a job for each further wave to the workflow, and raise --max-waves.",
+        )
+    waves: list[list[dict[str, str]]] = [[] for _ in range(count)]
+    for job in jobs:
+        entry = {"project": job.ref.project, "stage": stage, "stack": job.name, "chosen": job.chosen}
+        waves[depth[job.ref] - 1].append(entry)
+    return Result("stacks.matrix", details={"stage": stage, "waves": waves})
+
+
+def _instances(workspace: Workspace, runtime: Runtime) -> Iterator[Stack]:
+    for pattern in deployed.patterns(workspace):
+        if runtime.dry:
+            runtime.emit(Planned(f"ask the backend which stacks {pattern} has"))
+            continue
+        try:
+            yield from deployed.instances(workspace, pattern, runtime)
+        except TasklibError as error:
+            runtime.emit(Warn(f"Cannot list {pattern}. {error.message}", error.hint))
+
+
+def _row(workspace: Workspace, stack: Stack, runtime: Runtime) -> dict[str, Any]:
+    row: dict[str, Any] = dict.fromkeys(("stack", "last_update", "resources", "error"))
+    row |= {"project": stack.project, "stage": stack.stage, "protected": stack.protected}
+    row["cluster"] = stack.cluster and stack.cluster.name
+    try:
+        row["stack"] = locate(stack, runtime).name
+        if runtime.dry:
+            runtime.emit(Planned(f"read the state of {row['stack']}"))
+            return row
+        state = deployed.read_state(stack, runtime)
+    except TasklibError as error:
+        runtime.emit(Warn(f"Cannot read {stack.ref}. {error.message}", error.hint))
+        return row | {"error": {"message": error.message, "hint": error.hint}}
+    for warning in deployed.undeclared_references(workspace, stack, state, runtime):
+        runtime.emit(warning)
+    updated = (state.deployment.get("manifest") or {}).get("time", "")
+    # Go's zero time stands for never.
+    return row | {"resources": len(state.resources), "last_update": updated if updated > "0002" else None}

@@ -1,0 +1,140 @@
+"""`stacks.up`, `.diff`, `.destroy`, `.verify` and `.drift`: one task on every chosen stack of a stage."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from tasklib import sandbox
+from tasklib.config.workspace import Workspace
+from tasklib.errors import (
+    AccessError,
+    ChangesFound,
+    NotReady,
+    PulumiError,
+    Refused,
+    TasklibError,
+    UsageError,
+    did_you_mean,
+)
+from tasklib.events import Note, Planned, Result, recording
+from tasklib.runtime import Runtime
+from tasklib.workflows.many import consent
+from tasklib.workflows.many.jobs import Job, Watcher, plan
+from tasklib.workflows.many.schedule import run_jobs
+from tasklib.workflows.many.scope import WHOLE_STAGE, Ancestry, Scope, choose
+from tasklib.workflows.many.worker import Worker
+from tasklib.workflows.options import Options
+
+TASKS = ("stacks.up", "stacks.diff", "stacks.destroy", "stacks.verify", "stacks.drift")
+#: A stack spends its time waiting for the cluster, so the number of cores is no guide.
+DEFAULT_JOBS = 8
+#: The most telling first: what kept a stack from starting explains more than how another ended.
+FAILURES = (UsageError, AccessError, Refused, PulumiError, NotReady)
+
+
+def run_stage(
+    task: str,
+    workspace: Workspace,
+    stage: str,
+    options: Options | None = None,
+    runtime: Runtime | None = None,
+    *,
+    scope: Scope | None = None,
+    jobs: int = DEFAULT_JOBS,
+    confirm: Collection[str] = (),
+    watcher: Watcher | None = None,
+) -> Result:
+    """Does what the task of that name does. A failure is raised, with each stack's result in its `result`."""
+    options, runtime, watcher = options or Options(), runtime or Runtime(), watcher or Watcher()
+    with recording(task) as result:
+        result.details = {"stage": stage, "stacks": []}
+        _check_arguments(task, options, jobs)
+        command = task.removeprefix("stacks.")
+        chosen = choose(workspace, stage, scope or Scope(), runtime)
+        planned = plan(
+            command, chosen, Ancestry(workspace), runtime, gated=command == "up" and options.verify
+        )
+        for job in planned:
+            if job.chosen != WHOLE_STAGE:
+                runtime.emit(Note(f"{job.ref}: {job.chosen}"))
+        confirm = [*confirm, *filter(None, [options.confirm])]
+        consent.check_confirmed_names(workspace, stage, confirm, runtime)
+        asked = consent.to_ask_about(planned, confirm, options, runtime)
+        if command == "destroy":
+            consent.check_dependents(workspace, chosen, runtime)
+        worker = Worker(workspace, replace(options, spans_clusters=_spans_clusters(planned)), runtime)
+        if asked:
+            _ask(planned, asked, worker, jobs, watcher)
+        results = result.details["stacks"] = _run(planned, worker, jobs, watcher)
+        result.changes = dict(sum((Counter(each.changes) for each in results), Counter()))
+        runtime.cancellation.check()
+        if error := verdict(results):
+            raise error
+    return result
+
+
+def verdict(results: Sequence[Result]) -> TasklibError | None:
+    """The error of the whole run, if it has one."""
+
+    def names(found: Sequence[Result]) -> str:
+        return ", ".join(f"{each.details['project']}/{each.details['stage']}" for each in found)
+
+    failed = [each for each in results if each.details["state"] == "failed"]
+    if failed:
+        skipped = [each for each in results if each.details["state"] == "skipped" and not each.ok]
+        kind = next(
+            (kind for kind in FAILURES if kind.exit_code in {r.exit_code for r in failed}), PulumiError
+        )
+        return kind(f"Failed: {names(failed)}." + (f" Skipped: {names(skipped)}." if skipped else ""))
+    if changed := [each for each in results if not each.ok]:
+        what = "Changed outside Pulumi" if changed[0].command == "drift" else "There are changes to apply"
+        return ChangesFound(f"{what}: {names(changed)}.")
+    return None
+
+
+def _check_arguments(task: str, options: Options, jobs: int) -> None:
+    if task not in TASKS:
+        raise UsageError(f"There is no task {task!r} for a stage.", did_you_mean(task, TASKS))
+    if jobs < 1:
+        raise UsageError("--jobs must be 1 or more.")
+    if options.replace or options.target or options.exclude or options.plan or options.save_plan:
+        raise UsageError("Selectors and plans belong to one stack.", "Run the pulumi task on that stack.")
+
+
+def _spans_clusters(planned: Sequence[Job]) -> bool:
+    return len({(each.name, each.context) for job in planned if (each := job.stack.cluster)}) > 1
+
+
+def _ask(planned: Sequence[Job], asked: Sequence[Job], worker: Worker, limit: int, watcher: Watcher) -> None:
+    runtime = worker.runtime
+    if runtime.dry:
+        runtime.emit(Planned(f"show what would change, and ask once for {', '.join(j.name for j in asked)}"))
+    elif asked[0].command == "destroy":
+        consent.ask_to_destroy(planned, asked, runtime)
+    else:
+        options = replace(worker.options, arguments=consent.for_preview(worker.options.arguments))
+        previews = [consent.as_preview(job, asked) for job in asked]
+        results = _run(previews, replace(worker, options=options), limit, watcher)
+        runtime.cancellation.check()
+        if error := next((each.error for each in results if each.details["state"] == "failed"), None):
+            raise error
+        consent.ask_to_apply(asked, runtime)
+
+
+def _run(planned: Sequence[Job], worker: Worker, limit: int, watcher: Watcher) -> list[Result]:
+    runtime = worker.runtime
+    if runtime.dry:
+        return [_describe(job, worker) for job in planned]
+    # Here, and not in the first job, so that a first installation shows its progress.
+    for name in {each.name for job in planned if (each := job.stack.cluster) and each.sandbox}:
+        sandbox.start(name, runtime)
+    return run_jobs(planned, worker, limit, watcher, runtime.cancellation)
+
+
+def _describe(job: Job, worker: Worker) -> Result:
+    after = f", after {', '.join(map(str, job.after))}" if job.after else ""
+    worker.runtime.emit(Planned(f"run pulumi.{job.command} on {job.name}{after}"))
+    result = worker(job, worker.runtime.observer)
+    if isinstance(result.error, TasklibError):
+        raise result.error
+    return job.skipped("this is a dry run")
