@@ -55,7 +55,7 @@ class Worker:
         if job.command == "diff":
             return self._without_upstream(job, runtime)
         is_empty = not (state.resources or state.pending_operations)
-        if is_empty and job.command != "up" and not (self.options.remove and state.document):
+        if is_empty and job.command != "up" and not self.options.remove:
             return job.skipped("it is not deployed")
         return None
 

@@ -1,0 +1,36 @@
+# Gives each pull request the stage pr-<number>, and removes it when the pull request closes.
+name: Preview
+on:
+  pull_request:
+    types: [opened, reopened, synchronize, closed]
+
+permissions:
+  contents: read
+
+# One group for both steps, so that a removal never overtakes a deploy.
+concurrency: preview-${{ github.event.number }}
+
+jobs:
+  preview:
+    if: github.event.pull_request.head.repo.full_name == github.repository
+    runs-on: ubuntu-latest
+    env:
+      STAGE: pr-${{ github.event.number }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          ref: ${{ github.event.pull_request.head.sha }}
+          persist-credentials: false
+      - uses: ./.github/actions/setup
+      - name: Deploy
+        if: github.event.action != 'closed'
+        run: exec inv stacks.up "$STAGE"
+        env:
+          PULUMI_ACCESS_TOKEN: ${{ secrets.PULUMI_ACCESS_TOKEN }}
+          TASKLIB_KUBECONFIG_DATA: ${{ secrets.KUBECONFIG_DATA }}
+      - name: Remove
+        if: github.event.action == 'closed'
+        run: exec inv stacks.destroy "$STAGE" --remove --yes
+        env:
+          PULUMI_ACCESS_TOKEN: ${{ secrets.PULUMI_ACCESS_TOKEN }}
+          TASKLIB_KUBECONFIG_DATA: ${{ secrets.KUBECONFIG_DATA }}

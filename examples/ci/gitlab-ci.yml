@@ -1,0 +1,67 @@
+# Copy to .gitlab-ci.yml. Set PULUMI_ACCESS_TOKEN and TASKLIB_KUBECONFIG_DATA (as base64) as masked
+# CI/CD variables, and add a nightly pipeline schedule for the drift job.
+default:
+  image: pulumi/pulumi-python:latest  # pin a version
+  before_script:
+    # Your own file. It pins invoke-pulumi, and what your Python programs import.
+    - pip install -r requirements.txt
+
+.reports:
+  artifacts:
+    when: always
+    paths: [report.md]
+    reports:
+      junit: readiness.xml
+
+diff:
+  extends: .reports
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+  variables:
+    GIT_DEPTH: "0"  # --changed needs the merge base
+  script:
+    - >-
+      inv stacks.diff prod --changed "$CI_MERGE_REQUEST_DIFF_BASE_SHA" --with-dependents
+      --report report.md --junit readiness.xml
+
+up:
+  extends: .reports
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "push" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+  resource_group: prod
+  environment: prod
+  script:
+    - >-
+      inv stacks.up prod --lock-timeout 10m --report report.md --junit readiness.xml
+      --confirm myorg/platform/prod --confirm myorg/myproject/prod
+
+drift:
+  extends: .reports
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "schedule"
+  script:
+    - inv stacks.drift prod --report report.md --junit readiness.xml
+
+preview:
+  extends: .reports
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+  resource_group: pr-$CI_MERGE_REQUEST_IID
+  environment:
+    name: preview/pr-$CI_MERGE_REQUEST_IID
+    on_stop: remove-preview
+  script:
+    - inv stacks.up "pr-$CI_MERGE_REQUEST_IID" --report report.md --junit readiness.xml
+
+# GitLab runs this when the merge request is merged or closed.
+remove-preview:
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+      when: manual
+      allow_failure: true
+  resource_group: pr-$CI_MERGE_REQUEST_IID
+  environment:
+    name: preview/pr-$CI_MERGE_REQUEST_IID
+    action: stop
+  script:
+    - inv stacks.destroy "pr-$CI_MERGE_REQUEST_IID" --remove --yes

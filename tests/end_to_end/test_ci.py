@@ -1,0 +1,156 @@
+"""What CI gets from a real run, and the example workflows, whose commands are run as they are written."""
+
+import base64
+import json
+import re
+import shutil
+from xml.etree import ElementTree
+
+import pytest
+import yaml
+from support.repo import PASSPHRASE, PROJECT_ROOT
+from support.resources import NEVER_PLACED, deployment
+from support.stages import add_projects, config_maps, namespace_of
+
+EXAMPLES = PROJECT_ROOT / "examples" / "ci"
+WORKFLOWS = sorted((EXAMPLES / "github" / "workflows").glob("*.yml"))
+
+
+def steps(workflow):
+    return [
+        step for job in yaml.safe_load(workflow.read_text())["jobs"].values() for step in job.get("steps", ())
+    ]
+
+
+def command(workflow, name):
+    path = EXAMPLES / "github" / "workflows" / workflow
+    return next(step["run"] for step in steps(path) if step.get("name") == name)
+
+
+class Runner:
+    """The files through which a step talks to GitHub."""
+
+    def __init__(self, folder):
+        self.summary, self._outputs = folder / "summary", folder / "outputs"
+        self.env = {
+            "GITHUB_ACTIONS": "true",
+            "GITHUB_STEP_SUMMARY": self.summary,
+            "GITHUB_OUTPUT": self._outputs,
+        }
+
+    @property
+    def outputs(self):
+        pairs = (line.split("=", 1) for line in self._outputs.read_text().splitlines())
+        return {name: json.loads(value) for name, value in pairs}
+
+
+@pytest.fixture
+def runner(tmp_path):
+    return Runner(tmp_path)
+
+
+def test_a_failure_reaches_the_summary_the_annotations_the_outputs_and_the_reports(repo, cluster, runner):
+    add_projects(repo, base=[], app=["base"])
+    repo.declare(deployment("web", pod=NEVER_PLACED), project="base")
+    repo.configure("base", fail_after="1s")
+    kubeconfig = cluster.kubeconfig.read_bytes()
+    key = yaml.safe_load(kubeconfig)["users"][0]["user"]["client-key-data"]
+    env = runner.env | {"TASKLIB_KUBECONFIG_DATA": base64.b64encode(kubeconfig).decode()}
+
+    ran = repo.inv("stacks.up dev --timeout 3s --json --report out/r.md --junit out/r.xml", env=env, expect=5)
+
+    report = (repo.root / "out/r.md").read_text()
+    assert runner.summary.read_text().strip() == report.strip()
+    assert re.search(r"\*\* `Deployment/web-\w+ .*node", report) and "it needs base/dev" in report
+    assert re.search(r"^::error title=organization/base/dev%3A Deployment/web-\w+::", ran.err, re.MULTILINE)
+    assert runner.outputs["exit-code"] == ran.json["exit_code"] == 5
+    assert runner.outputs["states"] == {"base": "failed", "app": "skipped"}
+    suites = ElementTree.parse(repo.root / "out/r.xml").getroot()
+    assert [(each.get("failures"), each.get("skipped")) for each in suites] == [("2", "0"), ("0", "1")]
+    for secret in (key, PASSPHRASE):
+        assert f"::add-mask::{secret}\n" in ran.err and ran.text.count(secret) == 1
+        assert not [
+            path
+            for path, held in repo.snapshot().items()
+            if secret.encode() in held and ".kube" not in path.parts
+        ]
+
+
+def test_the_waves_workflow_gets_its_matrices(repo, runner):
+    add_projects(repo, base=[], app=["base"], solo=[])
+    repo.config["stages"] = {"prod": repo.config["stages"]["dev"]}
+    repo.save()
+
+    ran = repo.run("bash", "-ec", command("waves.yml", "Plan"), env=runner.env)
+
+    assert [[each["project"] for each in wave] for wave in ran.json] == [["base", "solo"], ["app"]]
+    assert runner.outputs.keys() == {"count", "waves", "wave1", "wave2"}
+    assert runner.outputs["wave2"]["include"][0]["stack"] == "organization/app/prod"
+    assert "takes 2 waves" in repo.inv("stacks.matrix prod --max-waves 1", expect=2).err
+
+
+@pytest.mark.slow
+def test_a_preview_environment_leaves_nothing_behind_and_never_touches_the_shared_stack(repo, cluster):
+    add_projects(repo, platform=[], app=["platform"])
+    repo.config["stages"]["pr-*"] = {"cluster": "main", "bootstrap": "auto", "config_from": "dev"}
+    stages = {"dev": {}, "pr-*": {"needs": ["platform/dev"]}}
+    repo.configure("app", service_account="deployer", stages=stages)
+    repo.write("pulumi/app/Pulumi.dev.yaml", "config:\n  app:color: blue\n")
+    repo.inv("stacks.up dev --only platform")
+    repo.commit()
+
+    def shared():
+        files = {path: held for path, held in repo.snapshot().items() if "platform" in path.parts}
+        return files, config_maps(repo, "platform")
+
+    before, env = shared(), {"STAGE": "pr-7"}
+    repo.run("bash", "-ec", command("preview.yml", "Deploy"), env=env)
+    assert config_maps(repo, "app", "pr-7")
+    assert "organization/app/pr-7" in repo.inv("stacks.list").out
+    assert "inv stacks.destroy pr-7" in repo.inv("stacks.destroy dev --yes", expect=4).err
+
+    repo.run("git", "clean", "-dfxq", "pulumi/app")  # the job that removes it has a fresh checkout
+    for _ in range(2):
+        repo.run("bash", "-ec", command("preview.yml", "Remove") + " --with-needs", env=env)
+
+    assert shared() == before
+    namespace = namespace_of(repo, "app", "pr-7")
+    left = cluster.get("namespace", namespace)
+    assert left is None or "deletionTimestamp" in left["metadata"]
+    for kind in ("clusterrole", "clusterrolebinding"):
+        assert not [each for each in cluster.list(kind) if namespace in each["metadata"]["name"]]
+    assert not list((repo.backend / ".pulumi" / "stacks").rglob("pr-7.json"))
+    assert not list(repo.root.rglob("*pr-7*")) and not list(repo.home.rglob("tokens/*.json"))
+    assert repo.run("git", "status", "--porcelain").out == ""
+
+
+def test_every_command_of_the_examples_is_one_that_inv_takes(repo):
+    add_projects(repo, platform=[], myproject=["platform"])
+    repo.config["stages"] = {"prod": {"cluster": "main", "protected": True}, "pr-*": {"cluster": "main"}}
+    repo.config |= {"org": "myorg", "backend": "https://pulumi.invalid"}
+    repo.configure("myproject", stages={"prod": {}, "pr-*": {"needs": ["platform/prod"]}})
+    repo.commit()
+    gitlab = yaml.safe_load((EXAMPLES / "gitlab-ci.yml").read_text())
+    lines = [step.get("run", "") for each in WORKFLOWS for step in steps(each)]
+    lines += [line for job in gitlab.values() for line in job.get("script", ())]
+    commands = [line.removeprefix("exec ").replace("inv ", "inv --dry ") for line in lines if "inv " in line]
+    env = {"BASE": "main", "CI_MERGE_REQUEST_DIFF_BASE_SHA": "main", "CI_MERGE_REQUEST_IID": "7"}
+
+    assert len(commands) == 12
+    for each in commands:
+        stage = "prod" if "$STACK" in each else "pr-7"
+        named = {"STAGE": stage, "PROJECT": "myproject", "STACK": "myorg/myproject/prod"}
+        repo.run("bash", "-euc", each, env=env | named)
+
+
+@pytest.mark.parametrize("workflow", WORKFLOWS, ids=lambda path: path.name)
+def test_no_expression_is_pasted_into_a_shell(workflow):
+    assert [step["run"] for step in steps(workflow) if "${{" in step.get("run", "")] == []
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint on PATH")
+def test_actionlint_passes_the_github_workflows(repo):
+    shutil.copytree(EXAMPLES / "github", repo.root / ".github")
+    repo.commit()
+
+    assert f"in {len(WORKFLOWS)} files" in repo.run("actionlint", "-verbose").text

@@ -1,0 +1,200 @@
+"""Which stacks a run chooses, in what order they go, and how it ends."""
+
+import signal
+import threading
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tasklib.config import workspace as stacks_file
+from tasklib.config.stack import Stack, StackRef
+from tasklib.errors import AccessError, ChangesFound, NotReady, PulumiError, Refused, UsageError
+from tasklib.events import Result, Silent
+from tasklib.runtime import Cancellation, Runtime
+from tasklib.workflows import catalog
+from tasklib.workflows.many import Job, Scope, Watcher, matrix, run_stage
+from tasklib.workflows.many.jobs import plan
+from tasklib.workflows.many.schedule import run_jobs
+from tasklib.workflows.many.scope import Ancestry, choose
+from tasklib.workflows.many.stage import verdict
+
+RUNTIME = Runtime(environ={})
+STACKS = """
+backend: file://.state
+clusters: {eu: {context: eu}, us: {context: us}}
+stages: {dev: {cluster: eu}, prod: {cluster: eu, protected: true}}
+projects:
+  site: {needs: [app]}
+  app: {needs: [operator], stages: {dev: {}, prod: {}, "pr-*": {cluster: eu, needs: [operator/prod]}}}
+  operator: {}
+  solo: {cluster: us}
+"""
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    made = stacks_file.parse(STACKS, tmp_path / "stacks.yaml")
+    for project in made.projects:
+        (tmp_path / "pulumi" / project).mkdir(parents=True)
+        (tmp_path / "pulumi" / project / "Pulumi.yaml").write_text(f"name: {project}\nruntime: python\n")
+    return made
+
+
+@pytest.mark.parametrize(
+    ("scope", "expected"),
+    [
+        (Scope(["site", "solo"]), {"site": "named by --only", "solo": "named by --only"}),
+        (
+            Scope(["site"], with_needs=True),
+            {"operator": "needed by app", "app": "needed by site", "site": "named by --only"},
+        ),
+        (
+            Scope(["operator"], with_dependents=True),
+            {"operator": "named by --only", "app": "needs operator", "site": "needs app"},
+        ),
+    ],
+)
+def test_each_stack_is_chosen_for_a_reason(workspace, scope, expected):
+    chosen = choose(workspace, "dev", scope, RUNTIME)
+    assert [(ref.project, why) for ref, why in chosen.items()] == list(expected.items())
+
+
+@pytest.mark.parametrize("given", [{"only": [""]}, {"changed": " "}])
+def test_an_unset_variable_does_not_choose_the_whole_stage(given):
+    with pytest.raises(UsageError, match="is empty"):
+        Scope(**given)
+
+
+@pytest.mark.parametrize(
+    ("command", "stage", "only", "gated", "expected"),
+    [
+        ("up", "pr-1", [], True, ["verify operator/prod", "up app/pr-1 operator/prod"]),
+        ("destroy", "pr-1", [], False, ["destroy app/pr-1"]),
+        ("up", "dev", ["site"], True, ["verify app/dev", "up site/dev app/dev"]),
+        ("up", "dev", ["site", "operator"], False, ["up operator/dev", "up site/dev operator/dev"]),
+        (
+            "up",
+            "dev",
+            ["site", "operator"],
+            True,
+            ["up operator/dev", "verify app/dev operator/dev", "up site/dev app/dev operator/dev"],
+        ),
+        (
+            "destroy",
+            "dev",
+            ["site", "operator"],
+            False,
+            ["destroy site/dev", "destroy operator/dev site/dev"],
+        ),
+    ],
+)
+def test_the_plan_keeps_the_order_across_stacks_left_out(workspace, command, stage, only, gated, expected):
+    chosen = choose(workspace, stage, Scope(only, with_needs=not only), RUNTIME)
+    jobs = plan(command, chosen, Ancestry(workspace), RUNTIME, gated=gated)
+    assert [" ".join(map(str, (job.command, job.ref, *job.after))) for job in jobs] == expected
+
+
+def test_waves_hold_only_what_was_chosen(workspace):
+    def waves(stage, *only):
+        found = matrix(workspace, stage, RUNTIME, scope=Scope(only)).details["waves"]
+        return [sorted(each["project"] for each in wave) for wave in found]
+
+    assert waves("dev") == [["operator", "solo"], ["app"], ["site"]]
+    assert waves("dev", "site", "operator") == [["operator"], ["site"]]
+    assert waves("pr-1") == [["app"]]
+
+
+def test_a_name_from_another_stage_confirms_nothing(workspace):
+    with pytest.raises(Refused, match="no stack of the stage dev"):
+        run_stage("stacks.up", workspace, "dev", runtime=RUNTIME, confirm=["organization/app/prod"])
+
+
+def test_a_fault_of_ours_in_one_stack_leaves_the_others_their_results(workspace, monkeypatch):
+    monkeypatch.setattr(catalog, "run", lambda _task, stack, *_: {"solo": Result("verify")}[stack.project])
+    with pytest.raises(PulumiError, match=r"Failed: operator/dev\. Skipped: app/dev, site/dev") as caught:
+        run_stage("stacks.verify", workspace, "dev", runtime=RUNTIME)
+    assert [each.stack for each in caught.value.result.details["stacks"] if each.ok] == [
+        "organization/solo/dev"
+    ]
+
+
+def job(number, *after):
+    refs = tuple(StackRef(str(each), "dev") for each in after)
+    return Job(Stack(str(number), "dev", None, None), str(number), "up", "", refs)
+
+
+@pytest.mark.parametrize(
+    ("errors", "exit_code"),
+    [
+        ([ChangesFound, None], 6),
+        ([ChangesFound, NotReady], 5),
+        ([NotReady, PulumiError, ChangesFound], 1),
+        ([PulumiError, Refused, AccessError], 3),
+    ],
+)
+def test_the_exit_code_is_the_most_telling(errors, exit_code):
+    results = [job(n).label(Result("up", error=kind and kind("no"))) for n, kind in enumerate(errors)]
+    assert verdict(results).exit_code == exit_code
+
+
+@st.composite
+def graphs(draw):
+    """For each job, all that it waits for at any remove."""
+    graph = []
+    for number in range(draw(st.integers(1, 8))):
+        direct = draw(st.sets(st.integers(0, number - 1), max_size=2)) if number else set()
+        graph.append(direct.union(*(graph[each] for each in direct)))
+    return graph
+
+
+class Tally(Watcher):
+    def __init__(self):
+        self.running, self.most, self.ended_before, self.over = set(), 0, {}, []
+
+    def started(self, job):
+        self.running.add(job.name)
+        self.most = max(self.most, len(self.running))
+        self.ended_before[int(job.name)] = set(self.over)
+        return Silent()
+
+    def ended(self, job, result):
+        self.running.discard(job.name)
+        self.over.append(int(job.name))
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(graphs(), st.sets(st.integers(0, 7), max_size=2), st.integers(1, 4))
+def test_a_job_runs_after_all_that_it_needs_unless_one_of_them_failed(graph, failing, limit):
+    def work(job, _observer):
+        return job.label(Result("up", error=PulumiError("no") if int(job.name) in failing else None))
+
+    tally = Tally()
+    results = run_jobs([job(n, *after) for n, after in enumerate(graph)], work, limit, tally, Cancellation())
+
+    for number, (after, result) in enumerate(zip(graph, results, strict=True)):
+        expected = "skipped" if after & failing else "failed" if number in failing else "done"
+        assert result.details["state"] == expected
+        assert number not in tally.ended_before if after & failing else after <= tally.ended_before[number]
+    assert tally.most <= limit and sorted(tally.over) == list(range(len(graph)))
+
+
+def test_independent_jobs_run_at_the_same_time():
+    together = threading.Barrier(4, timeout=60)
+
+    def work(job, _observer):
+        return job.label(Result("up", details={"arrived": together.wait()}))
+
+    results = run_jobs([job(n) for n in range(4)], work, 4, Watcher(), Cancellation())
+    assert {each.details["arrived"] for each in results} == {0, 1, 2, 3}
+
+
+def test_after_a_signal_what_runs_is_awaited_and_nothing_starts():
+    cancellation = Cancellation()
+
+    def work(job, _observer):
+        cancellation.request(signal.SIGTERM)
+        return job.label(Result("up"))
+
+    results = run_jobs([job(0), job(1)], work, 1, Watcher(), cancellation)
+    assert [(each.details["state"], each.exit_code) for each in results] == [("done", 0), ("skipped", 143)]
