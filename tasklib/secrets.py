@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,11 @@ def load(key: str, environ: Mapping[str, str]) -> str | None:
     """None if nothing is stored, or there is no keyring."""
     value: str | None = _ask(environ, "load", key).get("value")
     return value
+
+
+def load_first(keys: Iterable[str], environ: Mapping[str, str]) -> tuple[str, str] | None:
+    """The first of the keys that has a value, with that value."""
+    return next(((key, value) for key in keys if (value := load(key, environ)) is not None), None)
 
 
 def store(key: str, value: str, environ: Mapping[str, str]) -> None:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from subprocess import CompletedProcess
 from typing import TYPE_CHECKING
 
@@ -41,6 +42,8 @@ def read(source: "StackOutput", environ: Mapping[str, str]) -> str:
 
 def _ask_with_secrets(source: "StackOutput", environ: Mapping[str, str]) -> CompletedProcess[str]:
     variables = {**environ, **source.env}
+    if f"{PASSPHRASE}_FILE" in source.env and Path(source.env[f"{PASSPHRASE}_FILE"]).is_file():
+        variables.pop(PASSPHRASE, None)  # or Pulumi would prefer it to the stack's own file
     if source.backend:
         variables["PULUMI_BACKEND_URL"] = source.backend
     given = {name for name in source.secret_keys if name in variables or f"{name}_FILE" in variables}
@@ -59,8 +62,8 @@ def _ask_with_secrets(source: "StackOutput", environ: Mapping[str, str]) -> Comp
 
 
 def _stored(source: "StackOutput", names: set[str], environ: Mapping[str, str]) -> dict[str, str]:
-    values = {name: secrets.load(source.secret_keys[name], environ) for name in names}
-    return {name: value for name, value in values.items() if value is not None}
+    entries = {name: secrets.load_first(source.secret_keys[name], environ) for name in names}
+    return {name: entry[1] for name, entry in entries.items() if entry}
 
 
 def _ask(source: "StackOutput", variables: Mapping[str, str]) -> CompletedProcess[str]:

@@ -52,8 +52,8 @@ class StackOutput:
     pulumi: str | Path = "pulumi"
     #: That stack's settings, none of them secret.
     env: Mapping[str, str] = field(default_factory=dict)
-    #: The keyring key for each variable that the environment may lack.
-    secret_keys: Mapping[str, str] = field(default_factory=dict)
+    #: For each variable that the environment may lack, the keyring keys to try.
+    secret_keys: Mapping[str, list[str]] = field(default_factory=dict)
 
 
 Source = KubeconfigFiles | KubeconfigData | InCluster | StackOutput

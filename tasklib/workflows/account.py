@@ -51,7 +51,7 @@ def log_in(session: Session, *, bootstraps: bool) -> None:
             bootstrap(session)
         else:
             session.runtime.emit(
-                Note("The ServiceAccount is made by the first `up`; until then this runs as you.")
+                Note("The ServiceAccount does not exist until `up` makes it, so this runs as you.")
             )
             connection.identity = connection.as_source
         connection.identity.login()

@@ -16,7 +16,7 @@ from tasklib.kube.client import Client
 from tasklib.pulumi.state import HIDDEN, PROVIDER_TYPE, unwrap
 from tasklib.pulumi.urn import is_default_provider, name_of, type_of
 from tasklib.runtime import lazy
-from tasklib.workflows.cluster_source import source_for
+from tasklib.workflows.cluster_source import open_for, source_for
 from tasklib.workflows.overlay import provider_settings
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class Connection:
         self.managed = stack.manage_kubeconfig
         self.source = source_for(session)
         #: The stage's cluster, as the user.
-        self.context = sources.open_source(self.source, session.environ)
+        self.context = open_for(session, self.source)
         #: Never the source's own namespace, which differs between laptops.
         self.identity = Identity(
             self.source,

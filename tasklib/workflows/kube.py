@@ -1,6 +1,6 @@
 """`kube.bootstrap`, `kube.login`, `kube.logout` and `kube.env`."""
 
-from tasklib.access import kubeconfig, rbac
+from tasklib.access import documents, kubeconfig, rbac
 from tasklib.errors import UsageError
 from tasklib.events import Note, Result
 from tasklib.workflows import account, dry
@@ -41,7 +41,7 @@ def login(session: Session, result: Result) -> None:
         return
     check_cluster(session, writes=True)
     # Plain `pulumi` will use this file, and has no guard of its own.
-    if session.state_is_readable() and not legacy_refusal(session, uses_state=False):
+    if session.state_is_readable() and not legacy_refusal(session, uses_state=True):
         check_replacements(session, writes=True)
     identity, path = session.connection.identity, session.target.kubeconfig_file
     if session.target.sandbox:
@@ -73,8 +73,10 @@ def logout(session: Session, result: Result) -> None:
 def env(session: Session, result: Result, relative: bool = False) -> None:
     require_managed(session)
     target = session.target
-    if not target.kubeconfig_file.exists():
-        session.start_sandbox()
+    session.start_sandbox()
+    # A file from before a change of cluster, namespace or account would point the shell at the old one.
+    written = documents.generated_recipe(target.kubeconfig_file)
+    if not session.runtime.dry and written != session.connection.identity.recipe.encode():
         login(session, result)
     result.details["kubeconfig"] = target.portable_kubeconfig if relative else str(target.kubeconfig_file)
 

@@ -1,7 +1,7 @@
 """`pulumi.login`: keep a stack's passphrase, or the backend's access token, in the keyring."""
 
 from tasklib import secrets
-from tasklib.errors import UsageError
+from tasklib.errors import AccessError, UsageError
 from tasklib.events import Note, Result, Warn
 from tasklib.workflows import dry, pulumi_secrets
 from tasklib.workflows.pulumi_secrets import ACCESS_TOKEN
@@ -60,5 +60,13 @@ def _is_checked(session: Session, passphrase: str) -> bool:
     if not (session.stack_file.settings.get("encryptionsalt") and session.exists):
         return False
     pulumi = session.pulumi.with_environ({PASSPHRASE: passphrase})
-    pulumi_secrets.encrypt(pulumi, session.stack_file, session.folder, "probe")
+    try:
+        pulumi_secrets.encrypt(pulumi, session.stack_file, session.folder, "probe")
+    except AccessError as error:
+        if "incorrect passphrase" not in error.message:
+            raise
+        raise AccessError(
+            f"That is not the passphrase of {session.target.name}, so nothing was stored.",
+            "Try again with the one that the stack was made with.",
+        ) from None
     return True

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tasklib.access import kubeconfig
+from tasklib.access import documents, kubeconfig
 from tasklib.access.identity import SHORTEST_TTL
 from tasklib.config.values import format_duration
 from tasklib.errors import Refused, UsageError
@@ -24,8 +24,10 @@ def mint(session: Session, result: Result, out: Path | None, ttl: float | None =
     require_managed(session)
     ttl = session.stack.token_ttl if ttl is None else ttl
     if ttl < SHORTEST_TTL:
-        raise UsageError(f"Kubernetes mints no token for less than {format_duration(SHORTEST_TTL)}.")
+        shortest = format_duration(SHORTEST_TTL)
+        raise UsageError(f"Kubernetes mints no token for less than {shortest}.", f"Use --ttl {shortest}.")
     if out:
+        out = out.resolve()
         _check_destination(out)
     if session.runtime.dry:
         dry.plan(
@@ -54,10 +56,17 @@ def mint(session: Session, result: Result, out: Path | None, ttl: float | None =
 
 
 def _check_destination(out: Path) -> None:
-    if not out.absolute().parent.is_dir():
+    if not out.parent.is_dir():
         raise UsageError(f"There is no folder {out.parent}.", "Make it, or choose another --out.")
     # It may be the user's own kubeconfig.
-    if out.exists() and not (out.is_file() and HEADER.encode().startswith(out.read_bytes()[: len(HEADER)])):
+    if out.exists() and not (out.is_file() and _is_replaceable(out)):
         raise Refused(
-            f"{out} exists, and was not minted by us, so it is left alone.", "Choose another --out."
+            f"{out} exists and holds more than a minted kubeconfig, so it is left alone.",
+            "Choose another --out.",
         )
+
+
+def _is_replaceable(file: Path) -> bool:
+    """Empty, as `mktemp` leaves it, or minted and not added to."""
+    content = file.read_bytes()
+    return not content or (content.startswith(HEADER.encode()) and len(documents.read([file]).users) == 1)

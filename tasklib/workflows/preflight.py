@@ -8,6 +8,7 @@ from tasklib.access import kubeconfig
 from tasklib.errors import AccessError, PulumiError, UsageError
 from tasklib.events import Warn
 from tasklib.files import write_atomically
+from tasklib.kube.errors import TlsFailure, Unreachable
 from tasklib.pulumi.objects import DeployedObject, planned_object
 from tasklib.pulumi.urn import label_of
 from tasklib.workflows.account import log_in
@@ -15,7 +16,7 @@ from tasklib.workflows.guards import cluster
 from tasklib.workflows.guards.legacy import legacy_refusal
 from tasklib.workflows.guards.replacement import check_replacements
 from tasklib.workflows.guards.rights import Need, check_rights
-from tasklib.workflows.guards.unreachable import check_unreachable_settings
+from tasklib.workflows.guards.unreachable import SETTINGS, check_unreachable_settings
 from tasklib.workflows.overlay import effective_file
 from tasklib.workflows.session import Session
 from tasklib.workflows.stack_setup import ensure_kubeconfig_value, ensure_stack
@@ -77,7 +78,7 @@ def credentials(session: Session, intent: Intent) -> Iterator[None]:
         ensure_stack(session)
         yield
         return
-    with _unless_gone_for_good(session):
+    with _unless_gone_for_good(session, intent):
         log_in(session, bootstraps=intent.deploys)
         if intent.rights:
             objects = session.objects or _first_objects(session, intent)
@@ -88,7 +89,7 @@ def credentials(session: Session, intent: Intent) -> Iterator[None]:
         return
     if intent.deploys and not intent.takes_legacy:
         ensure_kubeconfig_value(session)
-    with _generated_kubeconfig(session, keep=intent.writes or not session.overridden - {"rights"}):
+    with _generated_kubeconfig(session, intent):
         yield
 
 
@@ -96,16 +97,16 @@ def _check_cluster_guards(session: Session, intent: Intent) -> None:
     writes, uses_state = intent.writes, not intent.runs_program or session.options.refresh
     cluster.check_server(session, writes=writes)
     check_unreachable_settings(session, writes=writes, uses_state=uses_state)
+    refusal = None
     if not session.connection.managed:
         cluster.check_unmanaged(session, writes=writes)
     elif refusal := legacy_refusal(session, uses_state=uses_state):
         if not intent.takes_legacy:
             raise refusal
         session.runtime.emit(Warn(refusal.message, refusal.hint))
-        intent = Intent(writes, runs_program=False, rights=None)
-    with _unless_gone_for_good(session):
+    with _unless_gone_for_good(session, intent):
         cluster.check_objects(session, writes=writes)
-        if intent.runs_program:
+        if intent.runs_program and not refusal:
             check_replacements(session, writes=writes)
 
 
@@ -120,12 +121,18 @@ def _first_objects(session: Session, intent: Intent) -> list[DeployedObject]:
 
 
 @contextmanager
-def _unless_gone_for_good(session: Session) -> Iterator[None]:
-    """`--allow unreachable` is for a cluster that is gone, so failing to reach it is no error then."""
+def _unless_gone_for_good(session: Session, intent: Intent) -> Iterator[None]:
+    """`--allow unreachable` is for a cluster that is gone. One that answers, if only with a 401, is not."""
     try:
         yield
-    except AccessError as error:
+    except (Unreachable, TlsFailure) as error:
         if not ("unreachable" in session.overridden and "unreachable" in session.options.allow):
+            if intent.rights == "delete":
+                error.hint = (
+                    f"{error.hint} If it is gone for good, drop its resources from state: "
+                    f"{SETTINGS['deleteUnreachable']}=true {session.stack.command('pulumi.destroy')} "
+                    "--allow unreachable"
+                )
             raise
         if not session.connection.offline:
             session.runtime.emit(Warn(error.message, "Going on, because of --allow unreachable."))
@@ -133,11 +140,13 @@ def _unless_gone_for_good(session: Session) -> Iterator[None]:
 
 
 @contextmanager
-def _generated_kubeconfig(session: Session, *, keep: bool) -> Iterator[None]:
-    """A task that reads past a guard puts the file back, or plain `pulumi` would inherit the mistake."""
-    path = session.target.kubeconfig_file
+def _generated_kubeconfig(session: Session, intent: Intent) -> Iterator[None]:
+    """Plain `pulumi` trusts this file, so one that only suits this run is put back as it was."""
+    path, identity = session.target.kubeconfig_file, session.connection.identity
+    read_past_a_guard = not intent.writes and session.overridden & {"cluster", "replace"}
+    keep = identity.service_account == session.stack.service_account and not read_past_a_guard
     before = None if keep or not path.exists() else path.read_text(encoding="utf-8")
-    kubeconfig.write(path, session.connection.identity)
+    kubeconfig.write(path, identity)
     try:
         yield
     finally:

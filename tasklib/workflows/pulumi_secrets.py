@@ -29,6 +29,11 @@ def passphrase_key(target: Target, *, all_stacks: bool = False) -> str:
     return f"passphrase {target.backend.label}" + ("" if all_stacks else f" {target.name}")
 
 
+def passphrase_keys(target: Target) -> list[str]:
+    """The stack's own entry wins over the one for its whole backend."""
+    return [passphrase_key(target), passphrase_key(target, all_stacks=True)]
+
+
 def access_token(target: Target, environ: Mapping[str, str]) -> dict[str, str]:
     """What to add to the environment so that Pulumi gets into the backend."""
     if target.backend.self_managed or environ.get(ACCESS_TOKEN) or is_logged_in(target.backend, environ):
@@ -50,12 +55,14 @@ def uses_passphrase(target: Target, encryption: Mapping[str, str]) -> bool:
     return provider == "passphrase" or (provider == "default" and target.backend.self_managed)
 
 
+def has_passphrase(environ: Mapping[str, str]) -> bool:
+    """An empty passphrase is one, as it is to Pulumi."""
+    return PASSPHRASE in environ or bool(environ.get(PASSPHRASE_FILE))
+
+
 def stored_passphrase(target: Target, environ: Mapping[str, str]) -> tuple[str, str] | None:
-    """The keyring's entry for this stack, else the one for its whole backend, as key and passphrase."""
-    for key in (passphrase_key(target), passphrase_key(target, all_stacks=True)):
-        if (stored := secrets.load(key, environ)) is not None:
-            return key, stored
-    return None
+    """The keyring's entry for this stack, as key and passphrase."""
+    return secrets.load_first(passphrase_keys(target), environ)
 
 
 def passphrase(
@@ -65,7 +72,7 @@ def passphrase(
     salt = encryption.get("encryptionsalt")
     if salt == OPEN_SALT:
         return {PASSPHRASE: ""}
-    if PASSPHRASE in environ or environ.get(PASSPHRASE_FILE) or not uses_passphrase(target, encryption):
+    if has_passphrase(environ) or not uses_passphrase(target, encryption):
         return {}
     if stored := stored_passphrase(target, environ):
         return {PASSPHRASE: stored[1]}

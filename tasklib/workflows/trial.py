@@ -18,7 +18,7 @@ def trial_preview(session: Session, *, show_failure: bool = True) -> EventLog:
         added = {}
         if session.target.manages_kubeconfig:
             path = session.folder.new_path("kube") / "trial.yaml"
-            kubeconfig.write(path, _identity(session))
+            kubeconfig.write(path, trial_identity(session))
             added["KUBECONFIG"] = str(path)
         arguments = config_arguments(session, "trial", added.get("KUBECONFIG"))
         outcome = run_engine(session.for_program(added), session.folder, "preview", arguments, quiet=True)
@@ -30,7 +30,7 @@ def trial_preview(session: Session, *, show_failure: bool = True) -> EventLog:
     return session.trial
 
 
-def _identity(session: Session) -> Identity:
+def trial_identity(session: Session) -> Identity:
     connection = session.connection
     try:
         connection.identity.login()

@@ -166,8 +166,8 @@ SOURCES_1 = [
     ({"kind": "in-cluster", "directory": "/a"}, sources.InCluster(Path("/a"))),
     (
         {"kind": "stack-output", "stack": "o/p/s", "directory": "/a", "backend": None, "output": "k"}
-        | {"context": "eu", "pulumi": "/p", "env": {"A": "b"}, "secret_keys": {"C": "d"}},
-        sources.StackOutput("o/p/s", Path("/a"), None, "k", "eu", "/p", {"A": "b"}, {"C": "d"}),
+        | {"context": "eu", "pulumi": "/p", "env": {"A": "b"}, "secret_keys": {"C": ["d"]}},
+        sources.StackOutput("o/p/s", Path("/a"), None, "k", "eu", "/p", {"A": "b"}, {"C": ["d"]}),
     ),
 ]
 CACHE_1 = {

@@ -121,7 +121,7 @@ def test_another_stacks_output(tmp_path, environ, server, namespace, deployer_to
     (tmp_path / "__main__.py").write_text(PROGRAM)
     environ |= {"PULUMI_SKIP_UPDATE_CHECK": "true", "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true"}
     environ |= {"PULUMI_PYTHON_CMD": sys.executable}
-    keys = {"PULUMI_CONFIG_PASSPHRASE": "passphrase"}
+    keys = {"PULUMI_CONFIG_PASSPHRASE": ["passphrase"]}
     name, backend = "organization/cluster/dev", f"file://{tmp_path}"
     source = StackOutput(name, tmp_path, backend, "text", None, pulumi, {}, keys)
     right = {**environ, "PULUMI_CONFIG_PASSPHRASE": "upstream"}

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 from tasklib.kube.client import Client
@@ -55,21 +56,18 @@ def check_objects(session: Session, *, writes: bool) -> None:
         if each.uid and not _may_be_cleaned_up(each):
             by_provider[each.provider].append(each)
     for provider, objects in by_provider.items():
-        for client in _clients(session, provider):
-            found = _has_any(client, objects)
-            if found is False:
-                whose = "" if is_default_provider(provider) else f" for the provider {name_of(provider)}"
-                raise_objection(
-                    session,
-                    "cluster",
-                    f"{client.endpoint.server} has none of the {len(objects)} objects that state records"
-                    f"{whose}, such as {objects[0].label}. It looks like another cluster.",
-                    "Check where the context leads. If the objects were deleted or the cluster rebuilt, "
-                    "run pulumi.up with --refresh.",
-                    writes=writes,
-                )
-            if found is not None:
-                break
+        if server := _server_without(objects, _clients(session, provider)):
+            whose = "" if is_default_provider(provider) else f" for the provider {name_of(provider)}"
+            raise_objection(
+                session,
+                "cluster",
+                f"{server} has none of the objects that state records{whose}, such as {objects[0].label}. "
+                "It looks like another cluster.",
+                "Check where the context leads. To go on regardless, add --allow cluster. If the cluster was "
+                "rebuilt or the objects were deleted, this creates them again: "
+                f"{session.stack.command('pulumi.up')} --refresh --allow cluster",
+                writes=writes,
+            )
 
 
 def same_server(one: str, other: str) -> bool:
@@ -81,12 +79,26 @@ def same_server(one: str, other: str) -> bool:
 
 
 def _clients(session: Session, provider: str) -> Iterator[Client]:
-    # Another provider's credential in state may have expired, and `up` is what would renew it.
-    if client := session.connection.answering_client(provider):
-        yield client
-    # On the wrong cluster the ServiceAccount is usually missing, so only the user can look.
-    if session.connection.is_ours(provider):
-        yield session.connection.context.client()
+    connection = session.connection
+    if not connection.is_ours(provider):
+        # Its credential in state may have expired, and `up` is what would renew it.
+        yield from filter(None, [connection.answering_client(provider)])
+        return
+    try:
+        connection.identity.credential()
+    except ApiError:
+        pass  # on the wrong cluster the ServiceAccount is usually missing, so only the user can look
+    else:
+        yield connection.identity.client()
+    yield connection.context.client()
+
+
+def _server_without(objects: Sequence[DeployedObject], clients: Iterator[Client]) -> str | None:
+    """The first client that can tell decides."""
+    for client in clients:
+        if (found := _has_any(client, objects)) is not None:
+            return None if found else client.endpoint.server
+    return None
 
 
 def _has_any(client: Client, objects: Sequence[DeployedObject]) -> bool | None:
@@ -109,11 +121,9 @@ def _live_uids(client: Client, group: Sequence[DeployedObject]) -> Iterator[str]
     resource = client.discovery.by_kind(first.api_version, first.kind)
     if resource is None:
         return
-    try:
+    with suppress(NotFound):
         path = resource.path(first.namespace, first.name)
         yield client.request("GET", path, headers={"Accept": METADATA.format("")})["metadata"]["uid"]
-    except NotFound:
-        pass
     query: dict[str, str | int | None] = {"limit": PAGE}
     while len(group) > 1 and query.get("continue") != "":
         headers = {"Accept": METADATA.format("List")}

@@ -8,14 +8,16 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tasklib import files
+from tasklib.errors import PulumiError
 from tasklib.events import Step, Warn
 from tasklib.pulumi.event_log import Change, EventLog
 from tasklib.pulumi.state import HIDDEN, provider_urn, unwrap
-from tasklib.pulumi.urn import is_default_provider, label_of, name_of
+from tasklib.pulumi.urn import is_default_provider, label_of, name_of, type_of
 from tasklib.workflows.connection import is_inline
 from tasklib.workflows.guards.objection import raise_objection
 from tasklib.workflows.overlay import provider_settings
@@ -34,13 +36,18 @@ def check_replacements(session: Session, *, writes: bool) -> None:
         session.runtime.emit(Warn("Not checking for replacements, because of --allow replace."))
         return
     session.runtime.emit(Step("Previewing, to see whether a namespace or provider setting has changed"))
-    if judge_preview(session, trial_preview(session), writes=writes):
+    try:
+        preview = trial_preview(session)
+    except PulumiError as error:
+        error.hint = f"{error.hint or ''} To go on without this preview: --allow replace".lstrip()
+        raise
+    if judge_preview(session, preview, writes=writes):
         remember_settings(session)
 
 
 def judge_preview(session: Session, preview: EventLog, *, writes: bool) -> bool:
     """True if the preview shows no such replacement."""
-    causes = {urn: cause for urn, each in preview.changes.items() if (cause := _cause(session, each))}
+    causes = {each.urn: cause for each in _replacements(preview) if (cause := _cause(session, preview, each))}
     if causes:
         labels = ", ".join(map(label_of, list(causes)[:NAMED])) + (", …" if len(causes) > NAMED else "")
         raise_objection(
@@ -80,39 +87,63 @@ def _suspects(session: Session) -> Iterator[str]:
     for provider in {each.provider for each in session.objects}:
         recorded = session.state.providers[provider]
         if is_default_provider(provider):
-            yield from _changed_settings(recorded, configured, connection.managed)
+            for name in _differences(recorded, configured, same_kubeconfig=connection.managed):
+                yield f"{name} from {recorded.get(name)} to {configured.get(name)}"
         elif not connection.is_ours(provider) and _may_follow_environment(recorded.get("kubeconfig")):
             child = session.environ | connection.child_environ()
             yield f"{provider} from {recorded.get('kubeconfig')} under {child.get('KUBECONFIG')}"
 
 
-def _changed_settings(recorded: dict[str, Any], configured: dict[str, Any], managed: bool) -> Iterator[str]:
-    ignored = {"version", "pluginDownloadURL", "__internal", *(["kubeconfig"] if managed else [])}
-    for name in (recorded.keys() | configured.keys()) - ignored:
-        if recorded.get(name) != configured.get(name):
-            yield f"{name} from {recorded.get(name)} to {configured.get(name)}"
+def _differences(old: dict[str, Any], new: dict[str, Any], *, same_kubeconfig: bool) -> list[str]:
+    ignored = {"version", "pluginDownloadURL", "__internal", *(["kubeconfig"] if same_kubeconfig else [])}
+    return sorted(name for name in (old.keys() | new.keys()) - ignored if old.get(name) != new.get(name))
 
 
 def _may_follow_environment(kubeconfig: object) -> bool:
     return isinstance(kubeconfig, str) and kubeconfig != HIDDEN and not is_inline(kubeconfig)
 
 
-def _cause(session: Session, change: Change) -> str | None:
-    if change.op != "replace" or not change.old.get("type", "").startswith("kubernetes:"):
-        return None
-    before, after = _namespace(change.old), _namespace(change.new)
+def _replacements(preview: EventLog) -> Iterator[Change]:
+    """A chart's or YAML file's child has its namespace in its URN, so it shows as a delete and a create."""
+
+    def key(resource: Any) -> tuple[object, ...]:
+        return resource["type"], resource.get("parent"), _metadata(resource).get("name")
+
+    changes = [each for each in preview.changes.values() if type_of(each.urn).startswith("kubernetes:")]
+    created = {key(each.new): each.new for each in changes if each.op == "create"}
+    for each in changes:
+        if each.op == "replace":
+            yield each
+        elif each.op == "delete" and key(each.old) in created:
+            yield replace(each, new=created[key(each.old)])
+
+
+def _cause(session: Session, preview: EventLog, change: Change) -> str | None:
+    before, after = (_metadata(each).get("namespace") for each in (change.old, change.new))
     if before != after == session.connection.namespace:
         return f"the namespace changed from {before} to {after}"
-    if change.old.get("provider") != change.new.get("provider"):
-        provider = provider_urn(change.new.get("provider", ""))
-        whose = (
-            "the default provider" if is_default_provider(provider) else f"the provider {name_of(provider)}"
-        )
-        return f"the settings of {whose} changed"
-    return None
+    if change.old.get("provider") == change.new.get("provider"):
+        return None
+    old, new = (provider_urn(each.get("provider", "")) for each in (change.old, change.new))
+    names = ", ".join(_changed_settings(session, preview, old, new))
+    whose = "the default provider" if is_default_provider(new) else f"the provider {name_of(new)}"
+    return f"{whose} has another setting for {names}" if names else None
 
 
-def _namespace(resource: Any) -> object:
-    inputs = unwrap(resource.get("inputs") or {})
+def _changed_settings(session: Session, preview: EventLog, old: str, new: str) -> list[str]:
+    """A trial's own kubeconfig stands in for the generated one, so that difference is none."""
+    connection = session.connection
+    if is_default_provider(new):
+        inputs, generated = provider_settings(session), connection.managed
+    else:
+        inputs = unwrap(preview.changes[new].new.get("inputs") or {}) if new in preview.changes else {}
+        generated = str(inputs.get("kubeconfig")).startswith(str(session.folder.path))
+    recorded = session.state.providers.get(old, {})
+    return _differences(recorded, inputs, same_kubeconfig=generated and connection.is_ours(old))
+
+
+def _metadata(resource: Any) -> dict[str, Any]:
+    """A Helm release has its name and namespace among its inputs."""
+    inputs: dict[str, Any] = unwrap(resource.get("inputs") or {})
     metadata = inputs.get("metadata")
-    return (metadata if isinstance(metadata, dict) else inputs).get("namespace")
+    return metadata if isinstance(metadata, dict) else inputs

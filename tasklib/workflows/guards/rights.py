@@ -1,6 +1,7 @@
 """The `rights` guard. Without `watch` on what it waits for, the provider hangs past its own timeout."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Literal
 
 from tasklib.access import rights
@@ -24,7 +25,10 @@ def rights_refusal(session: Session, objects: Iterable[DeployedObject], need: Ne
     """Covers the stage's own identity. A provider with a credential of its own is the program's business."""
     connection = session.connection
     own = [
-        each for each in objects if connection.is_ours(each.provider) or is_default_provider(each.provider)
+        # A planned object of a kind that the provider does not know yet has no namespace filled in.
+        replace(each, namespace=each.namespace or connection.namespace)
+        for each in objects
+        if connection.is_ours(each.provider) or is_default_provider(each.provider)
     ]
     missing = rights.missing(connection.client, own, need) if own else None
     return rights.refusal(missing, session.stack, rights.whoami(connection.client)) if missing else None

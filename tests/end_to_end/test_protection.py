@@ -1,0 +1,105 @@
+"""Protected stages, with a terminal and without."""
+
+import pytest
+from support.guarded import edits_undone, nothing_changes
+from support.resources import config_map
+from support.terminal import Terminal
+
+pytestmark = pytest.mark.xdist_group("protection")
+
+NAME = "organization/app/dev"
+#: Each task that may write, and how its question ends.
+QUESTIONS = {
+    "pulumi.up app dev --yes": "Apply this?",
+    "pulumi.destroy app dev --yes": "Type its name to destroy it:",
+    "pulumi.refresh app dev --yes": "Refresh its state?",
+    "pulumi.watch app dev": "Deploy to it on every change?",
+    "pulumi.run app dev -- stack rm --force --yes": "Run `pulumi stack` on it?",
+    "pulumi.set app dev colour red": "Set colour?",
+    "pulumi.bump app dev --version 2": "Set version?",
+    "kube.bootstrap app dev": "Set up its account and rights?",
+}
+
+
+@pytest.fixture(scope="module")
+def deployed(shared_repo):
+    shared_repo.configure(protected=True)
+    shared_repo.declare(config_map("one"))
+    shared_repo.inv(f"pulumi.up app dev --confirm {NAME}")
+    return shared_repo
+
+
+@pytest.fixture
+def app(deployed):
+    with edits_undone(deployed):
+        yield deployed
+
+
+def answered(repo, task, question, answer):
+    terminal = Terminal(repo, task)
+    terminal.wait_for(question.replace("?", r"\?"))
+    terminal.type(answer)
+    return terminal.finish(), terminal.text
+
+
+@pytest.mark.parametrize("task", [*QUESTIONS, "pulumi.unlock app dev --yes"])
+def test_without_a_terminal_neither_yes_nor_a_piped_answer_will_do(app, task):
+    with nothing_changes(app):
+        ran = app.inv(task, expect=4, stdin=f"y\n{NAME}\n")
+    assert f"--confirm {NAME}" in ran.err
+
+
+@pytest.mark.slow
+def test_moving_a_protected_stack_needs_confirming_too(app):
+    file = app.stack_file()
+    file.write_text(file.read_text().replace(".kube/dev.yaml", "/home/somebody/.kube/config"))
+    with nothing_changes(app):
+        assert f"--confirm {NAME}" in app.inv("pulumi.set-kubeconfig app dev --yes", expect=4).err
+
+
+def test_confirm_must_name_this_very_stack(app):
+    with nothing_changes(app):
+        ran = app.inv("pulumi.destroy app dev --confirm organization/app/prod", expect=4)
+    assert f"this stack is {NAME}" in ran.err
+
+
+def test_confirm_overrides_no_other_guard(app):
+    setting = {"PULUMI_K8S_DELETE_UNREACHABLE": "true"}
+    assert "--allow unreachable" in app.inv(f"pulumi.up app dev --confirm {NAME}", expect=4, env=setting).err
+
+
+def test_a_task_that_reads_needs_no_confirmation(app):
+    assert app.inv("pulumi.verify app dev --json").json["ok"]
+    assert "kind: Role" in app.inv("kube.bootstrap app dev --print").out
+
+
+@pytest.mark.parametrize("task", QUESTIONS)
+def test_on_a_terminal_the_default_answer_is_no(app, task):
+    app.declare(config_map("one"), config_map("two"))
+    with nothing_changes(app):
+        code, text = answered(app, task, QUESTIONS[task], "\n")
+    assert code == 4
+    assert "nothing was changed" in text
+
+
+@pytest.mark.parametrize(("keys", "expected"), [("\x04", 4), ("\x03", 130)], ids=["ctrl-d", "ctrl-c"])
+def test_a_question_can_be_left(app, keys, expected):
+    with nothing_changes(app):
+        code, text = answered(app, "pulumi.set app dev colour red", "Set colour?", keys)
+    assert code == expected
+    assert "Traceback" not in text
+
+
+@pytest.mark.slow
+def test_a_first_deploy_shows_its_preview_and_destroy_wants_the_name(repo):
+    repo.configure(protected=True)
+    repo.declare(config_map("one", {"colour": "teal"}))
+    code, text = answered(repo, "pulumi.up app dev", "Apply this?", "y\n")
+    assert code == 0, text
+    assert "teal" in text.partition("Apply this?")[0]
+    assert '"service_account":"deployer"' in repo.kubeconfig().read_text()
+
+    assert answered(repo, "pulumi.destroy app dev", "Type its name", "y\n")[0] == 4
+    assert len(repo.live("configmap")) == 1
+    assert answered(repo, "pulumi.destroy app dev", "Type its name", f"{NAME}\n")[0] == 0
+    assert not repo.live("configmap")
