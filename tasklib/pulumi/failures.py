@@ -40,7 +40,7 @@ KNOWN: tuple[tuple[str, type[TasklibError], str], ...] = (
         "Add the right under `rbac:` in stacks.yaml, then have an administrator run: {kube.bootstrap}",
     ),
     (
-        r"^error: unknown (shorthand )?flag",
+        r"^[Ee]rror: unknown (shorthand )?flag",
         UsageError,
         "Check `flags:` in stacks.yaml and what follows `--`.",
     ),
@@ -48,6 +48,12 @@ KNOWN: tuple[tuple[str, type[TasklibError], str], ...] = (
         r"No module named|Cannot find module|Pulumi SDK has not been installed|dependencies.*not.*installed",
         PulumiError,
         "Install the program's dependencies: {pulumi.install}",
+    ),
+    (
+        r"had an apply conflict",
+        PulumiError,
+        "Something else, such as `kubectl edit`, has taken over that field. To take it back: "
+        "PULUMI_K8S_ENABLE_PATCH_FORCE=true {pulumi.up} --refresh",
     ),
     (
         r"violates plan",
@@ -86,4 +92,4 @@ _SAYS_NOTHING = re.compile(r"^error: (update|preview|refresh|destroy) (failed|ca
 
 
 def _headline(command: str, line: str) -> str:
-    return f"pulumi {command} failed: {line.removeprefix('error:').strip()}"
+    return f"pulumi {command} failed: {re.sub('^[Ee]rror:|^[*]', '', line).strip()}"

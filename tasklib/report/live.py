@@ -100,7 +100,8 @@ class LiveView(PlainView):
             mark = self._spinner if row.busy else Text("✗" if row.style == "red" else "✓", row.style)
             step = f"{row.step} {time.monotonic() - row.since:.0f}s" if row.busy else row.step
             table.add_row(mark, Text(row.name), Text(step, "dim"), Text(row.verdict, row.style))
-        return Group(bars, table, *([Text(f"… and {len(rows) - room} more", "dim")] * (len(rows) > room)))
+        more = [Text(f"… and {len(rows) - room} more", "dim")] if len(rows) > room else []
+        return Group(*(each for each in (bars, table) if each.row_count), *more)
 
     def _open(self) -> None:
         if self._live is None:

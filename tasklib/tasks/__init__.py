@@ -2,10 +2,10 @@
 
 from invoke import Collection
 
-from tasklib.tasks import kube, parsing, pulumi, sandbox
+from tasklib.tasks import kube, onboarding, parsing, pulumi, sandbox, stacks
 
 parsing.install()
 
-ns = Collection()
-for module in (pulumi, kube, sandbox):
+ns = Collection(onboarding.init, onboarding.doctor, onboarding.onboard)
+for module in (pulumi, kube, stacks, sandbox):
     ns.add_collection(Collection.from_module(module))

@@ -6,7 +6,7 @@ import re
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
@@ -16,10 +16,11 @@ from invoke import Exit
 
 from tasklib.config.values import parse_duration
 from tasklib.errors import Interrupted, TasklibError, UsageError, did_you_mean
-from tasklib.events import Result
+from tasklib.events import Result, Warn
 from tasklib.report.document import document
 from tasklib.report.plain import PlainView, write_line
 from tasklib.report.summary import error_lines, summary_lines
+from tasklib.report.text import Line
 from tasklib.runtime import Runtime, lazy
 from tasklib.workflows.options import Options, command_name
 
@@ -37,6 +38,7 @@ class Invocation:
         self.flags = flags
         #: Set by a task whose standard output is an answer, and not a summary.
         self.answer: Callable[[Result], str] | None = None
+        self.summary: Callable[[Result], Iterable[Line]] = summary_lines
         self.environ = dict(os.environ)
         self.view = self._choose_view()
         color = self.on_terminal and not self.environ.get("NO_COLOR")
@@ -56,13 +58,13 @@ class Invocation:
 
         return workspace.load(workspace.find(Path.cwd(), self.environ))
 
-    def options(self) -> Options:
+    def options(self, **overrides: Any) -> Options:
         chosen = {each.name: self.flags[each.name] for each in fields(Options) if each.name in self.flags}
         chosen |= {name: self.duration(name) for name in DURATIONS if name in chosen}
         chosen |= {name: Path(chosen[name]) for name in PATHS if chosen.get(name) is not None}
         # Invoke's own copy of what follows `--` has lost its quoting.
-        arguments = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
-        return Options(**chosen, arguments=arguments)
+        chosen["arguments"] = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
+        return Options(**(chosen | overrides))
 
     def duration(self, flag: str) -> float | None:
         try:
@@ -88,31 +90,58 @@ class Invocation:
 
     def perform(self, body: Callable[["Invocation"], Result]) -> Result:
         """Raises Exit on failure, which also keeps Invoke from running the next task."""
+        cancellation = self.runtime.cancellation
         with self._handling_signals():
-            try:
-                try:
-                    result = body(self)
-                    self.runtime.cancellation.check()
-                except OSError as error:
-                    raise UsageError(
-                        f"{error.filename or 'The system'}: {error.strerror or error}"
-                    ) from error
-            except (TasklibError, Interrupted) as error:
-                result = error.result or Result(command_name(self.task), error=error)
-            finally:
-                self.view.close()
-            with self.runtime.cancellation.deferred():
+            result = self._outcome_of(body)
+            with cancellation.deferred():
+                self._publish(result)
                 self._render(result)
-        signum = self.runtime.cancellation.signum
-        if signum or not result.ok:
-            raise Exit(code=result.exit_code or Interrupted(signum or 0).exit_code)
+        if cancellation.signum or not result.ok:
+            raise Exit(code=result.exit_code or 128 + (cancellation.signum or 0))
         return result
+
+    def _outcome_of(self, body: Callable[["Invocation"], Result]) -> Result:
+        try:
+            self._prepare_reports()
+            return body(self)
+        except (TasklibError, Interrupted) as error:
+            return error.result or Result(command_name(self.task), error=error)
+        except OSError as error:
+            failure = UsageError(f"{error.filename or 'The system'}: {error.strerror or error}")
+            return Result(command_name(self.task), error=failure)
+        finally:
+            self.view.close()
+
+    @property
+    def _reports(self) -> dict[str, Path | None] | None:
+        """The files that CI wants, if it wants anything of this task."""
+        files = {name: Path(self[name]) if self.flags.get(name) else None for name in ("report", "junit")}
+        wanted = any(files.values()) or self.environ.get("GITHUB_ACTIONS") == "true"
+        return files if wanted and "report" in self.flags and not self.runtime.dry else None
+
+    def _prepare_reports(self) -> None:
+        if files := self._reports:
+            from tasklib.report import ci
+
+            ci.mask(self.environ)
+            for file in filter(None, files.values()):
+                file.parent.mkdir(parents=True, exist_ok=True)
+
+    def _publish(self, result: Result) -> None:
+        if files := self._reports:
+            from tasklib.report import ci
+
+            try:
+                strict = bool(self.flags.get("strict"))
+                ci.publish(result, self.environ, **files, logs=self["report_logs"], strict=strict)
+            except OSError as error:
+                self.view.emit(Warn(f"Cannot write the report {error.filename}: {error.strerror}."))
 
     def _render(self, result: Result) -> None:
         if self.runtime.dry:
             result.details["planned"] = [vars(each) for each in self.view.planned]
         elif not self.answer:
-            self.view.show(summary_lines(result))
+            self.view.show(self.summary(result))
         if self.answer and result.ok and not self.flags.get("json"):
             self.view.answer(self.answer(result))
         self.view.show(error_lines(result), aside=True)

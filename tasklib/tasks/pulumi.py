@@ -32,7 +32,10 @@ READINESS = ("timeout", "settle", "strict")
     ],
 )
 def up(call: Invocation) -> Result:
-    """Deploy a stack, and succeed only if it works. Arguments after -- go to Pulumi."""
+    """Deploy a stack, and succeed only if it works.
+
+    Arguments after -- go to Pulumi.
+    """
     return call.on_stack()
 
 

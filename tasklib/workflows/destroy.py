@@ -58,6 +58,7 @@ def _delete_resources(session: Session, result: Result, arguments: list[str]) ->
     arguments = [*config_arguments(session, "destroy"), *arguments]
     outcome = session.run("destroy", arguments, on_step=waits.observe, should_stop=waits.is_overdue)
     result.changes = outcome.log.counts
+    result.details["resources"] = outcome.log.changed_resources()
     deleted = {urn for urn, change in outcome.log.changes.items() if change.op == "delete"}
     if subjects := _to_see_gone(session, deleted):
         session.runtime.emit(Step("Checking that the objects are gone"))
@@ -89,6 +90,9 @@ def _remove(session: Session) -> list[str]:
         connection = session.connection
         if stack.auto_bootstrap and stack.namespace and not connection.offline:
             removed += rbac.remove(connection.context.client(), stack, stack.namespace)
+            if f"Namespace/{stack.namespace}" not in removed:
+                why = "bootstrap did not create it, or something else is in it"
+                session.runtime.emit(Note(f"The namespace {stack.namespace} stays: {why}."))
         connection.identity.logout()
         if kubeconfig.is_generated(target.kubeconfig_file):
             target.kubeconfig_file.unlink()

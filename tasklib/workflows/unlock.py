@@ -21,7 +21,7 @@ def unlock(session: Session, result: Result) -> None:
     session.require_stack()
     result.details["unlocked"] = False
     if target.backend.self_managed:
-        holders = _holders(session)
+        holders = lock_holders(session)
         result.details["holders"] = list(map(str, holders or ()))
         if holders is None:
             runtime.emit(Note(f"{target.name} is not locked."))
@@ -37,7 +37,7 @@ def unlock(session: Session, result: Result) -> None:
     runtime.emit(Note(f"Unlocked {target.name}."))
 
 
-def _holders(session: Session) -> list[Holder] | None:
+def lock_holders(session: Session) -> list[Holder] | None:
     """Only Pulumi can read a bucket's locks, and it names them when it refuses to take one.
 
     A refresh preview takes the lock before anything else, and with this target does nothing more.

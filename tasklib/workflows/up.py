@@ -67,6 +67,7 @@ def _update(session: Session, result: Result, arguments: list[str]) -> Outcome:
     with Attendant(session) as attendant:
         outcome = session.run("up", arguments, on_step=attendant.on_step, should_stop=attendant.should_stop)
     result.changes = outcome.log.counts
+    result.details["resources"] = outcome.log.changed_resources()
     if outcome.log.changes and not outcome.log.left_unchanged(session.state):
         session.start_reading_state()
     result.outputs = session.state.outputs()

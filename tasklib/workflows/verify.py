@@ -25,7 +25,7 @@ def verify(session: Session, result: Result) -> None:
         session.runtime.emit(Note(f"{session.target.name} is deployed, and has no cluster to check."))
         return
     check_cluster(session, writes=False)
-    if session.connection.managed and (legacy := legacy_refusal(session, uses_state=False)):
+    if session.connection.managed and (legacy := legacy_refusal(session, uses_state=True)):
         session.runtime.emit(Warn(legacy.message, legacy.hint))
     log_in(session, bootstraps=False)
     check_readiness(session, result)

@@ -20,7 +20,8 @@ for each in json.loads(Path("resources.json").read_text()):
     if each["type"] == "pulumi:providers:kubernetes":
         from pulumi_kubernetes import Provider
 
-        resource = Provider(each["name"], **each["inputs"], opts=opts)
+        secrets = {name: pulumi.Output.secret(each["inputs"][name]) for name in each.get("secret", ())}
+        resource = Provider(each["name"], **(each["inputs"] | secrets), opts=opts)
     elif each["type"].startswith("kubernetes:") and not each.get("remote"):
         resource = pulumi.CustomResource(each["type"], each["name"], each["inputs"], opts)
     else:

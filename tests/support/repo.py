@@ -160,7 +160,14 @@ class Repo:
     def state(self, project="app", stage="dev"):
         """The deployment, straight from the backend's file."""
         file = self.backend / ".pulumi" / "stacks" / project / f"{stage}.json"
-        return json.loads(file.read_text())["checkpoint"].get("latest") or {}
+        checkpoint = json.loads(file.read_text())["checkpoint"]
+        return checkpoint.get("latest") or checkpoint.get("Latest") or {}  # as `stack import` spells it
+
+    def commit(self):
+        """Makes the folder a git repository, if it is none, and commits all of it."""
+        self.run("git", "init", "--quiet", "--initial-branch=main")
+        self.run("git", "add", "--all")
+        self.run("git", "-c", "user.name=Test", "-c", "user.email=test@example.com", "commit", "-qm", "Save")
 
     def locks(self):
         return list((self.backend / ".pulumi" / "locks").rglob("*.json"))

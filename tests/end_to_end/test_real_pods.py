@@ -1,0 +1,88 @@
+"""`up` over pods that really run, crash and log."""
+
+import pytest
+import yaml
+from support.interrupts import record_signals
+from support.resources import deployment, helm_release
+
+pytestmark = pytest.mark.slow
+CRASH = "echo 'DATABASE_URL is not set'; exit 3"
+#: Keeps a container from counting as ready in the moment before it exits, so that Pulumi waits for it.
+PROBED = {"readinessProbe": {"exec": {"command": ["test", "-e", "/up"]}, "periodSeconds": 1}}
+WORKS = "touch /up; sleep 9999"
+
+
+def assert_clean(repo):
+    assert repo.locks() == [] and not repo.state().get("pending_operations")
+
+
+@pytest.mark.pulumi_version
+def test_failing_workloads_stop_pulumi_with_the_cause_and_the_fix_then_succeeds(live_repo):
+    secret = {"envFrom": [{"secretRef": {"name": "absent"}}]}
+    image = {"image": "127.0.0.1:1/nope:1", "imagePullPolicy": "Always"}
+    signals = record_signals(live_repo)
+    live_repo.configure(fail_after="5s")
+    live_repo.declare(
+        deployment("crash", CRASH, container=PROBED),
+        deployment("image", container=image),
+        deployment("secret", container=secret),
+    )
+    ran = live_repo.inv("pulumi.up app dev --json", expect=5)
+    found = {each["urn"].rpartition("::")[2]: each for each in ran.json["readiness"]}
+    assert (
+        "exited with 3" in found["crash"]["message"]
+        and "DATABASE_URL is not set" in found["crash"]["evidence"]
+    )
+    assert "127.0.0.1:1/nope:1" in str(found["image"]) and "absent" in str(found["secret"])
+    assert signals() == ["SIGINT"]
+    assert_clean(live_repo)
+
+    # The old pods are still crashing, and must not be held against the rollback.
+    live_repo.declare(*(deployment(name, f"sleep 8; {WORKS}", container=PROBED) for name in found))
+    live_repo.inv("pulumi.up app dev")
+
+
+def test_a_container_that_dies_soon_after_it_is_ready_fails_although_pulumi_succeeds(live_repo):
+    live_repo.configure(settle="8s", fail_after="3s")
+    live_repo.declare(deployment("web", f"sleep 3; {CRASH}"))
+    ran = live_repo.inv("pulumi.up app dev", expect=5)
+    assert "2 created" in ran.out and "| DATABASE_URL is not set" in ran.out
+
+
+def test_a_pod_that_crashes_until_its_database_is_up_is_no_false_alarm(live_repo, tmp_path):
+    shared = {
+        "volumes": [
+            {"name": "shared", "hostPath": {"path": str(tmp_path / "shared"), "type": "DirectoryOrCreate"}}
+        ]
+    }
+    mounted = PROBED | {"volumeMounts": [{"name": "shared", "mountPath": "/shared"}]}
+    live_repo.configure(fail_after="5s")
+    live_repo.declare(
+        deployment("database", f"sleep 15; touch /shared/db; {WORKS}", container=mounted, pod=shared),
+        deployment("web", f"test -e /shared/db || exit 1; {WORKS}", container=mounted, pod=shared),
+    )
+    live_repo.inv("pulumi.up app dev")
+    restarts = [
+        pod["status"]["containerStatuses"][0]["restartCount"] for pod in live_repo.live("pod").values()
+    ]
+    assert max(restarts) >= 2
+
+
+def test_when_pulumi_itself_gives_up_the_cause_is_named_too(live_repo):
+    impatient = {"annotations": {"pulumi.com/timeoutSeconds": "8"}}
+    live_repo.declare(deployment("web", CRASH, container=PROBED, metadata=impatient))
+    result = live_repo.inv("pulumi.up app dev --no-fail-fast --json", expect=1).json
+    assert "DATABASE_URL is not set" in result["readiness"][0]["evidence"]
+
+
+def test_a_helm_release_is_never_interrupted(live_repo):
+    signals = record_signals(live_repo)
+    live_repo.write("pulumi/app/chart/Chart.yaml", "{apiVersion: v2, name: chart, version: 1.0.0}\n")
+    manifest = deployment("web", CRASH, container=PROBED, metadata={"name": "web"})["inputs"]
+    live_repo.write("pulumi/app/chart/templates/web.yaml", yaml.safe_dump(manifest))
+    live_repo.configure(fail_after="1s")
+    live_repo.declare(helm_release("release", "chart", timeout=12))
+    ran = live_repo.inv("pulumi.up app dev --timeout 2s --json", expect=1)
+    assert signals() == []
+    assert "DATABASE_URL is not set" in ran.json["readiness"][0]["evidence"]
+    assert_clean(live_repo)

@@ -1,0 +1,53 @@
+import json
+
+import pytest
+
+from tasklib.errors import UsageError
+from tasklib.pulumi import version
+from tasklib.pulumi.backend import Backend, choose_backend, is_logged_in
+from tasklib.pulumi.project import read_project
+
+
+def test_the_backend_is_stacks_yamls_then_the_environments_then_the_projects_then_the_login(tmp_path):
+    def chosen(declared=None, project="", **environ):
+        (tmp_path / "Pulumi.yaml").write_text(f"name: app\n{project}")
+        return choose_backend(declared, read_project(tmp_path), {"PULUMI_HOME": str(tmp_path), **environ}).url
+
+    assert chosen() is None
+    logins = {"current": "https://login", "accessTokens": {"https://login": "token", "s3://b": ""}}
+    (tmp_path / "credentials.json").write_text(json.dumps(logins))
+    own = "backend: {url: 'gs://project'}"
+    assert chosen() == "https://login"
+    assert chosen(project=own) == "gs://project"
+    assert chosen(project=own, PULUMI_BACKEND_URL="s3://env") == "s3://env"
+    assert chosen("file://declared", own, PULUMI_BACKEND_URL="s3://env") == "file://declared"
+    assert is_logged_in(Backend("https://login/"), {"PULUMI_HOME": str(tmp_path)})
+    assert not is_logged_in(Backend("s3://b"), {"PULUMI_HOME": str(tmp_path)})
+
+
+@pytest.mark.parametrize(
+    ("url", "label", "self_managed"),
+    [
+        (None, "Pulumi Cloud", False),
+        ("https://api.example.com", "https://api.example.com", False),
+        ("azblob://state?sas=secret", "azblob://state", True),
+        ("postgres://me:secret@db/state", "postgres://db/state", True),
+        ("file:///home/me@corp/state", "file:///home/me@corp/state", True),
+    ],
+)
+def test_a_backends_label_holds_no_secret(url, label, self_managed):
+    assert (Backend(url).label, Backend(url).self_managed) == (label, self_managed)
+
+
+@pytest.mark.parametrize(
+    ("installed", "arguments", "says"),
+    [
+        ((3, 124), [], "3.125 or newer"),
+        ((3, 157), ["--exclude", "x"], "--exclude needs Pulumi 3.158"),
+        ((3, 159), ["--run-program=true"], "--run-program needs Pulumi 3.160"),
+    ],
+)
+def test_a_flag_that_pulumi_lacks_names_the_version_that_has_it(installed, arguments, says):
+    with pytest.raises(UsageError, match=says):
+        version.require(installed, arguments)
+    version.require((installed[0], installed[1] + 1), arguments)

@@ -1,0 +1,61 @@
+"""The package as a user installs it, running the main job from an unrelated folder."""
+
+import os
+import shutil
+import site
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+from support.repo import PROJECT_ROOT
+
+pytestmark = pytest.mark.slow
+
+
+def wheel(folder):
+    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, PROJECT_ROOT]
+    subprocess.run(build, check=True, capture_output=True)
+    return str(next(folder.glob("*.whl")))
+
+
+def git_url(_folder):
+    return f"git+{PROJECT_ROOT.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_an_installed_copy_runs_the_main_job(repo, tmp_path, source):
+    environment = tmp_path / "venv"
+    venv.create(environment)
+    packages = next(environment.glob("lib/python*/site-packages"))
+    # Lends the locked dependencies, so that no registry is needed, but not the checkout's own `tasklib`.
+    (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
+    python = environment / "bin" / "python"
+    install = [
+        "-m",
+        "pip",
+        "install",
+        "--no-index",
+        "--no-build-isolation",
+        "--ignore-installed",
+        "--no-deps",
+    ]
+    subprocess.run([python, *install, source(tmp_path)], check=True, capture_output=True)
+
+    shutil.copytree(PROJECT_ROOT / "examples" / "myproject", repo.root / "pulumi" / "myproject")
+    repo.config["clusters"] = {"local": {"sandbox": True}}
+    repo.config["stages"] = {source.__name__: {"cluster": "local"}}
+    repo.config["projects"] = {"myproject": {"namespace": repo.namespace, "service_account": "deployer"}}
+    repo.save()
+    # As a newcomer's shell, in which the environment was never activated.
+    path = [each for each in os.environ["PATH"].split(os.pathsep) if each != str(Path(sys.executable).parent)]
+    ran = repo.run(
+        python, "-m", "invoke", "pulumi.up", "myproject", source.__name__, env={"PATH": os.pathsep.join(path)}
+    )
+
+    assert "3 ready" in ran.out
+    assert str(python) in repo.kubeconfig("myproject", source.__name__).read_text()
+    assert repo.run(python, "-c", "import tasklib; print(tasklib.__file__)").out.startswith(str(packages))
+    assert "pulumi.up" in repo.run(environment / "bin" / "invoke-pulumi", "--list").out
+    assert (packages / "tasklib" / "config" / "stacks.schema.json").is_file()
