@@ -123,8 +123,8 @@ class _Run:
         else:
             self._in_flight.pop((step.urn, step.op), None)
         items = self._items.get(step.urn)
-        # Pulumi ends its wait some seconds after an object is ready, which is no news then.
-        if step.phase == "started" or not (items and all(item.passed for item in items)):
+        # Of a watched object we know better: Pulumi ends its wait for a Service with no ready endpoints too.
+        if step.phase == "started" or not items:
             self.board.note_progress(when)
         if is_kubernetes_write(step) and (step.phase == "started" or not items):
             for item in self._items.pop(step.urn, None) or ():

@@ -1,12 +1,13 @@
 """One live object, judged with all that surrounds it."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 
 from tasklib.errors import UsageError
 from tasklib.kube.client import Json
 from tasklib.kube.discovery import ApiResource
-from tasklib.kube.watch import Collection
+from tasklib.kube.watch import CHANGED_AT, Collection
 from tasklib.readiness.outlook import ALWAYS, Outlook, lost, pending, ready
 from tasklib.readiness.related import warnings_of
 from tasklib.readiness.rules import BUILT_IN_GROUPS, RULES, assess
@@ -105,8 +106,11 @@ def _unheard_of(view: View, obj: Json, alone: Outlook) -> Outlook:
 def _ready_since(view: View, obj: Json) -> float:
     """Conditions say it best, since a custom resource may write its status all the time."""
     changes = [text(each, "lastTransitionTime") for each in mappings(obj, "status", "conditions")]
-    dated = any(changes) and (obj["apiVersion"], obj["kind"]) not in WORKLOADS
-    return (max(map(view.moment, changes)) if dated else view.changed(obj)) + ROUNDING
+    if any(changes) and (obj["apiVersion"], obj["kind"]) not in WORKLOADS:
+        return max(map(view.moment, changes)) + ROUNDING
+    if obj.get("status") and not obj[CHANGED_AT]:
+        return time.monotonic()  # the server keeps no record of writes to it, so it could be just now
+    return view.changed(obj) + ROUNDING
 
 
 def _addresses(obj: Json) -> tuple[str, ...]:

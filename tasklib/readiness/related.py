@@ -18,6 +18,8 @@ REVISIONS = ApiResource("apps/v1", "ControllerRevision", "controllerrevisions", 
 REVISION = "deployment.kubernetes.io/revision"
 REVISION_HASH = "controller-revision-hash"
 SHOWN_EVENTS = 3
+#: These, and messages that start with "Error: ", repeat the pod's status or are said of every pod on a node.
+NOISE = ("BackOff", "FailedScheduling", "MissingClusterDNS")
 
 
 @dataclass(frozen=True)
@@ -89,8 +91,7 @@ def warnings_of(view: View, obj: Json) -> tuple[str, ...]:
     """The latest warning of each sort, as evidence."""
     latest: dict[tuple[str, str], str] = {}
     for each in events_of(view, obj):
-        # These only repeat the container's state.
-        if each.reason != "BackOff" and not each.message.startswith("Error: "):
+        if each.reason not in NOISE and not each.message.startswith("Error: "):
             latest.setdefault((each.reason, each.message[:8]), f"{each.reason}: {each.message}")
     if not latest and (namespace := obj["metadata"].get("namespace")):
         try:

@@ -21,12 +21,14 @@ from support.deployed import (
 from tasklib.events import ResourceStep, Warn
 from tasklib.kube.errors import Unreachable
 from tasklib.readiness import failfast
+from tasklib.readiness.board import Board
 from tasklib.readiness.failfast import FailFast
 
 FAIL_AFTER = 1.0
 CRASH = container("echo no database; exit 3")
 #: Fails definitely at once, and shows no retries, so that nothing waits for the kubelet's back-off.
 BAD_NAME = container(image="NOT VALID")
+NEVER_READY = {"exec": {"command": ["true"]}, "initialDelaySeconds": 600}
 STACK = "urn:pulumi:dev::app::pulumi:pulumi:Stack::app-dev"
 BUCKET = ResourceStep("urn:pulumi:dev::app::aws:s3/bucket:Bucket::b", "create", "started", "aws-provider")
 RELEASE = ResourceStep("urn:pulumi:dev::app::kubernetes:helm.sh/v3:Release::r", "create", "started", PROVIDER)
@@ -150,36 +152,43 @@ def test_what_it_cannot_see_it_has_no_verdict_on(live_site):
 
 
 @pytest.mark.slow
-def test_several_failures_and_their_service_are_diagnosed_together(live_site):
+def test_several_failures_and_their_service_are_diagnosed_together(live_site, monkeypatch):
     secret = {"name": "KEY", "valueFrom": {"secretKeyRef": {"name": "absent", "key": "key"}}}
     broken = {
-        "web": (CRASH, "exited with 3"),
+        "web": (CRASH | {"readinessProbe": NEVER_READY}, "exited with 3"),
         "pull": (container(image=MISSING_IMAGE, imagePullPolicy="Always"), "cannot pull"),
         "env": (container(env=[secret]), '"absent" not found'),
     }
     with running(live_site) as watch:
         begin(live_site, watch, *(workload(name, each) for name, (each, _) in broken.items()), service("web"))
         findings = eventually(watch.verdict, timeout=120)
+        progress = []
+        monkeypatch.setattr(Board, "note_progress", lambda _board, moment: progress.append(moment))
+        watch.observe(step(service("web"), "done"))
+        eventually(watch.verdict)
+    assert progress == [], "a Service that Pulumi lets pass without endpoints must not restart the clock"
     words = [*(words for _, words in broken.values()), "no ready endpoints"]
     assert all(each in finding.message for each, finding in zip(words, findings, strict=True))
     assert findings[0].logs == ("no database",)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["Deployment", "Database"])
+@pytest.mark.parametrize("kind", ["Deployment", "Database", "Database without managedFields"])
 def test_a_pod_that_crashes_only_until_its_database_is_up_is_left_alone(live_site, live_group, kind):
     site = live_site
-    if kind == "Database":
-        database = site.create(manifest(f"{live_group}/v1", "Database", "db"))
+    if kind != "Deployment":
+        # The server never tracks the fields of an object that was created without any.
+        spec = {"spec": {"size": 1}} if kind == "Database" else {}
+        database = site.create(manifest(f"{live_group}/v1", "Database", "db", **spec))
     else:
         database = site.create(workload("db", container(resources={"requests": {"cpu": "1000"}})))
     with running(site, database) as watch:
         web = needs_database(site)
         begin(site, watch, web)
         backing_off(site, "web")
-        stays_quiet(watch)
         site.patch("cm", "db", {"data": {"up": "yes"}})
-        if kind == "Database":
+        stays_quiet(watch, 4 * FAIL_AFTER)
+        if kind != "Deployment":
             site.report(live_group, "db", ready=True)
         else:
             site.patch("deploy", "db", {"spec": {"replicas": 0}})
@@ -187,7 +196,7 @@ def test_a_pod_that_crashes_only_until_its_database_is_up_is_left_alone(live_sit
         late = in_background(site.verify, site.subject(web), database, settle=3, fail_after=FAIL_AFTER)
         while not late.done():
             stays_quiet(watch, 0.1)
-    assert [finding.status for finding in late.result()] == ["ready", "ready"]
+    assert [finding.status for finding in late.result()] == ["ready", "ready"], late.result()
 
 
 @pytest.mark.slow
@@ -197,7 +206,7 @@ def test_a_rollback_is_not_blamed_for_the_pods_that_it_replaces(live_site, kind)
     before = site.create(workload("web", BAD_NAME, kind=kind))
     assert site.verify(before, fail_after=0)[0].status == "failed"
     site.seen.events.clear()
-    slow_start = container(readinessProbe={"exec": {"command": ["true"]}, "initialDelaySeconds": 600})
+    slow_start = container(readinessProbe=NEVER_READY)
     good = workload("web", slow_start, kind=kind)
     with running(site, before) as watch:
         watch.observe(step(good, op="update"))
