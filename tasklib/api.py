@@ -9,9 +9,22 @@ from tasklib.config.workspace import Workspace
 from tasklib.events import Finding, Observer, Result
 from tasklib.runtime import Runtime
 from tasklib.workflows.catalog import run
+from tasklib.workflows.many import Scope, run_stage
 from tasklib.workflows.options import Options
 
-__all__ = ["Finding", "Observer", "Options", "Result", "Runtime", "Stack", "Workspace", "load", "run"]
+__all__ = [
+    "Finding",
+    "Observer",
+    "Options",
+    "Result",
+    "Runtime",
+    "Scope",
+    "Stack",
+    "Workspace",
+    "load",
+    "run",
+    "run_stage",
+]
 
 
 def load(path: Path | str | None = None) -> Workspace:

@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 
+from tasklib.access.roles import DEFAULT_RULES
 from tasklib.config.stack import AdmissionCheck, Check, CrdCheck, RbacRule, ResourceCheck
+from tasklib.errors import UsageError
 from tasklib.kube.client import Client
 from tasklib.kube.discovery import ApiResource
+from tasklib.pulumi.selectors import SHORT_KINDS
 from tasklib.readiness.manifests import read_manifests
 
 READ = ("list", "watch")
+CORE_WITHOUT_NAMESPACE = ("namespaces", "nodes", "persistentvolumes")
 
 
-def rights_for(checks: Sequence[Check], client: Client, namespace: str | None) -> list[RbacRule]:
-    """A rule names a namespace only where that is not the stack's own."""
+def rights_for(checks: Sequence[Check], client: Client | None, namespace: str | None) -> list[RbacRule]:
+    """A rule names a namespace only where that is not the stack's own. With no client, kinds are guessed."""
     crds = [check.name for check in checks if isinstance(check, CrdCheck)]
     rules: list[RbacRule] = []
     for check in checks:
@@ -22,24 +26,22 @@ def rights_for(checks: Sequence[Check], client: Client, namespace: str | None) -
     return list(dict.fromkeys(rules))
 
 
-def _to_read(check: ResourceCheck, client: Client, own: str | None, crds: list[str]) -> Iterator[RbacRule]:
+def _to_read(
+    check: ResourceCheck, client: Client | None, own: str | None, crds: list[str]
+) -> Iterator[RbacRule]:
     typed, _, name = check.resource.partition("/")
-    resource = client.discovery.by_name(typed)
-    if resource is None:
-        kind, _, group = typed.partition(".")
-        plural = kind.lower() if _looks_plural(kind.lower()) else _plural(kind)
-        named_by_crd = (crd.partition(".")[2] for crd in crds if crd.startswith(f"{plural}."))
-        resource = _guess(f"{group or next(named_by_crd, '*')}/v1", kind, plural)
+    resource = (client and client.discovery.by_name(typed)) or _unserved(typed, crds)
     where = None if check.namespace == own else check.namespace
     yield _rule(resource, READ, where, (name,) if name else ())
     if (resource.api_version, resource.kind) == ("v1", "Service") and not check.wait_for:
         yield RbacRule(("endpointslices",), READ, ("discovery.k8s.io",), namespace=where)
 
 
-def _to_dry_run(check: AdmissionCheck, client: Client, own: str | None) -> Iterator[RbacRule]:
+def _to_dry_run(check: AdmissionCheck, client: Client | None, own: str | None) -> Iterator[RbacRule]:
     for manifest in read_manifests(check.manifest):
         api_version, kind = manifest["apiVersion"], manifest["kind"]
-        resource = client.discovery.by_kind(api_version, kind) or _guess(api_version, kind, _plural(kind))
+        served = client and client.discovery.by_kind(api_version, kind)
+        resource = served or _guess(api_version, kind, _plural(kind))
         namespace = manifest["metadata"].get("namespace") or check.namespace
         yield _rule(resource, ("create",), None if namespace == own else namespace)
 
@@ -51,9 +53,27 @@ def _rule(
     return RbacRule((resource.plural,), verbs, (resource.group,), names, where, not resource.namespaced)
 
 
+def _unserved(typed: str, crds: list[str]) -> ApiResource:
+    kind, _, group = typed.lower().partition(".")
+    kind = next((long for long, short in SHORT_KINDS.items() if short == kind), kind)
+    plural = kind if _looks_plural(kind) else _plural(kind)
+    groups = [
+        *filter(None, [group]),
+        *(crd.partition(".")[2] for crd in crds if crd.startswith(f"{plural}.")),
+        *(rule.api_groups[0] for rule in DEFAULT_RULES if plural in rule.resources),
+        *([""] if plural in CORE_WITHOUT_NAMESPACE else []),
+    ]
+    if not groups:
+        raise UsageError(
+            f"The rights for the `ready:` check on {typed} cannot be granted: its API group is not known yet.",
+            f"Write the kind with its group, like {plural}.example.com.",
+        )
+    return _guess(f"{groups[0]}/v1".lstrip("/"), kind.capitalize(), plural)
+
+
 def _guess(api_version: str, kind: str, plural: str) -> ApiResource:
     """For a kind that is not served yet. ClusterIssuer has no namespace by convention; Cluster has one."""
-    cluster_wide = plural.startswith("cluster") and plural != "clusters"
+    cluster_wide = plural in CORE_WITHOUT_NAMESPACE or (plural.startswith("cluster") and plural != "clusters")
     return ApiResource(api_version, kind, plural, namespaced=not cluster_wide)
 
 

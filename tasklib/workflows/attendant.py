@@ -7,6 +7,8 @@ from tasklib.config.values import format_duration
 from tasklib.errors import AccessError, NotReady, TasklibError
 from tasklib.events import Finding, ResourceStep
 from tasklib.pulumi.objects import DeployedObject, planned_object
+from tasklib.pulumi.selectors import Catalog
+from tasklib.pulumi.urn import type_of
 from tasklib.readiness.failfast import FailFast
 from tasklib.workflows.guards.rights import rights_refusal
 from tasklib.workflows.readiness import not_ready, subjects_of
@@ -55,7 +57,8 @@ class Attendant:
             self._check_rights(planned_object(step))
 
     def should_stop(self) -> bool:
-        if self.reason is None and self._fail_fast and (findings := self._fail_fast.verdict()):
+        findings = self._fail_fast and self._fail_fast.verdict()
+        if self.reason is None and findings and not any(map(self._is_ignored, findings)):
             self.findings, self.reason = findings, not_ready(self._session, findings, stopped=True)
         if self.reason is None and self._waits.is_overdue():
             waited = format_duration(self._session.timeout)
@@ -64,6 +67,14 @@ class Attendant:
                 "Run it again once that is mended, or with a longer --timeout.",
             )
         return self.reason is not None and not self._waits.on_helm
+
+    def _is_ignored(self, finding: Finding) -> bool:
+        """For a resource that is new in this run, which `ignore:` could not be matched with beforehand."""
+        if not finding.urn:
+            return False
+        name = finding.resource.partition("/")[2]
+        catalog = Catalog([{"urn": finding.urn, "type": type_of(finding.urn), "custom": True, "id": name}])
+        return any(map(catalog.matches, self._session.stack.ignore))
 
     def _check_rights(self, planned: DeployedObject | None) -> None:
         """For a kind or namespace that is new to the stack, which the guard could not know of."""

@@ -218,8 +218,17 @@ def test_the_rights_for_checks_are_enough_to_run_them(site, probe, group):
         (ResourceCheck("nodes", "other"), RbacRule(("nodes",), READ, cluster_wide=True)),
         (ResourceCheck("Policy.a.example"), RbacRule(("policies",), READ, ("a.example",))),
         (ResourceCheck("widget/w"), RbacRule(("widgets",), READ, ("b.example",), ("w",))),
-        (ResourceCheck("clustergadgets"), RbacRule(("clustergadgets",), READ, ("*",), cluster_wide=True)),
+        (
+            ResourceCheck("clustergadgets.c.example"),
+            RbacRule(("clustergadgets",), READ, ("c.example",), cluster_wide=True),
+        ),
     ],
 )
 def test_rights_go_where_the_check_looks_and_are_guessed_for_unserved_kinds(cluster, check, rule):
-    assert rights_for([CrdCheck("widgets.b.example"), check, check], cluster.client, "own") == [rule]
+    for client in (cluster.client, None):
+        assert rights_for([CrdCheck("widgets.b.example"), check, check], client, "own") == [rule]
+
+
+def test_a_group_that_is_not_known_is_never_granted_as_a_wildcard(cluster):
+    with pytest.raises(UsageError, match="API group is not known"):
+        rights_for([ResourceCheck("gadget/one")], cluster.client, "own")
