@@ -1,45 +1,76 @@
 """Shell completion of project and stage names, where Invoke would offer only tasks."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from invoke import Exit
 
-from tasklib.config.names import is_pattern
+from tasklib.config.names import is_name
 from tasklib.errors import TasklibError
 from tasklib.tasks.surface import OurTask
+
+NAMED = ("project", "stage")
 
 
 def with_stack_names(complete: Callable[..., Any]) -> Callable[..., Any]:
     def completing(**state: Any) -> Any:
         try:
-            names = _names(shlex.split(state["core"].remainder), state["collection"])
-        except (TasklibError, ValueError):
-            names = []
-        if not names:
+            names = _candidates(shlex.split(state["core"].remainder)[1:], state["collection"])
+        except (TasklibError, ValueError, OSError):
+            names = []  # a prompt is no place for an error
+        if names is None:
             return complete(**state)
-        print("\n".join(names))
+        for name in names:
+            print(name)
         raise Exit
 
     return completing
 
 
-def _names(words: list[str], collection: Any) -> list[str]:
-    """The shell filters by what has been typed, but does not tell us whether the last word is finished."""
-    from tasklib.api import load
+def _candidates(words: list[str], collection: Any) -> list[str] | None:
+    """None leaves it to Invoke. The shell filters by the last word, but does not say if that is finished."""
+    if not words or (words[-1].startswith("-") and words[-1].removeprefix("--") not in NAMED):
+        return None
+    *before, last = words
+    tasks = [each for name, aliases in collection.task_names.items() for each in (name, *aliases)]
+    in_its_place = _names_after(before, collection, tasks)
+    if in_its_place and last not in in_its_place and any(each.startswith(last) for each in in_its_place):
+        return in_its_place
+    following = _names_after(words, collection, tasks)
+    if following is None and in_its_place is None:
+        return None
+    # `app` may be the start of `app-two`.
+    longer = [each for each in in_its_place or tasks if each.startswith(last) and each != last]
+    return [*([last, *longer] if longer else ()), *(following or ())]
 
-    start = next((index for index in reversed(range(len(words))) if words[index] in collection), None)
-    task = collection[words[start]] if start is not None else None
-    if start is None or not isinstance(task, OurTask) or words[-1].startswith("-"):
-        return []
-    workspace, typed = load(), words[start + 1 :]
-    stages = workspace.stages
-    for position, argument in enumerate(task.positional):
-        known = {"project": workspace.projects, "stage": stages}.get(argument, ())
-        word = typed[position] if position < len(typed) else None
-        if word not in known:
-            return [name for name in known if not is_pattern(name)] if len(typed) <= position + 1 else []
-        if argument == "project":
-            stages = workspace.stages_of(str(word))
-    return []
+
+def _names_after(words: Sequence[str], collection: Any, tasks: Sequence[str]) -> list[str] | None:
+    """The names that can come next; None if what comes next is no project or stage of ours."""
+    task: OurTask | None = None
+    expected: list[str] = []
+    given: dict[str, str] = {}
+    for word in words:
+        flag = word.removeprefix("--")
+        if task and flag != word and flag in task.flags and not isinstance(task.flags[flag][0], bool):
+            expected = [flag, *(each for each in expected if each != flag)]
+        elif word.startswith("-"):
+            continue
+        elif expected:
+            given[expected.pop(0)] = word
+        elif word in tasks:
+            task = collection[word] if isinstance(collection[word], OurTask) else None
+            expected, given = list(task.positional) if task else [], {}
+    return _names(expected[0], given) if expected and expected[0] in NAMED else None
+
+
+def _names(kind: str, given: Mapping[str, str]) -> list[str]:
+    import os
+    from pathlib import Path
+
+    from tasklib.config import workspace
+
+    found = workspace.load(workspace.find(Path.cwd(), os.environ))
+    if kind == "project":
+        return list(found.projects)
+    return list(filter(is_name, found.stages_of(given["project"]) if "project" in given else found.stages))

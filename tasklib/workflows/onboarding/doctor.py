@@ -7,12 +7,12 @@ from tasklib import secrets
 from tasklib.config.stack import Stack
 from tasklib.config.workspace import Workspace
 from tasklib.errors import AccessError, UsageError
-from tasklib.events import Planned, Result, Step, recording
+from tasklib.events import Planned, Result, Step, Warn, recording
 from tasklib.runtime import Runtime
 from tasklib.workflows.onboarding.examination import Check, Examination, failed
 from tasklib.workflows.options import Options
 
-AT_ONCE = 8
+AT_ONCE = 4
 
 
 def chosen_stacks(workspace: Workspace, stage: str | None, project: str | None) -> list[Stack]:
@@ -44,6 +44,8 @@ def examine(stacks: Sequence[Stack], result: Result, runtime: Runtime) -> None:
         with Examination(stack, options_for(stacks), runtime) as examination:
             return examination.all()
 
+    if not stacks:
+        runtime.emit(Warn("There is no stack to check.", "Add a project to stacks.yaml, or name a stage."))
     runtime.emit(Step(f"Checking this machine for {len(stacks)} stack{'s' * (len(stacks) != 1)}"))
     with ThreadPoolExecutor(AT_ONCE) as pool:
         keyring, by_stack = pool.submit(check_keyring, runtime), pool.map(checks_of, stacks)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tasklib.config.clusters import NO_CLUSTER
-from tasklib.pulumi.objects import deployed_objects
+from tasklib.pulumi.state import State
 from tasklib.workflows.onboarding.discovery import Repository
 from tasklib.workflows.onboarding.placement import Placement, place, provider_settings
 from tasklib.workflows.onboarding.survey import Existing, Survey
@@ -71,21 +71,22 @@ def _stack(
     deployed = None if stack.state is None else bool(stack.state.resources or stack.state.pending_operations)
     if survey.is_new and in_files:
         return DraftStack(project, stack.stage, SANDBOX, None, None, False, NO_STACK)
-    if in_files or provider_settings(stack) or (stack.state and deployed_objects(stack.state)):
+    if _uses_kubernetes(stack, in_files):
         found = place(stack, survey.project, root, environ)
     else:
         found = Placement(guess=NO_STACK if survey.is_new else None if deployed else NO_SIGN)
-    if deployed and stack.state and not stack.state.providers and _has_other_providers(stack):
-        found = Placement()  # whatever its files mention, it is at work elsewhere
     org = stack.org or next((each.org for each in survey.stacks if each.org), None)
     return DraftStack(
         project, stack.stage, _cluster(made, found), found.namespace, org, deployed, found.guess
     )
 
 
-def _has_other_providers(stack: Existing) -> bool:
-    resources = stack.state.resources if stack.state else []
-    return any(each["type"].startswith("pulumi:providers:") for each in resources)
+def _uses_kubernetes(stack: Existing, in_files: bool) -> bool:
+    """Once state shows providers at work, it knows better than the files."""
+    state = stack.state or State({})
+    if any(each["type"].startswith("pulumi:providers:") for each in state.resources):
+        return bool(state.providers)
+    return in_files or bool(provider_settings(stack))
 
 
 def _cluster(made: Draft, found: Placement) -> str:

@@ -1,7 +1,9 @@
 """The checks on one stack: which apply, what each depends on, and how each came out."""
 
 import re
+import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Literal, Self
@@ -46,6 +48,7 @@ class Examination:
         self._runtime = self._cleanup.enter_context(read_only(runtime))
         self._plan: dict[str, tuple[Probe, tuple[str, ...]]] = {}
         self._done: dict[str, Check] = {}
+        self._locks: dict[str, threading.Lock] = {}
         try:
             self._session = self._cleanup.enter_context(Session(stack, options, self._runtime))
         except TasklibError as error:
@@ -61,16 +64,19 @@ class Examination:
         self._cleanup.close()
 
     def all(self) -> list[Check]:
-        return list(map(self._check, self._plan or self._done))
+        names = list(self._plan or self._done)
+        with ThreadPoolExecutor(len(names)) as pool:
+            return list(pool.map(self._check, names))
 
     def status(self, name: str) -> Status | None:
         """None if the check does not apply to this stack."""
         return self._check(name).status if name in self._plan else None
 
     def _check(self, name: str) -> Check:
-        if name not in self._done:
-            self._done[name] = self._run(name, *self._plan[name])
-        return self._done[name]
+        with self._locks.setdefault(name, threading.Lock()):
+            if name not in self._done:
+                self._done[name] = self._run(name, *self._plan[name])
+            return self._done[name]
 
     def _run(self, name: str, probe: Probe, needs: tuple[str, ...]) -> Check:
         self._runtime.cancellation.check()

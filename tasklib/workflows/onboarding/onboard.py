@@ -110,7 +110,7 @@ class _Onboarding:
         doubtful: tuple[Status, ...] = ("failed", "skipped")
         return (
             found.status("dependencies") in doubtful
-            and found.status("runtime") == found.status("backend") == "ok"
+            and found.status("runtime") == found.status("pulumi") == "ok"
             and self._first_time(stack.directory)
         )
 

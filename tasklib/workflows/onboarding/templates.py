@@ -1,9 +1,10 @@
 """The text of the files that `init` writes."""
 
-import json
 import re
 from collections.abc import Iterator
 from urllib.parse import urlsplit
+
+import yaml
 
 from tasklib.config.clusters import NO_CLUSTER
 from tasklib.workflows.onboarding.draft import SANDBOX, Draft, DraftStack
@@ -68,7 +69,7 @@ def stacks_yaml(draft: Draft) -> str:
 
 def local_yaml(draft: Draft) -> str | None:
     own = {name: each.kubeconfig for name, each in draft.clusters.items() if _is_local(each)}
-    lines = [f"  {scalar(name)}: {{kubeconfig: {json.dumps(path)}}}\n" for name, path in own.items()]
+    lines = [f"  {scalar(name)}: {{kubeconfig: {scalar(str(path))}}}\n" for name, path in own.items()]
     return f"# This machine's own settings. Keep it out of git.\nclusters:\n{''.join(lines)}" if own else None
 
 
@@ -77,7 +78,7 @@ def scalar(text: str) -> str:
     plain = (
         re.fullmatch(r"(?:[A-Za-z]|[.~]/|https://)[\w./-]*", text, re.ASCII) and text.lower() not in RESERVED
     )
-    return text if plain else json.dumps(text, ensure_ascii=not text.isprintable())
+    return text if plain else yaml.safe_dump(text, default_style='"', width=float("inf")).rstrip("\n")
 
 
 def _clusters(draft: Draft) -> Iterator[str]:
