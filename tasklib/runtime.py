@@ -18,7 +18,7 @@ class Cancellation:
 
     def __init__(self) -> None:
         self.signum: int | None = None
-        self._deferring = threading.local()
+        self._thread = threading.local()
 
     @property
     def requested(self) -> bool:
@@ -31,7 +31,7 @@ class Cancellation:
         """A signal handler. The first signal unwinds the main thread; later ones must not break clean-up."""
         first = not self.requested
         self.request(signum)
-        if first and not getattr(self._deferring, "depth", 0):
+        if first and not getattr(self._thread, "defers", False):
             self.check()
 
     def check(self) -> None:
@@ -39,13 +39,14 @@ class Cancellation:
             raise Interrupted(self.signum)
 
     @contextmanager
-    def deferred(self) -> Iterator[None]:
+    def deferred(self, defer: bool = True) -> Iterator[None]:
         """Inside, a signal only sets `requested`, so that a child process is never abandoned."""
-        self._deferring.depth = getattr(self._deferring, "depth", 0) + 1
+        before = getattr(self._thread, "defers", False)
+        self._thread.defers = defer
         try:
             yield
         finally:
-            self._deferring.depth -= 1
+            self._thread.defers = before
 
 
 @dataclass(frozen=True)

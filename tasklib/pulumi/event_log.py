@@ -32,6 +32,7 @@ class Change:
 class EventLog:
     #: Whether the engine is running, and so answers an interrupt by stopping cleanly.
     begun: bool = False
+    refreshed: bool = False
     counts: dict[str, int] = field(default_factory=dict)
     changes: dict[str, Change] = field(default_factory=dict)
     #: The first step of each resource that was to be created.
@@ -51,6 +52,7 @@ class EventLog:
             return None
         step = event[kind]["metadata"]
         self._record(step)
+        self.refreshed |= step["op"] == "refresh"
         resource = step.get("new") or step.get("old") or {}
         announced = ResourceStep(
             urn=step["urn"],
@@ -84,6 +86,8 @@ class EventLog:
 
     def left_unchanged(self, state: State) -> bool:
         """Whether `state`, read before the run, is also the state after it."""
+        if self.refreshed:
+            return False
         known = {each["urn"]: each for each in state.resources}
         for urn, change in self.changes.items():
             before = known.get(urn)

@@ -65,7 +65,7 @@ def _unserved(typed: str, crds: list[str]) -> ApiResource:
     ]
     if not groups:
         raise UsageError(
-            f"The rights for the `ready:` check on {typed} cannot be granted: its API group is not known yet.",
+            f"The rights for the `ready:` check on {typed} cannot be granted: its API group is not known.",
             f"Write the kind with its group, like {plural}.example.com.",
         )
     return _guess(f"{groups[0]}/v1".lstrip("/"), kind.capitalize(), plural)

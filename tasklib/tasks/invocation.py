@@ -6,6 +6,7 @@ import re
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import fields
@@ -91,26 +92,29 @@ class Invocation:
     def perform(self, body: Callable[["Invocation"], Result]) -> Result:
         """Raises Exit on failure, which also keeps Invoke from running the next task."""
         cancellation = self.runtime.cancellation
-        with self._handling_signals():
+        with self._handling_signals(), cancellation.deferred():
             result = self._outcome_of(body)
-            with cancellation.deferred():
-                self._publish(result)
-                self._render(result)
+            self.view.close()
+            self._publish(result)
+            self._render(result)
         if cancellation.signum or not result.ok:
             raise Exit(code=result.exit_code or 128 + (cancellation.signum or 0))
         return result
 
     def _outcome_of(self, body: Callable[["Invocation"], Result]) -> Result:
+        failure: TasklibError
         try:
-            self._prepare_reports()
-            return body(self)
+            with self.runtime.cancellation.deferred(False):
+                self._prepare_reports()
+                return body(self)
         except (TasklibError, Interrupted) as error:
             return error.result or Result(command_name(self.task), error=error)
         except OSError as error:
             failure = UsageError(f"{error.filename or 'The system'}: {error.strerror or error}")
-            return Result(command_name(self.task), error=failure)
-        finally:
-            self.view.close()
+        except Exception as error:  # a script still gets its JSON document, and CI its report
+            self.view.show([Line(traceback.format_exc())], aside=True)
+            failure = TasklibError(f"A fault in invoke-pulumi: {error!r}", "Please report the lines above.")
+        return Result(command_name(self.task), error=failure)
 
     @property
     def _reports(self) -> dict[str, Path | None] | None:
