@@ -64,11 +64,13 @@ def _is_left_to_do(session: Session, edit: Edit) -> bool:
 
 
 def _refuse_new_providers(session: Session, saved: Backup) -> None:
-    earlier = State(saved.state).providers
-    for provider, inputs in session.state.providers.items():
-        if provider not in earlier and inputs.get("kubeconfig") == session.target.portable_kubeconfig:
+    """By ID too, since a stack that was destroyed and deployed again has the same URNs."""
+    earlier = {(each["urn"], each.get("id")) for each in State(saved.state).resources}
+    for each in session.state.resources:
+        value = session.state.providers.get(each["urn"], {}).get("kubeconfig")
+        if value == session.target.portable_kubeconfig and (each["urn"], each.get("id")) not in earlier:
             raise Refused(
-                f"An update has added the provider {name_of(provider)} since the move. It has no earlier "
+                f"An update has added the provider {name_of(each['urn'])} since the move. It has no earlier "
                 "kubeconfig to go back to.",
                 "Set the kubeconfig that you want with plain Pulumi, and read its preview for replacements.",
             )
