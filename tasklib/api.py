@@ -9,17 +9,19 @@ from tasklib.config.workspace import Workspace
 from tasklib.events import Finding, Observer, Result
 from tasklib.runtime import Runtime
 from tasklib.workflows.catalog import run
-from tasklib.workflows.many import Scope, run_stage
+from tasklib.workflows.many import Job, Scope, Watcher, run_stage
 from tasklib.workflows.options import Options
 
 __all__ = [
     "Finding",
+    "Job",
     "Observer",
     "Options",
     "Result",
     "Runtime",
     "Scope",
     "Stack",
+    "Watcher",
     "Workspace",
     "load",
     "run",

@@ -26,10 +26,12 @@ CONTAINERS = ("Namespace", "CustomResourceDefinition")
 def fixed_name_objects(session: Session, selection: Selection) -> list[DeployedObject]:
     """Those of the replaced resources that need recreating. Refuses any that could not come back."""
     chosen = set(selection.replace)
+    if not chosen:
+        return []
     resources = {each["urn"]: each for each in session.state.resources if each["urn"] in chosen}
     fixed = [
         each
-        for each in (deployed_objects(session.state) if chosen else ())
+        for each in deployed_objects(session.state)
         if each.urn in chosen and _has_fixed_name(each, resources[each.urn])
     ]
     for each in fixed:

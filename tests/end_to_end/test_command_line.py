@@ -101,6 +101,11 @@ def test_the_name_fits_the_backend(repo, backend, name):
     assert repo.inv("pulumi.name app dev", env={"PULUMI_BACKEND_URL": backend}).out == f"{name}\n"
 
 
+def test_dry_needs_no_access_to_the_backend(repo):
+    repo.configure(org="acme", backend="https://127.0.0.1:1")
+    assert "pulumi up --stack acme/app/dev" in repo.inv("--dry pulumi.up app dev").out
+
+
 def test_a_cloud_backend_needs_an_org(untouched):
     assert (
         "Set `org:`" in untouched.inv("pulumi.name app dev", env={"PULUMI_BACKEND_URL": None}, expect=2).err
