@@ -39,20 +39,11 @@ class LiveStageView(StageView):
     def watching(self, jobs: Sequence[Job]) -> Iterator[None]:
         self._jobs, self._since, self._results = jobs, {}, {}
         self.view.close()
-        live = Live(
-            console=self._console,
-            get_renderable=self.render,
-            transient=True,
-            redirect_stdout=False,
-            redirect_stderr=False,
-        )
-        with suppress(OSError):  # the terminal has gone
-            live.start()
+        self._open()
         try:
             yield
         finally:
-            with suppress(OSError):
-                live.stop()
+            self._close()
 
     def show_start(self, job: Job, log: StackLog) -> None:
         self._since[job.ref] = time.monotonic()
@@ -60,7 +51,9 @@ class LiveStageView(StageView):
     def show_end(self, job: Job, result: Result, log: StackLog | None) -> None:
         self._results[job.ref] = result
         if job.command in ANSWERING or result.details["state"] == "failed":
+            self._close()  # or the table would be redrawn under every line
             super().show_end(job, result, log)
+            self._open()
         elif log:
             for warning in log.warnings:
                 self.view.emit(replace(warning, text=f"{job.ref}: {warning.text}"))
@@ -77,6 +70,21 @@ class LiveStageView(StageView):
             table.add_row(mark, Text(str(job.ref)), Text(step, "dim"), Text(_one_line(text), style))
         hidden = len(self._jobs) - len(shown)
         return Group(table, *([Text(f"… and {hidden} more", "dim")] if hidden else []))
+
+    def _open(self) -> None:
+        self._live = Live(
+            console=self._console,
+            get_renderable=self.render,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        with suppress(OSError):  # the terminal has gone
+            self._live.start()
+
+    def _close(self) -> None:
+        with suppress(OSError):
+            self._live.stop()
 
     def _row(self, job: Job) -> tuple[RenderableType, str, str, str]:
         if result := self._results.get(job.ref):

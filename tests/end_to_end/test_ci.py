@@ -127,7 +127,6 @@ def test_a_preview_environment_leaves_nothing_behind_and_never_touches_the_share
 def test_every_command_of_the_examples_is_one_that_inv_takes(repo):
     add_projects(repo, platform=[], myproject=["platform"])
     repo.config["stages"] = {"prod": {"cluster": "main", "protected": True}, "pr-*": {"cluster": "main"}}
-    repo.config |= {"org": "myorg", "backend": "https://pulumi.invalid"}
     repo.configure("myproject", stages={"prod": {}, "pr-*": {"needs": ["platform/prod"]}})
     repo.commit()
     gitlab = yaml.safe_load((EXAMPLES / "gitlab-ci.yml").read_text())
@@ -139,8 +138,8 @@ def test_every_command_of_the_examples_is_one_that_inv_takes(repo):
     assert len(commands) == 12
     for each in commands:
         stage = "prod" if "$STACK" in each else "pr-7"
-        named = {"STAGE": stage, "PROJECT": "myproject", "STACK": "myorg/myproject/prod"}
-        repo.run("bash", "-euc", each, env=env | named)
+        named = {"STAGE": stage, "PROJECT": "myproject", "STACK": "organization/myproject/prod"}
+        repo.run("bash", "-euc", each.replace("myorg/", "organization/"), env=env | named)
 
 
 @pytest.mark.parametrize("workflow", WORKFLOWS, ids=lambda path: path.name)

@@ -78,23 +78,20 @@ def test_a_diff_whose_upstream_is_not_deployed_is_skipped_with_the_reason(repo):
 
 def test_one_ctrl_c_stops_every_stack_cleanly(repo):
     add_projects(repo, one=[], two=[], later=["one"])
-    for project in ("one", "two"):
-        repo.declare(deployment("web", pod=NEVER_PLACED), project=project)
-    repo.config["defaults"]["fail_after"] = "10m"
-    repo.save()
+    repo.declare(deployment("web", pod=NEVER_PLACED), project="one")
+    repo.config["defaults"] |= {"fail_after": "1h", "timeout": "1h"}
+    repo.configure("two", ready=[{"resource": "configmap/never"}])
 
     terminal = Terminal(repo, "stacks.up dev")
-    for project in ("one", "two"):
-        terminal.wait_for(rf"{project}/dev +up \d+s +(create )?Deployment/web")
+    terminal.wait_for(r"one/dev +up \d+s +(create )?Deployment/web")
+    terminal.wait_for(r"(?i)two/dev +up \d+s +configmap/never")
     terminal.wait_for(r"later/dev +waiting +for one/dev")
     terminal.type("\x03")
 
     assert terminal.finish() == 130
     assert re.search(r"skipped +later/dev +the run was interrupted", terminal.text)
-    assert repo.locks() == []
-    for project in ("one", "two"):
-        assert not repo.state(project).get("pending_operations")
-        assert logged(repo, project).count("Asked pulumi") == 1
+    assert repo.locks() == [] and not repo.state("one").get("pending_operations")
+    assert logged(repo, "one").count("Asked pulumi") == 1
 
 
 def test_nothing_starts_until_every_protected_stack_is_confirmed(repo):

@@ -18,6 +18,7 @@ from tasklib.workflows.many.jobs import plan
 from tasklib.workflows.many.schedule import run_jobs
 from tasklib.workflows.many.scope import Ancestry, choose
 from tasklib.workflows.many.stage import verdict
+from tasklib.workflows.options import Options
 
 RUNTIME = Runtime(environ={})
 STACKS = """
@@ -108,6 +109,13 @@ def test_waves_hold_only_what_was_chosen(workspace):
 def test_a_name_from_another_stage_confirms_nothing(workspace):
     with pytest.raises(Refused, match="no stack of the stage dev"):
         run_stage("stacks.up", workspace, "dev", runtime=RUNTIME, confirm=["organization/app/prod"])
+
+
+def test_nothing_is_destroyed_while_a_dependent_cannot_be_read(workspace):
+    (workspace.root / "pulumi" / "site" / "Pulumi.yaml").unlink()
+    with pytest.raises(UsageError) as caught:
+        run_stage("stacks.destroy", workspace, "dev", Options(yes=True), RUNTIME, scope=Scope(["app"]))
+    assert caught.value.message.startswith("Cannot tell") and caught.value.result.details["stacks"] == []
 
 
 def test_a_fault_of_ours_in_one_stack_leaves_the_others_their_results(workspace, monkeypatch):

@@ -1,12 +1,11 @@
 """What is settled for all the stacks of a run before any of them starts."""
 
 from collections.abc import Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from tasklib.config.stack import StackRef
 from tasklib.config.workspace import Workspace
-from tasklib.errors import Refused, did_you_mean
+from tasklib.errors import Refused, TasklibError, did_you_mean
 from tasklib.events import Note, Planned
 from tasklib.runtime import Runtime
 from tasklib.workflows.guards.protection import ask_name, ask_yes
@@ -51,8 +50,7 @@ def ask_to_apply(asked: Sequence[Job], runtime: Runtime) -> None:
 
 
 def ask_to_destroy(jobs: Sequence[Job], asked: Sequence[Job], runtime: Runtime) -> None:
-    with ThreadPoolExecutor(deployed.READERS) as pool:
-        states = list(pool.map(lambda job: deployed.read_state(job.stack, runtime), jobs))
+    states = deployed.read_states([job.stack for job in jobs], runtime)
     runtime.emit(Note("To be destroyed, in this order:"))
     for job, state in zip(jobs, states, strict=True):
         runtime.emit(Note(f"  {job.name}: {len(state.resources) or 'no'} resources"))
@@ -85,18 +83,22 @@ def check_dependents(workspace: Workspace, going: Collection[StackRef], runtime:
         for ref in (*left, *patterns):
             runtime.emit(Planned(f"refuse if {ref} is deployed, since it needs what would be destroyed"))
         return
-    for pattern in patterns:
-        found = deployed.instances(workspace, pattern, runtime)
-        left |= {each.ref: each for each in found if is_left_behind(each.ref)}
-    with ThreadPoolExecutor(deployed.READERS) as pool:
-        states = pool.map(lambda stack: deployed.read_state(stack, runtime), left.values())
-        if stranded := [ref for ref, state in zip(left, states, strict=True) if state.resources]:
-            raise _stranding(stranded, next(filter(going.__contains__, ancestry.of(stranded[0]))))
+    try:
+        for pattern in patterns:
+            found = deployed.instances(workspace, pattern, runtime)
+            left |= {each.ref: each for each in found if is_left_behind(each.ref)}
+        states = deployed.read_states(left.values(), runtime)
+    except TasklibError as error:
+        error.message = f"Cannot tell whether a stack that needs these is still deployed. {error.message}"
+        raise
+    if stranded := [ref for ref, state in zip(left, states, strict=True) if state.resources]:
+        raise _stranding(stranded, next(need for need in ancestry.of(stranded[0]) if need in going))
 
 
 def _stranding(stranded: Sequence[StackRef], needed: StackRef) -> Refused:
-    others = sorted({ref.stage for ref in stranded} - {needed.stage})
-    first = f"Destroy it first: inv stacks.destroy {others[0]}" if others else "Add --with-dependents"
+    first = "Add --with-dependents"
+    if other := next((ref for ref in stranded if ref.stage != needed.stage), None):
+        first = f"First run: inv stacks.destroy {other.stage} --only {other.project} --with-dependents"
     return Refused(
         f"Still deployed, and in need of what would be destroyed: {', '.join(map(str, stranded))}.",
         f"{first}. To destroy one stack regardless: inv pulumi.destroy {needed.project} {needed.stage}",

@@ -1,7 +1,8 @@
 """What the backends say of stacks. Reading it starts no sandbox and asks no cluster."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from tasklib.config import names
 from tasklib.config.stack import Stack, StackRef
@@ -26,6 +27,11 @@ def read_state(stack: Stack, runtime: Runtime) -> State:
     """Empty for a stack that does not exist."""
     with Session(stack, Options(), runtime) as session:
         return session.state if _has_backend(session) else State({})
+
+
+def read_states(stacks: Iterable[Stack], runtime: Runtime) -> list[State]:
+    with ThreadPoolExecutor(READERS) as pool:
+        return list(pool.map(lambda stack: read_state(stack, runtime), stacks))
 
 
 def patterns(workspace: Workspace) -> list[StackRef]:
