@@ -1,13 +1,17 @@
 """`onboard`, for stacks that have never been deployed."""
 
 import subprocess
+import threading
 import zipfile
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from support.keyrings import gnome_keyring
 from support.repo import PATIENCE
 
-from tasklib import secrets
+from tasklib import api, secrets
+from tasklib.errors import AccessError
+from tasklib.workflows.onboarding import onboard
 
 
 def steps(ran):
@@ -64,6 +68,46 @@ def test_onboard_does_not_wait_on_an_open_pipe_and_keeps_a_token_from_becoming_a
         assert secrets.load(key, environ) is None
         repo.inv("onboard dev", env=env, stdin="a new passphrase\n")
         assert secrets.load(key, environ) == "a new passphrase"
+
+
+def test_onboard_gives_up_on_a_login_that_waits_for_a_person(repo, monkeypatch):
+    monkeypatch.setattr(onboard, "UNATTENDED_LOGIN", 0.2)
+    repo.config["clusters"]["main"] = {"context": "no-such", "login": ["sleep", "600"]}
+    repo.save()
+    stacks = api.load(repo.root / "stacks.yaml").stacks("dev")
+    with pytest.raises(AccessError) as raised:
+        onboard.onboard(stacks, api.Runtime(environ=repo.environment()))
+    assert raised.value.result.details["steps"][0]["error"]["hint"] == "Run it in a terminal."
+
+
+@pytest.fixture
+def refusing_cloud():
+    """The URL of a stand-in for Pulumi Cloud that accepts nobody, and the credentials that it was sent."""
+    seen = set()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            seen.add(self.headers["Authorization"])
+            self.send_error(401)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", seen
+        server.shutdown()
+
+
+@pytest.mark.slow
+def test_onboard_stores_a_piped_token_but_sends_no_passphrase_as_one(repo, tmp_path, refusing_cloud):
+    url, seen = refusing_cloud
+    repo.config["projects"]["app"] = {"cluster": "none", "org": "acme", "backend": url}
+    repo.save()
+    with gnome_keyring(tmp_path / "keyring") as environ:
+        env = {"TASKLIB_KEYRING": None, "DBUS_SESSION_BUS_ADDRESS": environ["DBUS_SESSION_BUS_ADDRESS"]}
+        assert "not logged in" in repo.inv("onboard dev", env=env, stdin="a passphrase\n", expect=3).out
+        assert not seen
+        ran = repo.inv("onboard dev --json", env=env, stdin="pul-0123456789\n", expect=3)
+    assert steps(ran) == [("app/dev", "access token", True)]
+    assert seen - {None} == {"token pul-0123456789"} and "pul-0123456789" not in ran.text
 
 
 @pytest.mark.slow
