@@ -1,10 +1,12 @@
 """Showing a plan, asking, and writing the stack file and state together. For a move and its undoing alike."""
 
+import json
 import tempfile
 from collections.abc import Sequence
 
 from tasklib.errors import Interrupted, Refused, TasklibError
 from tasklib.events import Note, Result, Step
+from tasklib.files import write_atomically
 from tasklib.pulumi.failures import Locked
 from tasklib.pulumi.locks import Holder
 from tasklib.pulumi.stack_file import StackFile
@@ -74,11 +76,13 @@ def refuse_if_overtaken(session: Session, edits: Sequence[Edit]) -> None:
 def write(session: Session, file: StackFile, edits: Sequence[Edit]) -> None:
     """The file goes first, because it is the one that can surely be put back."""
     pulumi = session.unlocked if any(edit.provider for edit in edits) else None
+    document = session.folder.new_path("state.json")
+    write_atomically(document, json.dumps(edited_state(session.state, edits).document))
     if file.text != session.stack_file.text:
         file.save()
     try:
         if pulumi:
-            pulumi.import_state(edited_state(session.state, edits).document)
+            pulumi.ask("stack", "import", f"--file={document}")
     except (TasklibError, Interrupted) as error:
         session.stack_file.save()
         if isinstance(error, Locked):
