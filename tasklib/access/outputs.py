@@ -1,6 +1,7 @@
 """Reads a kubeconfig from another stack's outputs, through a pipe."""
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from subprocess import CompletedProcess
@@ -14,11 +15,13 @@ if TYPE_CHECKING:
     from tasklib.access.sources import StackOutput
 
 PASSPHRASE = "PULUMI_CONFIG_PASSPHRASE"
+#: A file backend has no folder until its first stack is made.
+NOT_DEPLOYED = re.compile(r"no stack named|file://.*no such file or directory")
 
 
 def read(source: "StackOutput", environ: Mapping[str, str]) -> str:
     result = _ask_with_secrets(source, environ)
-    if result.returncode and "no stack named" not in result.stderr:
+    if result.returncode and not NOT_DEPLOYED.search(result.stderr):
         raise AccessError(
             f"Cannot read the outputs of {source.stack}, which hold the cluster's kubeconfig."
             + programs.last_lines(result.stderr),

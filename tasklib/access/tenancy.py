@@ -39,7 +39,7 @@ def join(client: Client, path: str, manifest: Json, mark: str) -> bool:
         )
     if mark in _marks(found) or not _marks(found):
         return False
-    _set_mark(client, path, mark, "")
+    _patch_metadata(client, path, {"labels": {mark: ""}})
     return True
 
 
@@ -48,18 +48,20 @@ def leave(client: Client, path: str, mark: str, in_use: Callable[[Client, Json],
     found = _get(client, path)
     if found is None or mark not in _marks(found) or found["metadata"].get("deletionTimestamp"):
         return False
-    if _marks(found) != {mark}:
-        _set_mark(client, path, mark, None)
+    last = _marks(found) == {mark}
+    if last and in_use(client, found):
         return False
-    if in_use(client, found):
-        return False
+    unchanged = {"resourceVersion": found["metadata"]["resourceVersion"]}
     try:
-        delete(client, path, {"resourceVersion": found["metadata"]["resourceVersion"]})
+        if last:
+            delete(client, path, unchanged)
+        else:
+            _patch_metadata(client, path, {"labels": {mark: None}, **unchanged})
     except ApiError as error:
         if error.status != CONFLICT:
             raise
-        return leave(client, path, mark, in_use)  # another stack may have just joined
-    return True
+        return leave(client, path, mark, in_use)  # another stack has just joined or left
+    return last
 
 
 def delete(client: Client, path: str, preconditions: Json | None = None) -> None:
@@ -116,6 +118,6 @@ def _marks(found: Json) -> set[str]:
     return {key for key in found["metadata"].get("labels") or {} if key.startswith(LABEL_PREFIX)}
 
 
-def _set_mark(client: Client, path: str, mark: str, value: str | None) -> None:
+def _patch_metadata(client: Client, path: str, metadata: Json) -> None:
     headers = {"Content-Type": "application/merge-patch+json"}
-    client.request("PATCH", path, {"metadata": {"labels": {mark: value}}}, headers=headers)
+    client.request("PATCH", path, {"metadata": metadata}, headers=headers)

@@ -12,7 +12,7 @@ from tasklib.workflows.session import Session
 
 def with_check_rights(stack: Stack, client: Client | None) -> Stack:
     """The stack, with what its `ready:` checks need among its rules."""
-    if not stack.ready:
+    if not (stack.ready and stack.service_account):
         return stack
     from tasklib.readiness.needs import rights_for
 

@@ -39,9 +39,9 @@ def login(session: Session, result: Result) -> None:
     if session.runtime.dry:
         dry.plan_access(session)
         return
-    check_cluster(session, writes=True)
+    has_state = check_cluster(session, writes=True)
     # Plain `pulumi` will use this file, and has no guard of its own.
-    if session.state_is_readable() and not legacy_refusal(session, uses_state=True):
+    if has_state and not legacy_refusal(session, uses_state=True):
         check_replacements(session, writes=True)
     identity, path = session.connection.identity, session.target.kubeconfig_file
     if session.target.sandbox:

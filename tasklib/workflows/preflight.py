@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from http import HTTPStatus
 
 from tasklib.access import kubeconfig
 from tasklib.errors import AccessError, PulumiError, UsageError
 from tasklib.events import Warn
 from tasklib.files import write_atomically
-from tasklib.kube.errors import TlsFailure, Unreachable
+from tasklib.kube.errors import ApiError, KubeError
 from tasklib.pulumi.objects import DeployedObject, planned_object
 from tasklib.pulumi.urn import label_of
 from tasklib.workflows.account import log_in
@@ -59,15 +60,16 @@ def check_guards(session: Session, intent: Intent) -> None:
         )
 
 
-def check_cluster(session: Session, *, writes: bool) -> None:
-    """The one guard of tasks that use the cluster without running Pulumi's engine."""
+def check_cluster(session: Session, *, writes: bool) -> bool:
+    """The one guard of tasks that use the cluster without Pulumi's engine. False if state is unreadable."""
     if session.stack.cluster is None:
         raise UsageError(
             f"{session.stack.project} has `cluster: none` at this stage.", "Give it a cluster in stacks.yaml."
         )
     cluster.check_server(session, writes=writes)
-    if session.state_is_readable():
+    if readable := session.state_is_readable():
         cluster.check_objects(session, writes=writes)
+    return readable
 
 
 @contextmanager
@@ -122,17 +124,19 @@ def _first_objects(session: Session, intent: Intent) -> list[DeployedObject]:
 
 @contextmanager
 def _unless_gone_for_good(session: Session, intent: Intent) -> Iterator[None]:
-    """`--allow unreachable` is for a cluster that is gone. One that answers, if only with a 401, is not."""
+    """`--allow unreachable` is for a cluster that is gone. One that answers 401 or 403 is not."""
     try:
         yield
-    except (Unreachable, TlsFailure) as error:
+    except KubeError as error:
+        if isinstance(error, ApiError) and error.status < HTTPStatus.INTERNAL_SERVER_ERROR:
+            raise
         if not ("unreachable" in session.overridden and "unreachable" in session.options.allow):
             if intent.rights == "delete":
                 error.hint = (
-                    f"{error.hint} If it is gone for good, drop its resources from state: "
+                    f"{error.hint or ''} If the cluster is gone for good, drop its resources from state: "
                     f"{SETTINGS['deleteUnreachable']}=true {session.stack.command('pulumi.destroy')} "
                     "--allow unreachable"
-                )
+                ).lstrip()
             raise
         if not session.connection.offline:
             session.runtime.emit(Warn(error.message, "Going on, because of --allow unreachable."))

@@ -72,6 +72,12 @@ def test_after_login_plain_kubectl_is_the_account_and_no_file_of_the_repository_
     assert own_kubeconfig(app).read_bytes() == before
 
 
+def test_somebody_with_no_access_to_the_backend_can_still_log_in(app):
+    app.configure(backend="https://127.0.0.1:1", org="shop")
+    assert app.inv("kube.login app dev").err.count("Cannot compare the cluster") == 1
+    assert user_of(app, app.kubeconfig()) == deployer(app)
+
+
 def test_logout_forgets_the_token_and_says_until_when_it_holds(app):
     expires = app.inv("kube.login app dev --json").json["expires"]
     ran = app.inv("kube.logout app dev --json")

@@ -2,6 +2,7 @@
 
 import pytest
 from support import access, keyrings
+from support.guarded import edits_undone
 from support.repo import PASSPHRASE
 from support.terminal import Terminal
 
@@ -76,6 +77,15 @@ def test_the_environment_wins_and_the_keyring_is_then_not_opened(app, keyring):
     keyrings.lock(keyring)
     assert app.inv(REVEAL, env={VARIABLE: PASSPHRASE}).out == f"{SECRET}\n"
     assert "The keyring cannot be used" in app.inv(REVEAL, expect=3).err
+
+
+def test_an_access_token_is_stored_for_a_backend_that_takes_one(app):
+    with edits_undone(app):
+        app.configure(backend="https://127.0.0.1:1", org="shop")
+        assert "not logged in" in app.inv("pulumi.run app dev -- version", expect=3).err
+        stored = app.inv("pulumi.login app dev --json", stdin="a-token\n").json["stored"]
+        assert stored == "the access token for https://127.0.0.1:1"
+        app.inv("pulumi.run app dev -- version")
 
 
 def test_with_no_keyring_login_says_that_nothing_was_stored(encrypted):

@@ -118,7 +118,7 @@ def test_every_stage_deploys_as_its_account_and_a_preview_stage_leaves_nothing_b
         ran = shop.inv(f"pulumi.up {project} prod {confirm} --json")
     assert_deployed("prod", f"{app}-web")
     assert {each["status"] for each in ran.json["readiness"]} == {"ready"}
-    assert "Deployment/gate" in [each["resource"] for each in ran.json["readiness"]]
+    assert "deployment/gate" in [each["resource"] for each in ran.json["readiness"]]
     assert site.seen[0][0] == "/healthz"
 
     shop.inv(f"pulumi.set {app} dev colour teal")

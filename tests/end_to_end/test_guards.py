@@ -3,6 +3,7 @@
 import pytest
 from support import access
 from support.guarded import edits_undone, nothing_changes, point_context
+from support.loopback import Server, self_signed, status
 from support.resources import config_map
 
 pytestmark = pytest.mark.xdist_group("guards")
@@ -103,6 +104,14 @@ def test_allow_unreachable_is_not_for_a_cluster_that_refuses_the_credential(app)
     assert "(401)" in ran.err
 
 
+def test_a_gateway_with_no_cluster_behind_it_is_told_the_way_out(app, tmp_path):
+    tls, certificate = self_signed(tmp_path)
+    with Server(status(503), tls).start() as gateway:
+        entry = {"server": gateway.url, "certificate-authority-data": access.encoded(certificate.decode())}
+        point_context(app, entry, {"token": "any"})
+        assert f"{DELETE}=true inv pulumi.destroy" in app.inv("pulumi.destroy app dev --yes", expect=3).err
+
+
 @pytest.mark.pulumi_version
 @pytest.mark.parametrize("fresh_checkout", [False, True])
 def test_a_changed_namespace_is_refused_with_the_count(app, fresh_checkout):
@@ -127,12 +136,12 @@ def test_a_changed_namespace_does_not_reach_plain_pulumi_through_the_generated_f
 
 
 @pytest.mark.pulumi_version
-def test_a_changed_provider_setting_is_refused_with_the_count(app, tmp_path):
-    app.configure(config={"kubernetes:renderYamlToDirectory": str(tmp_path)})
+def test_the_providers_own_namespace_setting_counts_too(app):
+    app.configure(config={"kubernetes:namespace": "default"})
     with nothing_changes(app):
         ran = app.inv("pulumi.up app dev --yes", expect=4)
     assert "2 resources would be replaced" in ran.err
-    assert "the default provider has another setting for renderYamlToDirectory" in ran.err
+    assert f"the namespace changed from {app.namespace} to default" in ran.err
 
 
 def test_a_deleted_account_is_not_taken_for_another_cluster(app):

@@ -110,3 +110,26 @@ def test_a_stack_in_two_namespaces_is_previewed_once_and_may_reach_its_cluster_b
     assert "Previewing" in ran.err
     assert ran.json["changes"] == {}
     assert "Previewing" not in repo.inv("kube.login app dev", env=another_machine).err
+
+
+@pytest.mark.pulumi_version
+def test_a_provider_setting_that_would_replace_everything_is_refused_with_the_count(repo, other, tmp_path):
+    def use(name, entry, user):
+        file = access.write_kubeconfig(tmp_path / name, entry, user, namespace=repo.namespace)
+        repo.configure(config={"kubernetes:kubeconfig": str(file)})
+
+    entry, user = access.entries(repo.cluster)
+    repo.cluster.create_namespace(repo.namespace)
+    repo.configure(service_account=None, manage_kubeconfig=False)
+    repo.declare(config_map("one"), config_map("two"))
+    use("first", entry, user)
+    repo.inv("pulumi.up app dev")
+
+    use("same-cluster", {**entry, "tls-server-name": "localhost"}, user)
+    with nothing_changes(repo):
+        ran = repo.inv("pulumi.up app dev", expect=4)
+    assert "2 resources would be replaced" in ran.err
+    assert "the default provider has another setting for kubeconfig" in ran.err
+
+    use("other-cluster", *access.entries(other))
+    assert "but this stage is on" in repo.inv("pulumi.up app dev --allow replace", expect=4).err
