@@ -2,7 +2,7 @@
 
 import difflib
 import signal
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 TYPE_CHECKING = False  # importing `typing` for this would slow every credential callback
 if TYPE_CHECKING:
@@ -66,6 +66,16 @@ class Interrupted(KeyboardInterrupt):
         self.message = f"Interrupted by {signal.Signals(signum).name}."
         self.hint: str | None = None
         super().__init__(self.message)
+
+
+def explained(error: Exception, show_traceback: Callable[[str], None]) -> TasklibError:
+    """For an error that nothing expected, so that a script still gets its result and CI its report."""
+    if isinstance(error, OSError):
+        return UsageError(f"{error.filename or 'The system'}: {error.strerror or error}")
+    import traceback
+
+    show_traceback("".join(traceback.format_exception(error)))
+    return TasklibError(f"A fault in invoke-pulumi: {error!r}", "Please report it, with the traceback.")
 
 
 def did_you_mean(typed: str, known: Iterable[str]) -> str | None:

@@ -4,7 +4,6 @@ import json
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from tasklib.config.stack import Stack
 from tasklib.errors import UsageError
@@ -62,9 +61,6 @@ class Pulumi:
         if "no stack named" in done.stderr:
             return None
         raise explain(self.stack, "stack export", done.returncode, self.hide_secrets(done.stderr))
-
-    def import_state(self, document: Mapping[str, Any]) -> None:
-        self.ask("stack", "import", stdin=json.dumps(document))
 
     def create_stack(self, *arguments: str) -> None:
         self._capture("stack", "init", self.name, "--no-select", "--non-interactive", *arguments)

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -46,18 +47,16 @@ class Tail:
 def capture(command: Command, runtime: Runtime, stdin: str = "") -> subprocess.CompletedProcess[str]:
     """Runs a short command with its output in memory alone, since that may hold secrets."""
     pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with _supervised(command, runtime, encoding="utf-8", errors="replace", **pipes) as child:
-        pending: str | None = stdin
-        while True:
-            try:
-                stdout, stderr = child.process.communicate(pending, timeout=POLL_SECONDS * 4)
-                break
-            except subprocess.TimeoutExpired:
-                pending = None
+    with (
+        ThreadPoolExecutor(1) as talker,
+        _supervised(command, runtime, encoding="utf-8", errors="replace", **pipes) as child,
+    ):
+        talk = talker.submit(child.process.communicate, stdin)
+        while not wait([talk], POLL_SECONDS).done:
             if runtime.cancellation.requested:
                 child.interrupt()
     runtime.cancellation.check()
-    return subprocess.CompletedProcess(command.argv, child.process.returncode, stdout, stderr)
+    return subprocess.CompletedProcess(command.argv, child.process.returncode, *talk.result())
 
 
 def stream(
@@ -111,9 +110,9 @@ class _Child:
         self._send = os.killpg if own_group else os.kill
         self._interrupted = False
 
-    def has_ended(self, wait: float) -> bool:
+    def has_ended(self, within: float) -> bool:
         with suppress(subprocess.TimeoutExpired):
-            self.process.wait(wait)
+            self.process.wait(within)
         return self.process.returncode is not None
 
     def interrupt(self) -> bool:
@@ -149,8 +148,7 @@ def _supervised(
         try:
             yield child
         finally:
-            if child.interrupt():
-                process.communicate()
+            child.interrupt()
             process.wait()
 
 

@@ -20,9 +20,9 @@ from tasklib.report.summary import STYLES, describe
 from tasklib.report.text import Line, printable
 
 #: A row of Pulumi's own progress display, which the table takes the place of.
-PROGRESS_ROW = re.compile(r" [ +\-~><=]{2} [^\s:]+:[^\s:]*:[^\s:]+ (?!\().*")
-WORTH_KEEPING = re.compile(r"\[diff: |warning: |error: |\*\*")
-ELAPSED = re.compile(r"\(\d+(\.\d+)?s\) ")
+PROGRESS_ROW = re.compile(r" [ +\-~><=]{2} (?P<resource>[^\s:]+:[^\s:]*:[^\s:]+ (?!\()\S*).*")
+#: What only such a row says. Errors come again under Diagnostics.
+ONLY_IN_ROWS = re.compile(r"\[diff: [^\]]*\]|warning: .*")
 SPARE_LINES = 4
 
 
@@ -48,7 +48,7 @@ class LiveView(PlainView):
         self.console = QuietConsole(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
         self._rows: dict[str, Row] = {}
         self._bars: dict[str, Progress] = {}
-        self._kept_rows: set[str] = set()
+        self._passed_on: set[tuple[str, str]] = set()
         self._spinner = Spinner("dots", style="cyan")
         self._live: Live | None = None
 
@@ -121,12 +121,11 @@ class LiveView(PlainView):
             self.console.print(text)
 
     def _pass_on(self, text: str) -> None:
-        plain = printable(text)
-        if PROGRESS_ROW.fullmatch(plain):
-            timeless = ELAPSED.sub("", plain)
-            if timeless in self._kept_rows or not WORTH_KEEPING.search(plain):
+        if row := PROGRESS_ROW.fullmatch(printable(text)):
+            said = {(row["resource"], each) for each in ONLY_IN_ROWS.findall(row[0])}
+            if said <= self._passed_on:
                 return
-            self._kept_rows.add(timeless)
+            self._passed_on |= said
         self._print(Text.from_ansi(printable(text, keep_color=True)))
 
     def _follow_step(self, step: ResourceStep) -> None:

@@ -6,7 +6,6 @@ import re
 import signal
 import sys
 import threading
-import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import fields
@@ -16,8 +15,8 @@ from typing import TYPE_CHECKING, Any
 from invoke import Exit
 
 from tasklib.config.values import parse_duration
-from tasklib.errors import Interrupted, TasklibError, UsageError, did_you_mean
-from tasklib.events import Result, Warn
+from tasklib.errors import Interrupted, TasklibError, UsageError, did_you_mean, explained
+from tasklib.events import Note, Result, Warn
 from tasklib.report.document import document
 from tasklib.report.plain import PlainView, write_line
 from tasklib.report.summary import error_lines, summary_lines
@@ -102,19 +101,15 @@ class Invocation:
         return result
 
     def _outcome_of(self, body: Callable[["Invocation"], Result]) -> Result:
-        failure: TasklibError
         try:
             with self.runtime.cancellation.deferred(False):
                 self._prepare_reports()
                 return body(self)
         except (TasklibError, Interrupted) as error:
             return error.result or Result(command_name(self.task), error=error)
-        except OSError as error:
-            failure = UsageError(f"{error.filename or 'The system'}: {error.strerror or error}")
-        except Exception as error:  # a script still gets its JSON document, and CI its report
-            self.view.show([Line(traceback.format_exc())], aside=True)
-            failure = TasklibError(f"A fault in invoke-pulumi: {error!r}", "Please report the lines above.")
-        return Result(command_name(self.task), error=failure)
+        except Exception as error:
+            failure = explained(error, lambda text: self.view.emit(Note(text)))
+            return Result(command_name(self.task), error=failure)
 
     @property
     def _reports(self) -> dict[str, Path | None] | None:

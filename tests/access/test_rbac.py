@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -157,6 +158,16 @@ def test_the_last_stack_to_leave_deletes_what_they_shared(cluster, home):
     assert kinds(rbac.remove(cluster.client, WEB, home)) == ["RoleBinding", "Role"]
     assert rbac.apply(cluster.client, api, home) == []
     assert kinds(rbac.remove(cluster.client, api, home))[2:] == ["ServiceAccount", "Namespace"]
+
+
+def test_stacks_that_leave_at_once_leave_nothing(cluster, home):
+    stacks = [replace(WEB, project=f"app{number}") for number in range(6)]
+    for each in stacks:
+        rbac.apply(cluster.client, each, home)
+    with ThreadPoolExecutor(len(stacks)) as pool:
+        labels = pool.map(lambda each: rbac.remove(cluster.client, each, home), stacks)
+    removed = [kind for each in labels for kind in kinds(each)]
+    assert (removed.count("ServiceAccount"), removed.count("Namespace")) == (1, 1)
 
 
 def test_remove_keeps_an_account_that_someone_else_has_bound(cluster, home):

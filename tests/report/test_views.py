@@ -71,7 +71,9 @@ def test_a_large_stack_shows_what_fails_first():
         (" +  kubernetes:apps/v1:Deployment web creating (0s) ", False),
         ("    kubernetes:core/v1:ConfigMap a  ", False),
         (" ~  kubernetes:apps/v1:Deployment web updating (0s) [diff: ~spec]", True),
-        (" +  kubernetes:apps/v1:Deployment web **creating failed** error: denied", True),
+        (" +  kubernetes:apps/v1:Deployment web **creating failed** error: denied", False),
+        (" +  kubernetes:apps/v1:Deployment web creating (3s) warning: slow", True),
+        ("    error: denied", True),
         ("  kubernetes:apps/v1:Deployment (web):", True),
         ("    kubernetes:apps/v1:Deployment: (same)", True),
         ("View Live: https://example.com/updates/1", True),
@@ -80,6 +82,13 @@ def test_a_large_stack_shows_what_fails_first():
 def test_the_live_view_drops_only_pulumis_progress_rows(capsys, line, kept):
     LiveView({}, stdout_is_reserved=False).emit(OutputLine(line))
     assert (line.strip() in capsys.readouterr().err) is kept
+
+
+def test_a_row_that_says_nothing_new_is_shown_once(capsys):
+    view = LiveView({}, stdout_is_reserved=False)
+    for name, state in (("web", "updating (0s)"), ("web", "updated (4s)"), ("api", "updating (0s)")):
+        view.emit(OutputLine(f" ~  kubernetes:apps/v1:Deployment {name} {state} [diff: ~spec]"))
+    assert [line.split()[2] for line in capsys.readouterr().err.splitlines()] == ["web", "api"]
 
 
 def test_a_shell_reads_the_kubeconfig_path_back_unchanged():

@@ -1,11 +1,10 @@
 """One job of a run, as its thread does it: whatever happens becomes a result."""
 
 import time
-import traceback
 from dataclasses import dataclass, replace
 
 from tasklib.config.workspace import Workspace
-from tasklib.errors import ChangesFound, Interrupted, TasklibError, UsageError
+from tasklib.errors import ChangesFound, Interrupted, TasklibError, explained
 from tasklib.events import Note, Observer, Result, Warn
 from tasklib.runtime import Runtime
 from tasklib.workflows import catalog
@@ -28,13 +27,8 @@ class Worker:
             result = self._run(job, replace(self.runtime, observer=observer))
         except (TasklibError, Interrupted) as error:
             result = error.result or Result(job.command, error=error)
-        except OSError as error:
-            problem = UsageError(f"{error.filename or 'The system'}: {error.strerror or error}")
-            result = Result(job.command, error=problem)
-        except Exception as error:  # a fault of ours must not cost the other stacks their results
-            observer.emit(Note(traceback.format_exc()))
-            hint = "This is a fault in invoke-pulumi. The stack's log has the traceback."
-            result = Result(job.command, error=TasklibError(f"Unexpected {error!r}.", hint))
+        except Exception as error:  # must not cost the other stacks their results
+            result = Result(job.command, error=explained(error, lambda text: observer.emit(Note(text))))
         result.stack = job.name
         result.details["seconds"] = round(time.monotonic() - began, 1)
         return job.label(result)
