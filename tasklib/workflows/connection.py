@@ -2,6 +2,7 @@
 
 import pwd
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from os import getuid, pathsep
 from pathlib import Path
@@ -58,6 +59,9 @@ class Connection:
     @lazy
     def configured_context(self) -> Context:
         """Where the stack's own config leads, when the kubeconfig is not ours to manage."""
+        if explicit := self._explicit_contexts():
+            server = self.context.endpoint.server
+            return next((each for each in explicit if each.endpoint.server == server), explicit[0])
         settings = provider_settings(self._session)
         for key in ("kubeconfig", "context", "cluster"):
             if isinstance(settings.get(key), dict):
@@ -131,6 +135,14 @@ class Connection:
         if key not in self._contexts:
             self._contexts[key] = self._open(owner, *key)
         return self._contexts[key]
+
+    def _explicit_contexts(self) -> list[Context]:
+        """Those of a stack with no object under a default provider, to which the ambient one is nothing."""
+        in_use, found = sorted({each.provider for each in self._session.objects}), []
+        for provider in () if any(map(is_default_provider, in_use)) else in_use:
+            with suppress(AccessError):  # `up` is what would mend it
+                found.append(self.context_of(provider))
+        return found
 
     def _open(self, owner: str, kubeconfig: str | None, context: str | None, cluster: str | None) -> Context:
         environ, base = self._session.environ, self._target.project.program_dir

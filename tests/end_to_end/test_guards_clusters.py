@@ -133,3 +133,14 @@ def test_a_provider_setting_that_would_replace_everything_is_refused_with_the_co
 
     use("other-cluster", *access.entries(other))
     assert "but this stage is on" in repo.inv("pulumi.up app dev --allow replace", expect=4).err
+
+
+def test_the_current_context_is_nothing_to_an_unmanaged_stack_with_only_explicit_providers(repo, other):
+    repo.cluster.create_namespace(repo.namespace)
+    repo.configure(service_account=None, manage_kubeconfig=False)
+    named = provider("named", context=repo.cluster.context, namespace=repo.namespace)
+    repo.declare(named, config_map("one", provider="named"))
+    repo.inv("pulumi.up app dev")
+
+    current = access.write_kubeconfig(repo.home / "current", *access.entries(other))
+    repo.inv("pulumi.refresh app dev", env={"KUBECONFIG": f"{current}:{own_kubeconfig(repo)}"})

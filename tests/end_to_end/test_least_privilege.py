@@ -7,6 +7,8 @@ from support.clusters import eventually
 from support.guarded import account_client, kubectl, new_user, nothing_changes, point_context, revoke
 from support.resources import config_map, deployment, resource
 
+from tasklib.access import roles, tenancy
+
 QUOTA = resource("v1", "ResourceQuota", "quota", {"spec": {"hard": {"pods": "9"}}})
 
 
@@ -122,3 +124,19 @@ def test_a_diff_before_the_first_up_makes_nothing_and_leaves_no_file_that_acts_a
     assert ran.json["changes"]["create"] == 2
     assert repo.cluster.get("namespace", repo.namespace) is None
     assert not repo.kubeconfig().exists()
+
+
+def test_two_stacks_that_leave_a_shared_account_at_once_still_delete_it(cluster, namespace, monkeypatch):
+    path = f"/api/v1/namespaces/{namespace}/serviceaccounts/shared"
+    marks = [f"{roles.LABEL_PREFIX}{name}" for name in "ab"]
+    for mark in marks:
+        tenancy.join(cluster.client, path, {"kind": "ServiceAccount", "metadata": {"name": "shared"}}, mark)
+    read_by_both = [cluster.client.get(path)]
+    assert not tenancy.leave(cluster.client, path, marks[0], tenancy.is_bound)
+
+    get = cluster.client.get
+    monkeypatch.setattr(
+        cluster.client, "get", lambda *what: read_by_both.pop() if read_by_both else get(*what)
+    )
+    assert tenancy.leave(cluster.client, path, marks[1], tenancy.is_bound)
+    assert cluster.get("serviceaccount", "shared", namespace) is None
