@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from tasklib.config.stack import Hooks
 from tasklib.events import Planned
@@ -13,10 +14,17 @@ from tasklib.workflows.session import Session
 RUN_FOLDER = "<run folder>"
 
 
-def dry_selection(session: Session) -> Selection:
+@contextmanager
+def leaving_no_trace(session: Session) -> Iterator[None]:
+    """Even reading state leaves files in Pulumi's home, which only Pulumi Cloud's login needs."""
     with tempfile.TemporaryDirectory() as scratch:
-        if session.target.backend.self_managed:
-            session.environ["PULUMI_HOME"] = scratch  # even reading leaves files in Pulumi's home
+        if session.runtime.dry and session.target.backend.self_managed:
+            session.environ["PULUMI_HOME"] = scratch
+        yield
+
+
+def dry_selection(session: Session) -> Selection:
+    with leaving_no_trace(session):
         return select(session, runs_program=False)
 
 

@@ -10,6 +10,12 @@ from tasklib.errors import UsageError, did_you_mean
 GUARDS = ("cluster", "replace", "rights", "unreachable")
 #: Long, or short and perhaps run together with other short flags.
 OURS_TO_SET = re.compile(r"--(stack|cwd|event-log)(=|$)|-[yfdjeQr]*[sC]")
+#: Flags of `pulumi up` that `pulumi preview` does not take. None has a separate value.
+UP_ONLY = ("--plan", "--yes", "-y", "--skip-preview", "-f", "--continue-on-error", "--show-full-output")
+
+
+def for_preview(arguments: Sequence[str]) -> tuple[str, ...]:
+    return tuple(each for each in arguments if each.partition("=")[0] not in UP_ONLY)
 
 
 def command_name(task: str) -> str:

@@ -8,14 +8,12 @@ from tasklib.workflows.arguments import pulumi_arguments
 from tasklib.workflows.attendant import Attendant
 from tasklib.workflows.guards import protection, replacement
 from tasklib.workflows.hooks import hooks
+from tasklib.workflows.options import for_preview
 from tasklib.workflows.overlay import config_arguments
 from tasklib.workflows.preflight import DEPLOY, PREVIEW, check_guards, credentials
 from tasklib.workflows.readiness import check_readiness, diagnose
 from tasklib.workflows.selection import Selection, select
 from tasklib.workflows.session import Session
-
-#: Flags of `pulumi up` that `pulumi preview` does not take. None has a separate value.
-UP_ONLY = ("--plan", "--yes", "-y", "--skip-preview", "-f", "--continue-on-error", "--show-full-output")
 
 
 def up(session: Session, result: Result) -> None:
@@ -51,9 +49,7 @@ def _preview(session: Session, selection: Selection) -> None:
     """With the very flags that the update will get, so that what is confirmed is what is applied."""
     with credentials(session, PREVIEW):
         session.runtime.emit(Step(f"Previewing {session.target.name}"))
-        arguments = [
-            each for each in _arguments(session, selection, []) if each.partition("=")[0] not in UP_ONLY
-        ]
+        arguments = for_preview(_arguments(session, selection, []))
         outcome = session.run("preview", [*config_arguments(session, "up"), *arguments])
     if outcome.error:
         raise outcome.error

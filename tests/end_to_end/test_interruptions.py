@@ -83,16 +83,15 @@ def test_a_closed_pipe_and_a_shell_loops_input(repo):
 
 @pytest.mark.slow
 def test_after_a_kill_pulumi_finishes_and_the_next_run_sweeps_up(repo, cluster):
-    repo.declare(deployment("web", pod=NEVER_PLACED, metadata={"name": "web"}))
+    label = {repo.namespace: "welcome"}
+    repo.declare(deployment("web", pod={"nodeSelector": label}))
     run = repo.start("pulumi.up app dev --config level=debug")
     eventually(lambda: repo.live("deployment"))
     before = repo.stack_file().read_bytes()
     run.kill()
     run.communicate()
     assert "still running on this machine" in repo.inv("pulumi.unlock app dev --yes", expect=4).err
-    cluster.patch(
-        "deployment", "web", repo.namespace, {"spec": {"template": {"spec": {"nodeSelector": None}}}}
-    )
+    cluster.patch("node", cluster.list("node")[0]["metadata"]["name"], None, {"metadata": {"labels": label}})
     eventually(lambda: not processes_of(repo))
     assert repo.locks() == [] and list(repo.tmp.iterdir())
     assert repo.stack_file().read_bytes() == before and b"level" not in before

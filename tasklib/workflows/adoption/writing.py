@@ -1,7 +1,6 @@
 """Showing a plan, asking, and writing the stack file and state together. For a move and its undoing alike."""
 
 import json
-import tempfile
 from collections.abc import Sequence
 
 from tasklib.errors import Interrupted, Refused, TasklibError
@@ -20,11 +19,7 @@ from tasklib.workflows.unlock import lock_holders
 
 
 def read_state(session: Session) -> State:
-    """On a dry run, without leaving a trace: even reading writes into Pulumi's home."""
-    if not (session.runtime.dry and session.target.backend.self_managed):
-        return session.state
-    with tempfile.TemporaryDirectory() as scratch:
-        session.environ["PULUMI_HOME"] = scratch
+    with dry.leaving_no_trace(session):
         return session.state
 
 

@@ -12,7 +12,7 @@ from tasklib.workflows.guards.protection import ask_name, ask_yes
 from tasklib.workflows.many import deployed
 from tasklib.workflows.many.jobs import Job
 from tasklib.workflows.many.scope import Ancestry
-from tasklib.workflows.options import Options
+from tasklib.workflows.options import Options, for_preview
 from tasklib.workflows.target import locate
 
 
@@ -110,13 +110,3 @@ def as_preview(job: Job, asked: Sequence[Job]) -> Job:
     stack = replace(job.stack, hooks={}, flags={"diff": for_preview(job.stack.flags.get("up", ()))})
     after = tuple(each.ref for each in asked if each.ref in job.after)
     return replace(job, stack=stack, command="diff", after=after)
-
-
-def for_preview(arguments: Sequence[str]) -> tuple[str, ...]:
-    from tasklib.workflows.up import UP_ONLY
-
-    return tuple(each for each in arguments if each.partition("=")[0] not in UP_ONLY)
-
-
-def _names(jobs: Sequence[Job]) -> str:
-    return f"{', '.join(job.name for job in jobs)} {'are' if jobs[1:] else 'is'}"

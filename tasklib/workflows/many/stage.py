@@ -23,7 +23,7 @@ from tasklib.workflows.many.jobs import Job, Watcher, plan
 from tasklib.workflows.many.schedule import run_jobs
 from tasklib.workflows.many.scope import WHOLE_STAGE, Ancestry, Scope, choose
 from tasklib.workflows.many.worker import Worker
-from tasklib.workflows.options import Options
+from tasklib.workflows.options import Options, for_preview
 
 TASKS = ("stacks.up", "stacks.diff", "stacks.destroy", "stacks.verify", "stacks.drift")
 #: A stack spends its time waiting for the cluster, so the number of cores is no guide.
@@ -112,7 +112,7 @@ def _ask(planned: Sequence[Job], asked: Sequence[Job], worker: Worker, limit: in
     elif asked[0].command == "destroy":
         consent.ask_to_destroy(planned, asked, runtime)
     else:
-        options = replace(worker.options, arguments=consent.for_preview(worker.options.arguments))
+        options = replace(worker.options, arguments=for_preview(worker.options.arguments))
         previews = [consent.as_preview(job, asked) for job in asked]
         results = _run(previews, replace(worker, options=options), limit, watcher)
         runtime.cancellation.check()
