@@ -1,8 +1,10 @@
 """Protected stages, with a terminal and without."""
 
 import pytest
+from support.clusters import eventually
 from support.guarded import edits_undone, nothing_changes
 from support.resources import config_map
+from support.sandboxes import ps
 from support.terminal import Terminal
 
 pytestmark = pytest.mark.xdist_group("protection")
@@ -38,6 +40,8 @@ def app(deployed):
 def answered(repo, task, question, answer):
     terminal = Terminal(repo, task)
     terminal.wait_for(question.replace("?", r"\?"))
+    # Python notices a Ctrl-C that lands between the prompt and the read only once the read returns.
+    eventually(lambda: ps(terminal.process.pid, "-o", "stat=").startswith("S"))
     terminal.type(answer)
     return terminal.finish(), terminal.text
 
