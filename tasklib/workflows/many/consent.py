@@ -110,3 +110,7 @@ def as_preview(job: Job, asked: Sequence[Job]) -> Job:
     stack = replace(job.stack, hooks={}, flags={"diff": for_preview(job.stack.flags.get("up", ()))})
     after = tuple(each.ref for each in asked if each.ref in job.after)
     return replace(job, stack=stack, command="diff", after=after)
+
+
+def _names(jobs: Sequence[Job]) -> str:
+    return f"{', '.join(job.name for job in jobs)} {'are' if jobs[1:] else 'is'}"
