@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import select
 import sys
 import threading
 from collections.abc import Iterable, Mapping
@@ -56,6 +57,9 @@ class PlainView:
             if secret:
                 return getpass.getpass(printable(prompt))
             print(printable(prompt), end="", file=sys.stderr, flush=True)
+            # A Ctrl-C that lands just before a blocking read would be seen only after it.
+            while not select.select([sys.stdin], [], [], 0.2)[0]:
+                pass
             return input()
         except EOFError:
             return ""

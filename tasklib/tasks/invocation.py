@@ -1,5 +1,7 @@
 """One run of one task: its flags as options, its view, its signals, and how it ends."""
 
+import atexit
+import gc
 import json
 import os
 import re
@@ -30,6 +32,9 @@ if TYPE_CHECKING:
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 DURATIONS = ("timeout", "settle", "lock_timeout")
 PATHS = ("plan", "save_plan")
+
+# Collecting every imported module's objects just before exit would cost a sixth of a short run.
+atexit.register(gc.freeze)
 
 
 class Invocation:
