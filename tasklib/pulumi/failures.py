@@ -50,6 +50,11 @@ KNOWN: tuple[tuple[str, type[TasklibError], str], ...] = (
         "Install the program's dependencies: {pulumi.install}",
     ),
     (
+        r"pulumi-watch",
+        UsageError,
+        "This Pulumi lacks its file watcher. Use one from https://www.pulumi.com/docs/install/",
+    ),
+    (
         r"had an apply conflict",
         PulumiError,
         "Something else, such as `kubectl edit`, has taken over that field. To take it back: "

@@ -19,6 +19,8 @@ FLAGS_SINCE: dict[str, Version] = {
     "--exclude-dependents": (3, 158),
     "--run-program": (3, 160),
 }
+#: Older versions lack it there, or ignore it.
+REFRESH_FLAGS_SINCE: dict[str, Version] = {**FLAGS_SINCE, "--target-dependents": (3, 158)}
 UPGRADE = "Upgrade Pulumi: https://www.pulumi.com/docs/install/"
 #: Anything smaller is a version manager's shim, behind which the version changes unseen.
 SMALLEST_REAL_BINARY = 50_000_000
@@ -40,13 +42,14 @@ def installed_version(command: Command, runtime: Runtime) -> Version:
     return int(found[1]), int(found[2])
 
 
-def require(version: Version, arguments: Iterable[str] = ()) -> None:
+def require(version: Version, arguments: Iterable[str] = (), *, refreshing: bool = False) -> None:
     if version < OLDEST:
         raise UsageError(f"This is Pulumi {show(version)}; {show(OLDEST)} or newer is needed.", UPGRADE)
+    since = REFRESH_FLAGS_SINCE if refreshing else FLAGS_SINCE
     for flag in (argument.partition("=")[0] for argument in arguments):
-        if version < FLAGS_SINCE.get(flag, OLDEST):
+        if version < since.get(flag, OLDEST):
             raise UsageError(
-                f"{flag} needs Pulumi {show(FLAGS_SINCE[flag])} or newer; this is {show(version)}.", UPGRADE
+                f"{flag} needs Pulumi {show(since[flag])} or newer; this is {show(version)}.", UPGRADE
             )
 
 

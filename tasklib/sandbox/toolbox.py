@@ -74,5 +74,5 @@ def require_extra(module: str) -> None:
     if importlib.util.find_spec(module) is None:
         raise UsageError(
             f"The sandbox needs the Python module {module}, which is not installed.",
-            "Install it with: pip install 'invoke-pulumi[sandbox]'",
+            "Install invoke-pulumi again from where you got it, with the extra [sandbox].",
         )

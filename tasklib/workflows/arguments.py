@@ -15,5 +15,5 @@ def pulumi_arguments(session: Session, task: str, selection: Selection, *own: st
         *options.arguments,
     ]
     if not session.runtime.dry:
-        session.require_flags(arguments)
+        session.require_flags(arguments, refreshing=task in ("refresh", "drift"))
     return arguments

@@ -138,8 +138,8 @@ class Session:
         if not self.exists:
             raise NoSuchStack(self.target)
 
-    def require_flags(self, arguments: Sequence[str]) -> None:
-        version.require(self.pulumi.version(), arguments)
+    def require_flags(self, arguments: Sequence[str], *, refreshing: bool = False) -> None:
+        version.require(self.pulumi.version(), arguments, refreshing=refreshing)
 
     def for_program(self, added: Mapping[str, str] | None = None) -> Pulumi:
         """With everything that the program and its providers need."""

@@ -29,17 +29,17 @@ def agreed_user(paths, environ):
 
 @pytest.fixture
 def tokens(cluster, namespace):
-    return {name: access.new_account(cluster, namespace, name) for name in ("ann", "bob")}
+    return {name: access.new_account(cluster, namespace, name) for name in ("first", "second")}
 
 
 def test_the_first_file_wins_each_name_whole(tmp_path, environ, server, tokens):
     first, second = tmp_path / "first", tmp_path / "second"
-    users = [{"name": "main", "user": {"token": tokens["ann"]}}]
+    users = [{"name": "main", "user": {"token": tokens["first"]}}]
     first.write_text(yaml.safe_dump({"current-context": "main", "users": users}))
-    text = access.kubeconfig_text(server, {"token": tokens["bob"], "as": "other"}, namespace="shop")
+    text = access.kubeconfig_text(server, {"token": tokens["second"], "as": "other"}, namespace="shop")
     second.write_text(text.replace("current-context: main", "current-context: other"))
     paths = [tmp_path / "absent", first, second]
-    assert agreed_user(paths, environ).endswith(":ann")
+    assert agreed_user(paths, environ).endswith(":first")
     assert contexts.from_files(paths, environ).namespace == "shop"
 
 
@@ -63,15 +63,15 @@ def test_a_base_moves_the_file_and_the_paths_inside_it(tmp_path, environ):
 
 
 def test_a_token_file_beats_a_token_which_beats_a_plugin(tmp_path, environ, server, tokens):
-    (tmp_path / "token").write_text(tokens["ann"] + "\n")
+    (tmp_path / "token").write_text(tokens["first"] + "\n")
     path = access.write_kubeconfig(
-        tmp_path / "config", server, {"tokenFile": "token", "token": tokens["bob"]}
+        tmp_path / "config", server, {"tokenFile": "token", "token": tokens["second"]}
     )
-    assert agreed_user([path], environ).endswith(":ann")
+    assert agreed_user([path], environ).endswith(":first")
 
-    user = access.plugin(tmp_path / "plugin", f"answer(token={tokens['ann']!r})")
-    access.write_kubeconfig(path, server, {**user, "token": tokens["bob"]})
-    assert agreed_user([path], environ).endswith(":bob")
+    user = access.plugin(tmp_path / "plugin", f"answer(token={tokens['first']!r})")
+    access.write_kubeconfig(path, server, {**user, "token": tokens["second"]})
+    assert agreed_user([path], environ).endswith(":second")
 
 
 def test_a_plugin_is_told_what_kubectl_tells_it(tmp_path, environ, server, tokens):
@@ -80,13 +80,13 @@ def test_a_plugin_is_told_what_kubectl_tells_it(tmp_path, environ, server, token
         f"print(json.dumps(told), file=open({str(tmp_path / 'calls')!r}, 'a'))\n"
         "answer(token=os.environ['TOKEN'])"
     )
-    variables = [{"name": "TOKEN", "value": tokens["ann"]}]
+    variables = [{"name": "TOKEN", "value": tokens["first"]}]
     user = access.plugin(tmp_path / "bin/plugin", body, args=["a b"], env=variables, provideClusterInfo=True)
     user["exec"]["command"] = "./bin/plugin"
     extensions = [{"name": "client.authentication.k8s.io/exec", "extension": {"audience": "shop"}}]
     path = access.write_kubeconfig(tmp_path / "config", {**server, "extensions": extensions}, user)
 
-    assert agreed_user([path], environ).endswith(":ann")
+    assert agreed_user([path], environ).endswith(":first")
     ours, kubectls = map(json.loads, (tmp_path / "calls").read_text().splitlines())
     assert ours == kubectls
 
@@ -95,12 +95,12 @@ def test_a_plugin_is_asked_again_only_when_its_token_is_refused(tmp_path, enviro
     calls = tmp_path / "calls"
     body = (
         f"calls = open({str(calls)!r}, 'a')\n"
-        f"answer(token={tokens['ann']!r} if calls.tell() else 'stale'); calls.write('.')"
+        f"answer(token={tokens['first']!r} if calls.tell() else 'stale'); calls.write('.')"
     )
     text = access.kubeconfig_text(server, access.plugin(tmp_path / "plugin", body))
     context = contexts.from_text(text, environ)
-    assert whoami(context.client()).endswith(":ann")
-    assert context.credential().token == tokens["ann"]
+    assert whoami(context.client()).endswith(":first")
+    assert context.credential().token == tokens["first"]
     assert calls.read_text() == ".."
 
 
@@ -128,13 +128,13 @@ def proxy(server):
 def test_proxy_url_and_tls_server_name(tmp_path, environ, server, tokens, proxy):
     address, seen = proxy
     entry = {**server, "server": "https://cluster.invalid:6443", "proxy-url": address}
-    path = access.write_kubeconfig(tmp_path / "config", entry, {"token": tokens["ann"]})
+    path = access.write_kubeconfig(tmp_path / "config", entry, {"token": tokens["first"]})
     with pytest.raises(TlsFailure):
         whoami(contexts.from_files([path], environ).client())
 
     entry["tls-server-name"] = urlsplit(server["server"]).hostname
-    assert agreed_user([access.write_kubeconfig(path, entry, {"token": tokens["ann"]})], environ).endswith(
-        "ann"
+    assert agreed_user([access.write_kubeconfig(path, entry, {"token": tokens["first"]})], environ).endswith(
+        "first"
     )
     assert seen == [[b"CONNECT", b"cluster.invalid:6443"]] * 3
 
@@ -179,7 +179,7 @@ PLUGIN = {"apiVersion": access.V1, "command": "no-such-plugin"}
         ({}, {"token": SECRET, "as": "root"}, "impersonation"),
         ({}, {"token": SECRET, "as-groups": ["admins"]}, "impersonation"),
         ({}, {"auth-provider": {"name": "oidc", "config": {"id-token": SECRET}}}, "auth-provider"),
-        ({}, {"username": "ann", "password": SECRET}, "basic authentication"),
+        ({}, {"username": "first", "password": SECRET}, "basic authentication"),
         ({}, {}, "anonymously"),
         ({}, {"token": " "}, "anonymously"),
         ({}, {"token": f"{SECRET}\nmore"}, "line break"),
@@ -192,7 +192,7 @@ PLUGIN = {"apiVersion": access.V1, "command": "no-such-plugin"}
         ({}, {"exec": {**PLUGIN, "apiVersion": f"{access.V1}alpha1"}}, "v1alpha1"),
         ({}, {"exec": {**PLUGIN, "env": [SECRET]}}, "not a mapping"),
         ({"server": "http://127.0.0.1:1"}, {"token": SECRET}, "https://host"),
-        ({"server": f"https://ann:{SECRET}@127.0.0.1:1"}, {"token": SECRET}, "https://host"),
+        ({"server": f"https://first:{SECRET}@127.0.0.1:1"}, {"token": SECRET}, "https://host"),
         ({"certificate-authority-data": PEM, "insecure-skip-tls-verify": True}, {}, "both"),
         ({"certificate-authority-data": PEM, "certificate-authority": "ca"}, {}, "both"),
         ({"insecure-skip-tls-verify": "false"}, {}, "insecure-skip-tls-verify"),

@@ -26,7 +26,7 @@ NAMES_THE_MOVE = f"inv {MOVE}"
 
 @pytest.mark.pulumi_version
 def test_a_path_from_another_machine(repo):
-    path = in_home(repo, "ana.yaml", own_kubeconfig(repo))
+    path = in_home(repo, "laptop.yaml", own_kubeconfig(repo))
     large = config_map("web", {"page": "more state than a pipe holds " * 5000})
     start_stack(repo, large, config={"kubernetes:kubeconfig": str(path)})
     repo.pulumi(UP)
@@ -49,19 +49,19 @@ def test_a_path_from_another_machine(repo):
 @pytest.mark.slow
 def test_an_ambient_stack_with_a_context_a_namespace_and_a_junk_key(repo):
     settings = {
-        "kubernetes:context": "ana",
-        "kubernetes:cluster": "ana",
+        "kubernetes:context": "laptop",
+        "kubernetes:cluster": "laptop",
         "kubernetes:namespace": repo.namespace,
     }
     start_stack(repo, config_map("web"), config=settings)
-    anas = in_home(repo, "ana.yaml", own_kubeconfig(repo, name="ana", namespace="default"))
+    anas = in_home(repo, "laptop.yaml", own_kubeconfig(repo, name="laptop", namespace="default"))
     repo.pulumi(UP, "--config", f"kubernetes:kubeconfig,{anas}", env={"KUBECONFIG": anas})
     repo.configure(namespace=None, service_account=None)
 
     assert kubernetes_config(repo) == {**settings, f"kubernetes:kubeconfig,{anas}": ""}
     failed = repo.pulumi("refresh --yes --skip-preview", expect=None)
     assert failed.code
-    assert 'context "ana" does not exist' in failed.text
+    assert 'context "laptop" does not exist' in failed.text
     assert "junk key" in assert_refused(repo, "pulumi.up app dev", saying=NAMES_THE_MOVE).text
 
     moved = assert_moves_cleanly(repo)
@@ -70,7 +70,7 @@ def test_an_ambient_stack_with_a_context_a_namespace_and_a_junk_key(repo):
         "kubernetes:namespace": repo.namespace,
     }
     in_state = [line.partition(": ")[2] for line in moved.json["plan"] if line.startswith("state")]
-    assert {"remove context (ana)", "remove cluster (ana)", f"remove kubeconfig,{anas} (empty)"} < set(
+    assert {"remove context (laptop)", "remove cluster (laptop)", f"remove kubeconfig,{anas} (empty)"} < set(
         in_state
     )
 
@@ -130,11 +130,13 @@ def test_the_same_cluster_written_differently(repo):
         "certificate-authority": str(authority),
         "certificate-authority-data": None,
     }
-    path = in_home(repo, "ana.yaml", own_kubeconfig(repo, cluster=entry))
+    path = in_home(repo, "laptop.yaml", own_kubeconfig(repo, cluster=entry))
     start_stack(repo, config_map("web", protect=True), config={"kubernetes:kubeconfig": str(path)})
     repo.pulumi(UP)
 
-    by_hand = in_home(repo, "by-hand.yaml", repo.stack_file().read_text().replace("ana.yaml", ".kube/config"))
+    by_hand = in_home(
+        repo, "by-hand.yaml", repo.stack_file().read_text().replace("laptop.yaml", ".kube/config")
+    )
     assert "unable to replace resource" in repo.pulumi("preview", "--config-file", by_hand, expect=None).text
     assert_refused(repo, "pulumi.up app dev", saying=NAMES_THE_MOVE)
     repo.configure(namespace=f"{repo.namespace}-other")
@@ -155,7 +157,7 @@ def test_only_the_explicit_provider_that_recorded_the_variable_is_moved(repo):
         config_map("web", provider="follower"),
         config_map("other", provider="own"),
     )
-    anas = in_home(repo, "ana.yaml", own_kubeconfig(repo))
+    anas = in_home(repo, "laptop.yaml", own_kubeconfig(repo))
     repo.pulumi(UP, env={"KUBECONFIG": anas})
     anas.unlink()
     own = providers(repo)["own"]
@@ -174,8 +176,8 @@ def test_only_the_explicit_provider_that_recorded_the_variable_is_moved(repo):
 @pytest.mark.slow
 def test_a_provider_that_needs_another_context_is_told_what_to_change(repo):
     web = config_map("web", provider="named")
-    start_stack(repo, provider("named", context="ana"), web)
-    in_home(repo, ".kube/config", own_kubeconfig(repo, name="ana"))
+    start_stack(repo, provider("named", context="laptop"), web)
+    in_home(repo, ".kube/config", own_kubeconfig(repo, name="laptop"))
     repo.pulumi(UP)
     in_home(repo, ".kube/config", own_kubeconfig(repo))
 
@@ -193,7 +195,7 @@ def test_a_helm_release_a_dropped_provider_and_one_that_renders_yaml(repo):
     release, rendered = helm_release("release", repo.root / "chart"), str(repo.root / "rendered")
     renderer = provider("renderer", render_yaml_to_directory=rendered, kubeconfig="")
     start_stack(repo, release, renderer, provider("dropped"), config_map("old", provider="dropped"))
-    anas = in_home(repo, "ana.yaml", own_kubeconfig(repo))
+    anas = in_home(repo, "laptop.yaml", own_kubeconfig(repo))
     repo.pulumi(UP, env={"KUBECONFIG": anas})
     anas.unlink()
     kept = repo.uids("configmap")["charted"]

@@ -82,7 +82,7 @@ def test_a_cluster_without_the_recorded_uids_is_refused(repo):
 
 
 def test_a_context_in_the_project_file_is_named(repo):
-    edit(repo.directory() / "Pulumi.yaml", "runtime:", "config: {'kubernetes:context': ana}\nruntime:")
+    edit(repo.directory() / "Pulumi.yaml", "runtime:", "config: {'kubernetes:context': laptop}\nruntime:")
     assert_refused(repo, MOVE, "--yes", saying="Pulumi.yaml sets kubernetes:context")
 
 
@@ -109,9 +109,9 @@ def test_a_locked_stack_is_refused(repo):
     lock = repo.backend / ".pulumi/locks/organization/app/dev/held.json"
     lock.parent.mkdir(parents=True, exist_ok=True)
     lock.write_text(
-        json.dumps({"pid": 7, "username": "ana", "hostname": "ci", "timestamp": "2024-01-01T00:00:00Z"})
+        json.dumps({"pid": 7, "username": "laptop", "hostname": "ci", "timestamp": "2024-01-01T00:00:00Z"})
     )
-    assert_refused(repo, MOVE, "--yes", saying="locked by ana@ci")
+    assert_refused(repo, MOVE, "--yes", saying="locked by laptop@ci")
 
 
 def test_state_that_changes_while_we_ask_is_not_overwritten(repo):

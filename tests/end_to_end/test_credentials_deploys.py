@@ -18,7 +18,7 @@ pulumi.export("kubeconfig", pulumi.Output.secret(os.environ["MADE"]))
 
 def bootstrap_for_a_minter(repo):
     repo.cluster.create_namespace(repo.namespace)
-    name, user = new_user(repo, "alice")
+    name, user = new_user(repo, "developer")
     repo.configure(minters={"users": [name]}, bootstrap="manual")
     repo.inv("kube.bootstrap app dev")
     return user

@@ -57,7 +57,7 @@ def test_each_provider_is_judged_apart(repo, other, tmp_path):
 @pytest.mark.pulumi_version
 def test_allow_unreachable_gets_a_stack_off_a_dead_cluster(repo, tmp_path):
     repo.cluster.create_namespace(repo.namespace)
-    name, user = new_user(repo, "alice")
+    name, user = new_user(repo, "developer")
     repo.configure(minters={"users": [name]}, bootstrap="manual")
     repo.inv("kube.bootstrap app dev")
     repo.declare(config_map("one"))

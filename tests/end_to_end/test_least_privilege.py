@@ -38,7 +38,7 @@ def test_an_administrator_applies_what_print_shows_which_needs_no_cluster(repo):
 
 def test_a_minter_deploys_but_can_neither_bootstrap_nor_do_anything_directly(repo):
     repo.cluster.create_namespace(repo.namespace)
-    name, user = new_user(repo, "alice")
+    name, user = new_user(repo, "developer")
     repo.configure(minters={"users": [name]})
     repo.inv("kube.bootstrap app dev")
     point_context(repo, user=user)

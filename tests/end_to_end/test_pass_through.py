@@ -1,6 +1,7 @@
 """A team's flags, environment and hooks; what follows `--`; plans; and Pulumi's own commands."""
 
 import json
+import shutil
 import signal
 import sys
 import zipfile
@@ -112,6 +113,8 @@ def stand_in_wheel(folder, name):
 
 def test_watch_deploys_on_a_change_until_interrupted(repo):
     """Neither conda-forge nor a Go build has Pulumi's file watcher, so a script reports one change."""
+    if not shutil.which("pulumi-watch", path=repo.environ["PATH"]):
+        assert "lacks its file watcher" in repo.inv("pulumi.watch app dev", expect=2).err
     repo.write("bin/pulumi-watch", "#!/bin/sh\necho changed\nexec sleep 600\n").chmod(0o755)
     repo.environ["PATH"] += f":{repo.root / 'bin'}"
     repo.declare(config_map("page"))

@@ -84,13 +84,20 @@ def test_target_takes_dependents_and_what_is_not_in_state_yet(stack):
 
 
 @pytest.mark.pulumi_version
-def test_exclude_works_or_names_the_version_that_has_it(stack):
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("pulumi.diff app dev --exclude one", ["two"]),
+        ("pulumi.refresh app dev --target cm/odd --target-dependents", None),
+    ],
+)
+def test_a_newer_flag_works_or_names_the_version_that_has_it(stack, line, expected):
     stack.declare(*resources(), config_map("one"), config_map("two"))
-    ran = stack.inv("pulumi.diff app dev --json --exclude one", expect=None)
+    ran = stack.inv(line, "--json", expect=None)
     if int(stack.run("pulumi", "version").out.split(".")[1]) < 158:
         assert (ran.code, "needs Pulumi 3.158" in ran.err) == (2, True)
     else:
-        assert (ran.code, changed(ran)) == (0, ["two"])
+        assert (ran.code, expected and changed(ran)) == (0, expected)
 
 
 def test_dry_resolves_selectors_and_writes_nothing(stack):

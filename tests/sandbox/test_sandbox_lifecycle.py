@@ -211,4 +211,4 @@ def test_a_missing_extra_is_named(module, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(UsageError, match=module) as caught:
         sandbox.start("box", runtime)
-    assert "invoke-pulumi[sandbox]" in caught.value.hint
+    assert "[sandbox]" in caught.value.hint

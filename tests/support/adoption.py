@@ -46,7 +46,7 @@ def start_stack(repo, *resources, config=None):
     repo.pulumi("stack init")
     settings = {"config": {"app:greeting": "hello", **(config or {})}}
     repo.stack_file().write_text(
-        f"# Ask Ana first.\n{repo.stack_file().read_text()}{yaml.safe_dump(settings)}"
+        f"# Ask before changing.\n{repo.stack_file().read_text()}{yaml.safe_dump(settings)}"
     )
 
 
@@ -121,7 +121,7 @@ def assert_moves_cleanly(repo):
     assert repo.uids("configmap") == uids
     assert other_resources(repo) == resources
     assert stack_config(repo)["kubernetes:kubeconfig"] == PORTABLE
-    assert repo.stack_file().read_text().startswith("# Ask Ana first.\n")
+    assert repo.stack_file().read_text().startswith("# Ask before changing.\n")
     assert not repo.kubeconfig().exists()
 
     assert repo.inv("pulumi.up app dev --json").json["changes"] == {"create": 1}
