@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -130,6 +131,9 @@ def _supervised(
     command: Command, runtime: Runtime, start_new_session: bool = True, **options: Any
 ) -> Iterator[_Child]:
     runtime.cancellation.check()
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        # A shell starts a background job like this, and the child would inherit it and never stop.
+        options["preexec_fn"] = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     with runtime.cancellation.deferred():
         try:
             process = subprocess.Popen(

@@ -1,10 +1,13 @@
+import os
+import signal
 import sys
 from pathlib import Path
 
 import pytest
 
 from tasklib.errors import UsageError
-from tasklib.pulumi.process import Command, Tail, capture
+from tasklib.pulumi.process import Command, Tail, capture, stream
+from tasklib.pulumi.run_folder import RunFolder
 from tasklib.runtime import Runtime
 
 
@@ -12,6 +15,17 @@ def test_a_slow_child_gets_all_of_a_large_input():
     echo = "import sys, time; time.sleep(0.3); sys.stdout.write(sys.stdin.read())"
     text = "x" * 1_000_000
     assert capture(Command([sys.executable, "-c", echo], Path(), {}), Runtime(), text).stdout == text
+
+
+def test_a_child_can_be_interrupted_although_its_caller_ignores_that(tmp_path):
+    folder = RunFolder({"TMPDIR": str(tmp_path)})
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        command = Command(["sleep", "30"], Path(), os.environ)
+        assert stream(command, Runtime(), folder, print, should_stop=lambda: True) == -signal.SIGINT
+    finally:
+        signal.signal(signal.SIGINT, before)
+        folder.remove()
 
 
 def test_a_missing_program_is_a_usage_error():
