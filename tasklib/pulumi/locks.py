@@ -1,10 +1,14 @@
-"""Who holds a stack's lock, read from Pulumi's refusal."""
+"""Who holds a stack's lock, read from Pulumi's refusal or from the lock itself."""
 
+import json
 import os
 import re
 import socket
+import subprocess
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 
 from tasklib.config.values import format_duration
 
@@ -39,3 +43,26 @@ def holders(output: str) -> list[Holder]:
         Holder(found["user"], found["host"], int(found["pid"]), datetime.fromisoformat(found["since"]))
         for found in HOLDER.finditer(output)
     ]
+
+
+def lock_files(backend: Path, name: str) -> list[Path]:
+    return sorted((backend / ".pulumi" / "locks" / name).glob("*.json"))
+
+
+def holders_of(files: list[Path]) -> list[Holder]:
+    found = []
+    for file in files:
+        with suppress(OSError, ValueError, KeyError):  # just released, or cut short by a kill
+            lock = json.loads(file.read_bytes())
+            since = datetime.fromisoformat(lock["timestamp"])
+            found.append(Holder(lock["username"], lock["hostname"], lock["pid"], since))
+    return found
+
+
+def local_runs(name: str) -> list[int]:
+    """The Pulumi processes of this machine that name the stack, as all of ours do."""
+    listing = subprocess.run(
+        ["ps", "-Aww", "-o", "pid=,args="], capture_output=True, text=True, errors="replace"
+    )
+    pattern = rf"^ *(\d+) .*pulumi .*--stack {re.escape(name)}(?: |$)"
+    return [int(pid) for pid in re.findall(pattern, listing.stdout, re.MULTILINE)]

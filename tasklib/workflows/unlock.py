@@ -2,10 +2,8 @@
 
 from tasklib.errors import Refused
 from tasklib.events import Note, Result, Warn
+from tasklib.pulumi import locks
 from tasklib.pulumi.cli import stack_arguments
-from tasklib.pulumi.engine import run_engine
-from tasklib.pulumi.failures import Locked
-from tasklib.pulumi.locks import Holder
 from tasklib.workflows import dry
 from tasklib.workflows.guards import protection
 from tasklib.workflows.session import Session
@@ -20,39 +18,27 @@ def unlock(session: Session, result: Result) -> None:
         return
     session.require_stack()
     result.details["unlocked"] = False
-    if target.backend.self_managed:
-        holders = lock_holders(session)
-        result.details["holders"] = list(map(str, holders or ()))
-        if holders is None:
+    if folder := target.backend.folder(target.project):
+        if not (files := locks.lock_files(folder, target.name)):
             runtime.emit(Note(f"{target.name} is not locked."))
             return
-        _refuse_if_alive(holders)
-        runtime.emit(Warn(f"{target.name} is locked by {', '.join(map(str, holders)) or 'another run'}."))
+        holders = locks.holders_of(files)
+        result.details["holders"] = list(map(str, holders))
+        alive = [holder.pid for holder in holders if holder.is_alive_here()]
+        warning = f"{target.name} is locked by {', '.join(map(str, holders)) or 'another run'}."
     else:
-        runtime.emit(Warn(f"On {target.backend.label} this kills the update that is running, if one is."))
+        alive = locks.local_runs(target.name)
+        warning = f"On {target.backend.label} this kills the update that is running, if one is."
+        if target.backend.self_managed:
+            warning = f"Only Pulumi can read locks in {target.backend.label}. Its refusal names the holder."
+    if alive:
+        raise Refused(
+            f"The lock is held by pid {alive[0]}, which is still running on this machine.",
+            f"Wait for it, or stop it cleanly: kill -INT {alive[0]}",
+        )
+    runtime.emit(Warn(warning))
     if asks:
         protection.ask_yes(runtime, "Is that run dead? Clear its lock?")
     session.pulumi.ask("cancel", "--yes")
     result.details["unlocked"] = True
     runtime.emit(Note(f"Unlocked {target.name}."))
-
-
-def lock_holders(session: Session) -> list[Holder] | None:
-    """Only Pulumi can read a bucket's locks, and it names them when it refuses to take one.
-
-    A refresh preview takes the lock before anything else, and with this target does nothing more.
-    """
-    scratch = session.folder.new_path(session.stack_file.path.name)
-    session.stack_file.save(scratch)
-    arguments = ["--preview-only", "--target=nothing*", f"--config-file={scratch}"]
-    error = run_engine(session.unlocked, session.folder, "refresh", arguments, quiet=True).error
-    return error.holders if isinstance(error, Locked) else None
-
-
-def _refuse_if_alive(holders: list[Holder]) -> None:
-    for holder in holders:
-        if holder.is_alive_here():
-            raise Refused(
-                f"The lock is held by {holder}, which is still running on this machine.",
-                f"Wait for it, or stop it cleanly: kill -INT {holder.pid}",
-            )

@@ -115,8 +115,8 @@ pulumi.export("object", pulumi.Output.secret(yaml.safe_load(os.environ["GIVEN"])
 
 @pytest.mark.slow
 @pytest.mark.pulumi_version
-def test_another_stacks_output(tmp_path, environ, server, namespace, deployer_token):
-    pulumi = shutil.which("pulumi") or pytest.skip("needs pulumi")
+def test_another_stacks_output(tmp_path, box, environ, server, namespace, deployer_token):
+    pulumi = shutil.which("pulumi", path=box.pulumi_bin)
     (tmp_path / "Pulumi.yaml").write_text("name: cluster\nruntime: python\n")
     (tmp_path / "__main__.py").write_text(PROGRAM)
     environ |= {"PULUMI_SKIP_UPDATE_CHECK": "true", "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true"}

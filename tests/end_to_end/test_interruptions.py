@@ -14,6 +14,8 @@ from support.interrupts import record_signals
 from support.resources import NEVER_PLACED, config_map, deployment
 from support.terminal import Terminal
 
+from tasklib.pulumi import locks
+
 pytestmark = pytest.mark.pulumi_version
 CHAIN = "pulumi.up app dev pulumi.set app dev reached yes"
 
@@ -91,6 +93,9 @@ def test_after_a_kill_pulumi_finishes_and_the_next_run_sweeps_up(repo, cluster):
     run.kill()
     run.communicate()
     assert "still running on this machine" in repo.inv("pulumi.unlock app dev --yes", expect=4).err
+    assert (
+        len(locks.local_runs("organization/app/dev")) >= 1 and locks.local_runs("organization/app/de") == []
+    )
     cluster.patch("node", cluster.list("node")[0]["metadata"]["name"], None, {"metadata": {"labels": label}})
     eventually(lambda: not processes_of(repo))
     assert repo.locks() == [] and list(repo.tmp.iterdir())

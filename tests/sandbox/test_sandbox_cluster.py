@@ -242,7 +242,7 @@ def test_a_webhook_is_reached_by_url_but_no_service_is_dialled(route, answer, cl
 
 @pytest.mark.slow
 def test_plain_pulumi_deploys_a_crd_with_the_sandboxs_tools_and_state(box, cluster, runtime, tmp_path):
-    program = shutil.copytree(EXAMPLE, tmp_path / "program")
+    program = shutil.copytree(EXAMPLE, tmp_path / "program", ignore=shutil.ignore_patterns("Pulumi.dev.yaml"))
     environ = {
         **runtime.environ,
         "PATH": os.pathsep.join(filter(None, [str(box.pulumi_bin or ""), runtime.environ["PATH"]])),

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from tasklib.errors import Interrupted, Refused, TasklibError
 from tasklib.events import Note, Result, Step
 from tasklib.files import write_atomically
+from tasklib.pulumi import locks
 from tasklib.pulumi.failures import Locked
 from tasklib.pulumi.locks import Holder
 from tasklib.pulumi.stack_file import StackFile
@@ -15,7 +16,6 @@ from tasklib.workflows import dry
 from tasklib.workflows.adoption.edits import Edit, describe, edited_state
 from tasklib.workflows.guards import protection
 from tasklib.workflows.session import Session
-from tasklib.workflows.unlock import lock_holders
 
 
 def read_state(session: Session) -> State:
@@ -54,8 +54,10 @@ def refuse_pending_operations(session: Session) -> None:
 def refuse_if_overtaken(session: Session, edits: Sequence[Edit]) -> None:
     """The lock comes first: an update that has let go of it has also written all that it will."""
     if any(edit.provider for edit in edits):
-        if session.target.backend.self_managed and (holders := lock_holders(session)) is not None:
-            raise _locked(session, holders)
+        # Elsewhere it cannot be seen, but the import refuses a locked stack too.
+        folder = session.target.backend.folder(session.target.project)
+        if folder and (files := locks.lock_files(folder, session.target.name)):
+            raise _locked(session, locks.holders_of(files))
         if session.pulumi.export() != session.state:
             raise Refused(
                 f"The state of {session.target.name} changed after the plan was made; nothing was written.",
