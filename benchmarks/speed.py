@@ -69,7 +69,7 @@ def unchanged_up(repo):
         repo.kubeconfig().write_bytes(generated)
 
     median = interleaved(
-        9,
+        15,
         ours=lambda: repo.inv("pulumi.up app dev"),
         bare=lambda: bare("--skip-preview"),
         with_preview=bare,
@@ -113,6 +113,7 @@ def verify(repo):
     repo.inv("pulumi.up app dev")
     record_deployments(repo, 200)
     kubectl = ["kubectl", "wait", "--for=condition=Available", "deployment", "--all", "-n", repo.namespace]
+    kubectl.append("--timeout=5m")  # it needs longer than its default just to look
     small = interleaved(3, ours=lambda: repo.inv("pulumi.verify app dev"), kubectl=lambda: repo.run(*kubectl))
     small_peak = peak_megabytes(repo, "pulumi.verify app dev")
     record_deployments(repo, 2000)

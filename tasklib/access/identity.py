@@ -55,9 +55,10 @@ class Identity:
             return self.context.credential(refused)
         if self._says_it_is_the_account():
             return self.context.credential(refused)
+        if cached := self._cached(refused):
+            return cached
         with self._cache.locked():
-            cached = self._cache.load()
-            if cached and not (refused and refused.token == cached.token):
+            if cached := self._cached(refused):  # another process has just minted
                 return cached
             if self._source_user == self._account_user:
                 return self.context.credential(refused)
@@ -110,6 +111,10 @@ class Identity:
             hint = f"Add yourself to `minters:` in stacks.yaml, and have an administrator run `{bootstrap}`."
             raise Forbidden(error.status, error.detail, message, hint) from None
         return Credential(status["token"], expires=datetime.fromisoformat(status["expirationTimestamp"]))
+
+    def _cached(self, refused: Credential | None) -> Credential | None:
+        cached = self._cache.load()
+        return None if cached and refused and refused.token == cached.token else cached
 
     def _says_it_is_the_account(self) -> bool:
         """Known without a request, a plugin or a writable disk, as suits CI."""

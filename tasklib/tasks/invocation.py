@@ -33,7 +33,8 @@ SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 DURATIONS = ("timeout", "settle", "lock_timeout")
 PATHS = ("plan", "save_plan")
 
-# Collecting every imported module's objects just before exit would cost a sixth of a short run.
+# Python would search what we import for garbage over and over, and again at exit: a fifth of a short run.
+gc.set_threshold(50_000)
 atexit.register(gc.freeze)
 
 
