@@ -1,6 +1,7 @@
 """Where our own files live, and how a file that matters is written."""
 
 import os
+import pwd
 import tempfile
 from pathlib import Path
 
@@ -19,6 +20,16 @@ def state_dir() -> Path:
     import platformdirs
 
     return platformdirs.user_state_path(APPLICATION)
+
+
+def as_pulumi_expands(path: str) -> Path:
+    """Pulumi and its provider take `~` from the password file, which CI's $HOME often differs from."""
+    if path != "~" and not path.startswith("~/"):
+        return Path(path)
+    try:
+        return Path(pwd.getpwuid(os.getuid()).pw_dir + path[1:])
+    except KeyError:  # a container run under a bare user ID
+        return Path(path).expanduser()
 
 
 def private_dir(path: Path) -> Path:

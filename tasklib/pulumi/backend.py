@@ -4,9 +4,10 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import parse_qs, unquote
 
 from tasklib.errors import UsageError
+from tasklib.files import as_pulumi_expands
 from tasklib.pulumi.project import Project
 
 SELF_MANAGED_SCHEMES = ("file", "s3", "gs", "azblob", "postgres")
@@ -32,10 +33,15 @@ class Backend:
         return f"{scheme}://{location if scheme == 'file' else location.rpartition('@')[2]}"
 
     def folder(self, project: Project) -> Path | None:
-        """Where a file backend keeps its state."""
-        if not self.label.startswith("file://"):
+        """Where a file backend keeps its state. None for any other, and where a `prefix` moves it."""
+        if not self.label.startswith("file://") or "prefix" in parse_qs(str(self.url).partition("?")[2]):
             return None
-        return project.directory / Path(unquote(self.label.removeprefix("file://"))).expanduser()
+        return project.directory / as_pulumi_expands(unquote(self.label.removeprefix("file://")))
+
+    def is_blank(self, project: Project) -> bool:
+        """Pulumi fails on a folder that is missing, and writes into one that is empty, so do not ask it."""
+        folder = self.folder(project)
+        return folder is not None and not (folder / ".pulumi").is_dir()
 
     def qualify(self, org: str | None, project: Project, stage: str) -> str:
         if not self.self_managed and not org:

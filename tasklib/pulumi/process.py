@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
@@ -110,10 +111,12 @@ class _Child:
         self.process = process
         self._send = os.killpg if own_group else os.kill
         self._interrupted = False
+        # Popen.wait with a timeout spins, and takes CPU from the child.
+        self._waiter = threading.Thread(target=process.wait, daemon=True)
+        self._waiter.start()
 
     def has_ended(self, within: float) -> bool:
-        with suppress(subprocess.TimeoutExpired):
-            self.process.wait(within)
+        self._waiter.join(within)
         return self.process.returncode is not None
 
     def interrupt(self) -> bool:

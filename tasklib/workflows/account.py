@@ -35,7 +35,9 @@ def log_in(session: Session, *, bootstraps: bool) -> None:
         connection.client.get("/api")
         return
     if automatic and bootstraps:
-        connection.identity = replace(connection.identity, service_account=session.stack.service_account)
+        account = session.stack.service_account
+        if connection.identity.service_account != account:  # a preview ran as the user, for want of it
+            connection.identity = replace(connection.identity, service_account=account)
         try:
             bootstrap(session)
         except Forbidden as error:

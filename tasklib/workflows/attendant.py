@@ -1,7 +1,7 @@
 """Follows a running update, and decides when waiting any longer is pointless."""
 
 from contextlib import ExitStack
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from tasklib.config.values import format_duration
 from tasklib.errors import AccessError, NotReady, TasklibError
@@ -9,11 +9,13 @@ from tasklib.events import Finding, ResourceStep
 from tasklib.pulumi.objects import DeployedObject, planned_object
 from tasklib.pulumi.selectors import Catalog
 from tasklib.pulumi.urn import type_of
-from tasklib.readiness.failfast import FailFast
+from tasklib.runtime import lazy
 from tasklib.workflows.guards.rights import rights_refusal
-from tasklib.workflows.readiness import not_ready, subjects_of
 from tasklib.workflows.session import Session
 from tasklib.workflows.waits import Waits
+
+if TYPE_CHECKING:
+    from tasklib.readiness.failfast import FailFast
 
 CREATING = ("create", "create-replacement")
 
@@ -25,26 +27,29 @@ class Attendant:
         self.findings: list[Finding] = []
         self._session = session
         self._cleanup = ExitStack()
-        self._fail_fast: FailFast | None = None
         self._checked = set(map(_scope, session.objects))
         self._waits = Waits(session.options.timeout)
 
     def __enter__(self) -> Self:
-        session = self._session
-        if session.stack.cluster and session.options.fail_fast and not session.connection.offline:
-            self._fail_fast = self._cleanup.enter_context(
-                FailFast(
-                    session.connection.client_in_flight,
-                    subjects_of(session, client_for=session.connection.client_in_flight),
-                    session.runtime,
-                    namespace=session.connection.namespace,
-                    fail_after=session.stack.fail_after,
-                )
-            )
         return self
 
     def __exit__(self, *_error: object) -> None:
         self._cleanup.close()
+
+    @lazy
+    def _fail_fast(self) -> "FailFast | None":
+        """First used once Pulumi is starting, so that the readiness rules load meanwhile."""
+        session = self._session
+        if not session.stack.cluster or not session.options.fail_fast or session.connection.offline:
+            return None
+        from tasklib.readiness.failfast import FailFast
+        from tasklib.workflows.readiness import subjects_of
+
+        client_for, namespace = session.connection.client_in_flight, session.connection.namespace
+        subjects, fail_after = subjects_of(session, client_for=client_for), session.stack.fail_after
+        return self._cleanup.enter_context(
+            FailFast(client_for, subjects, session.runtime, namespace=namespace, fail_after=fail_after)
+        )
 
     def on_step(self, step: ResourceStep) -> None:
         if not self._session.stack.cluster or self._session.connection.offline:
@@ -59,6 +64,8 @@ class Attendant:
     def should_stop(self) -> bool:
         findings = self._fail_fast and self._fail_fast.verdict()
         if self.reason is None and findings and not any(map(self._is_ignored, findings)):
+            from tasklib.workflows.readiness import not_ready
+
             self.findings, self.reason = findings, not_ready(self._session, findings, stopped=True)
         if self.reason is None and self._waits.is_overdue():
             waited = format_duration(self._session.timeout)

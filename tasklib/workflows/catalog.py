@@ -32,7 +32,7 @@ WORKFLOWS = {
     "pulumi.output": ("lookups", "output", Needs.STATE),
     "pulumi.set": ("set_config", "set_value", Needs.NOTHING),
     "pulumi.bump": ("set_config", "bump", Needs.NOTHING),
-    "pulumi.set-kubeconfig": ("adoption", "set_kubeconfig", Needs.STATE),
+    "pulumi.set-kubeconfig": ("adoption", "set_kubeconfig", Needs.TOOLS),
     "pulumi.login": ("login", "login", Needs.NOTHING),
     "pulumi.unlock": ("unlock", "unlock", Needs.STATE),
     "pulumi.run": ("pass_through", "run", Needs.TOOLS),

@@ -1,10 +1,9 @@
 """How a run reaches its cluster: the user's own access, the deploying identity, and each provider's."""
 
-import pwd
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from os import getuid, pathsep
+from os import pathsep
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +12,7 @@ from tasklib.access.contexts import Context
 from tasklib.access.identity import Identity
 from tasklib.errors import AccessError
 from tasklib.events import ResourceStep, Warn
+from tasklib.files import as_pulumi_expands
 from tasklib.kube.client import Client
 from tasklib.pulumi.state import HIDDEN, PROVIDER_TYPE, unwrap
 from tasklib.pulumi.urn import is_default_provider, name_of, type_of
@@ -167,7 +167,4 @@ def is_inline(kubeconfig: str) -> bool:
 
 
 def provider_path(kubeconfig: str, program_dir: Path) -> Path:
-    """The provider takes `~` from the password file, not from $HOME."""
-    if kubeconfig.startswith("~/"):
-        return Path(pwd.getpwuid(getuid()).pw_dir, kubeconfig[2:])
-    return program_dir / kubeconfig
+    return program_dir / as_pulumi_expands(kubeconfig)

@@ -11,6 +11,7 @@ from tasklib.config.stack import Stack
 from tasklib.errors import TasklibError, UsageError
 from tasklib.events import Note, Warn
 from tasklib.pulumi import version
+from tasklib.pulumi.checkpoint import read_checkpoint
 from tasklib.pulumi.cli import Pulumi, find_pulumi
 from tasklib.pulumi.engine import Outcome, run_engine
 from tasklib.pulumi.event_log import EventLog
@@ -99,11 +100,11 @@ class Session:
         if self.target.sandbox and not self.runtime.dry:
             sandbox.start(self.target.sandbox.name, self.runtime)
 
-    def start_reading_state(self) -> None:
-        """Also drops what was read before."""
+    def start_reading_state(self, *, to_import: bool = False) -> None:
+        """Also drops what was read before. State `to_import` again always comes from Pulumi itself."""
         for derived in ("objects", "revealed_state"):
             self.__dict__.pop(derived, None)
-        self._export = self._background.submit(self._read_state, self.pulumi)
+        self._export = self._background.submit(self._read_state, self.pulumi, to_import)
 
     @property
     def exists(self) -> bool:
@@ -167,8 +168,10 @@ class Session:
         assert self._export is not None
         return self._export.result()
 
-    def _read_state(self, pulumi: Pulumi) -> State | None:
+    def _read_state(self, pulumi: Pulumi, to_import: bool) -> State | None:
         version.require(pulumi.version())
-        folder = self.target.backend.folder(self.target.project)
-        # Pulumi fails on a folder that is missing, and writes into one that is empty.
-        return pulumi.export() if folder is None or (folder / ".pulumi").is_dir() else None
+        backend, project = self.target.backend, self.target.project
+        if backend.is_blank(project):
+            return None
+        folder = None if to_import else backend.folder(project)
+        return (folder and read_checkpoint(folder, project.name, self.stack.stage)) or pulumi.export()

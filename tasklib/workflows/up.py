@@ -11,7 +11,6 @@ from tasklib.workflows.hooks import hooks
 from tasklib.workflows.options import for_preview
 from tasklib.workflows.overlay import config_arguments
 from tasklib.workflows.preflight import DEPLOY, PREVIEW, check_guards, credentials
-from tasklib.workflows.readiness import check_readiness, diagnose
 from tasklib.workflows.selection import Selection, select
 from tasklib.workflows.session import Session
 
@@ -37,6 +36,8 @@ def up(session: Session, result: Result) -> None:
             if not (selection.target or selection.exclude or session.options.arguments):
                 replacement.remember_settings(session)
             if session.options.verify:
+                from tasklib.workflows.readiness import check_readiness
+
                 check_readiness(session, result, only=_deciding(session, selection, outcome))
 
 
@@ -70,6 +71,8 @@ def _update(session: Session, result: Result, arguments: list[str]) -> Outcome:
     if outcome.error:
         result.readiness = attendant.findings
         if session.stack.cluster and outcome.log.changes and not attendant.findings:
+            from tasklib.workflows.readiness import diagnose
+
             result.readiness = diagnose(session)
         raise attendant.reason or outcome.error
     return outcome

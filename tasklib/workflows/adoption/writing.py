@@ -20,6 +20,7 @@ from tasklib.workflows.session import Session
 
 def read_state(session: Session) -> State:
     with dry.leaving_no_trace(session):
+        session.start_reading_state(to_import=True)
         return session.state
 
 

@@ -98,5 +98,4 @@ def _referenced(workspace: Workspace, stack: Stack, name: str, runtime: Runtime)
 
 def _has_backend(session: Session) -> bool:
     """A sandbox that has never started may have no Pulumi to ask, either."""
-    folder = session.target.backend.folder(session.target.project)
-    return folder is None or (folder / ".pulumi").is_dir()
+    return not session.target.backend.is_blank(session.target.project)

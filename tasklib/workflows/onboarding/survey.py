@@ -80,7 +80,7 @@ def _read_backend(
     environ = runtime.environ
     if not (backend.self_managed or environ.get(ACCESS_TOKEN) or is_logged_in(backend, environ)):
         raise AccessError(f"You are not logged in to {backend.label}.")
-    if (folder := backend.folder(project)) and not (folder / ".pulumi").is_dir():
+    if backend.is_blank(project):
         return {}  # Pulumi would write into it
     any_stack = Stack(project.name, FIRST_STAGE, root, project.directory)
     pulumi = Pulumi(find_pulumi(environ), any_stack, project, "", environ, runtime)
