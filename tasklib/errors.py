@@ -2,7 +2,7 @@
 
 import difflib
 import signal
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 TYPE_CHECKING = False  # importing `typing` for this would slow every credential callback
 if TYPE_CHECKING:
@@ -82,3 +82,7 @@ def did_you_mean(typed: str, known: Iterable[str]) -> str | None:
     by_lower_case = {name.lower(): name for name in known}
     close = difflib.get_close_matches(typed.lower(), by_lower_case, n=3, cutoff=0.55)
     return f"Did you mean {' or '.join(by_lower_case[name] for name in close)}?" if close else None
+
+
+def first_few(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")

@@ -110,6 +110,8 @@ class Result:
     #: What only this command reports, as further JSON fields.
     details: dict[str, Any] = field(default_factory=dict)
     error: TasklibError | Interrupted | None = None
+    #: Those that the answer shows because the caller asked for them, which a CI log should mask.
+    secrets: list[str] = field(default_factory=list, repr=False)
 
     @property
     def ok(self) -> bool:

@@ -3,6 +3,7 @@
 import os
 import pwd
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 APPLICATION = "invoke-pulumi"
@@ -20,6 +21,10 @@ def state_dir() -> Path:
     import platformdirs
 
     return platformdirs.user_state_path(APPLICATION)
+
+
+def home(environ: Mapping[str, str]) -> Path:
+    return Path(environ.get("HOME") or Path.home())
 
 
 def as_pulumi_expands(path: str) -> Path:

@@ -9,6 +9,9 @@ from typing import Any
 from tasklib.errors import AccessError
 
 SERVICE = "invoke-pulumi"
+PASSPHRASE = "PULUMI_CONFIG_PASSPHRASE"
+PASSPHRASE_FILE = "PULUMI_CONFIG_PASSPHRASE_FILE"
+ACCESS_TOKEN = "PULUMI_ACCESS_TOKEN"
 TIME_LIMIT = 10.0
 USE_THE_ENVIRONMENT = "give the secret in the environment instead"
 

@@ -10,6 +10,7 @@ import yaml
 
 from tasklib.access.recipe import Recipe, recipe_argument
 from tasklib.errors import AccessError
+from tasklib.files import home
 
 Entry = dict[str, Any]
 
@@ -94,6 +95,10 @@ def generated_recipe(path: Path) -> str | None:
     if len(document.clusters) == len(document.contexts) == len(document.users) == 1:
         return recipe_argument(*document.users.values())
     return None
+
+
+def default_path(environ: Mapping[str, str]) -> Path:
+    return home(environ) / ".kube" / "config"
 
 
 def ambient_paths(environ: Mapping[str, str]) -> list[Path]:

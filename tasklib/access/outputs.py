@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 from tasklib import secrets
 from tasklib.access import programs
 from tasklib.errors import AccessError, UsageError, did_you_mean
+from tasklib.secrets import PASSPHRASE, PASSPHRASE_FILE
 
 if TYPE_CHECKING:
     from tasklib.access.sources import StackOutput
 
-PASSPHRASE = "PULUMI_CONFIG_PASSPHRASE"
 #: A file backend has no folder until its first stack is made.
 NOT_DEPLOYED = re.compile(r"no stack named|file://.*no such file or directory")
 
@@ -45,7 +45,7 @@ def read(source: "StackOutput", environ: Mapping[str, str]) -> str:
 
 def _ask_with_secrets(source: "StackOutput", environ: Mapping[str, str]) -> CompletedProcess[str]:
     variables = {**environ, **source.env}
-    if f"{PASSPHRASE}_FILE" in source.env and Path(source.env[f"{PASSPHRASE}_FILE"]).is_file():
+    if PASSPHRASE_FILE in source.env and Path(source.env[PASSPHRASE_FILE]).is_file():
         variables.pop(PASSPHRASE, None)  # or Pulumi would prefer it to the stack's own file
     if source.backend:
         variables["PULUMI_BACKEND_URL"] = source.backend

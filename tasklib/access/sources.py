@@ -60,7 +60,7 @@ Source = KubeconfigFiles | KubeconfigData | InCluster | StackOutput
 
 
 def choose(cluster: "Cluster", environ: Mapping[str, str], *, spans_clusters: bool = False) -> Source:
-    from tasklib.access.documents import ambient_paths
+    from tasklib.access.documents import ambient_paths, default_path
 
     if cluster.in_cluster:
         return InCluster()
@@ -73,8 +73,7 @@ def choose(cluster: "Cluster", environ: Mapping[str, str], *, spans_clusters: bo
             f"The cluster {cluster.name} names no context, and the current one is never assumed.",
             "Set its `context:` in stacks.yaml or stacks.local.yaml.",
         )
-    default = Path(environ.get("HOME") or Path.home(), ".kube", "config")
-    return KubeconfigFiles(tuple(ambient_paths(environ)) or (default,), cluster.context)
+    return KubeconfigFiles(tuple(ambient_paths(environ)) or (default_path(environ),), cluster.context)
 
 
 def open_source(source: Source, environ: Mapping[str, str]) -> "Context":

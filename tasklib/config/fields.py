@@ -12,6 +12,7 @@ from tasklib.config import names
 from tasklib.config.document import NULLS, Plain, is_blank
 from tasklib.config.problems import suggest
 from tasklib.config.values import DURATION_PATTERN, parse_duration
+from tasklib.secrets import ACCESS_TOKEN, PASSPHRASE
 
 T = TypeVar("T")
 
@@ -19,7 +20,6 @@ T = TypeVar("T")
 FLAG_TASKS = ("up", "diff", "refresh", "destroy")
 TASKS = (*FLAG_TASKS, "drift", "watch")
 
-_SECRET_VARIABLES = ("PULUMI_CONFIG_PASSPHRASE", "PULUMI_ACCESS_TOKEN")
 #: Pulumi's engine keeps numbers as doubles, which hold 15 digits exactly.
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")
 _DECIMAL = re.compile(r"-?[0-9]+\.[0-9]+")
@@ -136,7 +136,7 @@ def _one_of(*tasks: str) -> BeforeValidator:
 def _variable(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_][\w.-]*", name):
         raise ValueError("not the name of a variable. Write NAME: value, with a space after the colon.")
-    if name.upper() in _SECRET_VARIABLES:
+    if name.upper() in (PASSPHRASE, ACCESS_TOKEN):
         raise ValueError(
             "a secret does not belong in git. Set it in the environment, or store it with `inv pulumi.login`."
         )

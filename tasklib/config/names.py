@@ -8,6 +8,9 @@ NAME_RULE = "Use 1 to 100 letters, digits, _, . and -, with no - at the start, a
 NAMESPACE_RULE = "Use at most 63 lower-case letters, digits and -, with a letter or digit at each end."
 ACCOUNT_RULE = "Use at most 253 lower-case letters, digits, - and ., with a letter or digit at each end."
 
+#: In the order in which Pulumi looks for them.
+PROJECT_FILES = ("Pulumi.json", "Pulumi.yaml", "Pulumi.yml")
+
 _LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 # `{{stage}}` belongs to a template language, and `${stage}` to a shell.
 PLACEHOLDER = re.compile(r"(?<![{$])\{(project|stage)\}")

@@ -20,7 +20,6 @@ __all__ = ["FILE_NAME", "LOCAL_FILE_NAME", "ConfigError", "Workspace", "find", "
 
 FILE_NAME = "stacks.yaml"
 LOCAL_FILE_NAME = "stacks.local.yaml"
-_PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml", "Pulumi.json")
 
 
 def find(start: Path, environ: Mapping[str, str]) -> Path:
@@ -174,7 +173,7 @@ class Workspace:
         shared = self._resolver.stages
         for project in self.projects:
             directory = self._directory(project)
-            if not any((directory / name).is_file() for name in _PROJECT_FILES):
+            if not any((directory / name).is_file() for name in names.PROJECT_FILES):
                 lack = f"{directory} has no Pulumi.yaml" if directory.is_dir() else f"{directory} is missing"
                 yield Warn(f"Project {project}: {lack}.", f"Set projects.{project}.path, or projects_dir.")
             if not self.stages_of(project):

@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import parse_qs, unquote
 
 from tasklib.errors import UsageError
-from tasklib.files import as_pulumi_expands
+from tasklib.files import as_pulumi_expands, home
 from tasklib.pulumi.project import Project
 
 SELF_MANAGED_SCHEMES = ("file", "s3", "gs", "azblob", "postgres")
@@ -61,9 +61,13 @@ def is_logged_in(backend: Backend, environ: Mapping[str, str]) -> bool:
     return (backend.url or "").rstrip("/") in _logins(environ)[1]
 
 
-def _logins(environ: Mapping[str, str]) -> tuple[str | None, set[str]]:
+def logins_file(environ: Mapping[str, str]) -> Path:
     folder = environ.get("PULUMI_CREDENTIALS_PATH") or environ.get("PULUMI_HOME")
-    file = Path(folder or Path(environ.get("HOME") or Path.home(), ".pulumi"), "credentials.json")
+    return Path(folder or home(environ) / ".pulumi", "credentials.json")
+
+
+def _logins(environ: Mapping[str, str]) -> tuple[str | None, set[str]]:
+    file = logins_file(environ)
     try:
         credentials = json.loads(file.read_bytes() or "{}")
     except FileNotFoundError:

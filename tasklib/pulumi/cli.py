@@ -9,14 +9,14 @@ from tasklib.config.stack import Stack
 from tasklib.errors import UsageError
 from tasklib.pulumi import version
 from tasklib.pulumi.failures import explain
+from tasklib.pulumi.hiding import SHORTEST_HIDDEN, hide
 from tasklib.pulumi.process import Command, capture
 from tasklib.pulumi.project import Project
 from tasklib.pulumi.state import State
 from tasklib.runtime import Runtime
+from tasklib.secrets import ACCESS_TOKEN, PASSPHRASE
 
-SECRET_VARIABLES = ("PULUMI_CONFIG_PASSPHRASE", "PULUMI_ACCESS_TOKEN", "TASKLIB_KUBECONFIG_DATA")
-#: Hiding anything shorter would garble ordinary words, and so give the secret away.
-SHORTEST_HIDDEN = 8
+SECRET_VARIABLES = (PASSPHRASE, ACCESS_TOKEN, "TASKLIB_KUBECONFIG_DATA")
 
 
 def find_pulumi(environ: Mapping[str, str]) -> str:
@@ -66,10 +66,8 @@ class Pulumi:
         self._capture("stack", "init", self.name, "--no-select", "--non-interactive", *arguments)
 
     def hide_secrets(self, text: str) -> str:
-        for secret in (self.environ.get(name, "") for name in SECRET_VARIABLES):
-            if len(secret) >= SHORTEST_HIDDEN:
-                text = text.replace(secret, "[secret]")
-        return text
+        given = (self.environ.get(name, "") for name in SECRET_VARIABLES)
+        return hide(text, [secret for secret in given if len(secret) >= SHORTEST_HIDDEN])
 
     def _capture(self, *arguments: str, stdin: str = "") -> str:
         done = capture(self.command(*arguments), self.runtime, stdin)

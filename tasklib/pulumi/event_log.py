@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from tasklib.events import ResourceStep
-from tasklib.pulumi.state import STACK_TYPE, State, provider_urn, unwrap
+from tasklib.pulumi.state import STACK_TYPE, State, metadata_of, provider_urn, unwrap
 from tasklib.pulumi.urn import label_of
 
 PHASES: dict[str, Literal["started", "done", "failed"]] = {
@@ -76,6 +76,25 @@ class EventLog:
     def outputs_changed(self) -> bool:
         root = next((each for each in self.changes.values() if each.new.get("type") == STACK_TYPE), None)
         return root is not None and (root.old.get("outputs") or {}) != (root.new.get("outputs") or {})
+
+    def with_successors(self) -> list[Change]:
+        """The changes, where a deleted object's `new` is the one of its name that is created elsewhere.
+
+        A chart's or YAML file's child has its namespace in its URN, so a move shows as a delete and a create.
+        """
+
+        def key(resource: Mapping[str, Any]) -> tuple[object, ...]:
+            return resource["type"], resource.get("parent"), metadata_of(resource).get("name")
+
+        created = {
+            key(each.new): each.new
+            for each in self.changes.values()
+            if each.op == "create" and each.new["type"].startswith("kubernetes:")
+        }
+        return [
+            replace(each, new=created.get(key(each.old), {})) if each.op == "delete" else each
+            for each in self.changes.values()
+        ]
 
     def changed_resources(self) -> list[dict[str, Any]]:
         return [

@@ -6,7 +6,7 @@ import subprocess
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Any
 
 from tasklib.errors import UsageError
 from tasklib.events import Note
+from tasklib.pulumi.pipes import shielded_streams
 from tasklib.pulumi.run_folder import RunFolder
 from tasklib.runtime import Runtime
 
@@ -93,10 +94,12 @@ def stream(
     return child.process.returncode
 
 
-def hand_over(command: Command, runtime: Runtime) -> int:
+def hand_over(command: Command, runtime: Runtime, *, takes_lock: bool = False) -> int:
     """Gives the child our standard streams and, if they are a terminal, its Ctrl-C too."""
     on_terminal = _owns_terminal()
-    with _supervised(command, runtime, start_new_session=not on_terminal) as child:
+    with ExitStack() as held:
+        streams = held.enter_context(shielded_streams()) if takes_lock else {}
+        child = held.enter_context(_supervised(command, runtime, not on_terminal, **streams))
         while not child.has_ended(POLL_SECONDS):
             signum = runtime.cancellation.signum
             # The terminal has sent its own SIGINT to the child already.

@@ -7,9 +7,8 @@ from typing import Any
 
 import yaml
 
+from tasklib.config.names import PROJECT_FILES
 from tasklib.errors import UsageError
-
-PROJECT_FILES = ("Pulumi.json", "Pulumi.yaml", "Pulumi.yml")
 
 
 @dataclass(frozen=True)

@@ -7,35 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from tasklib.errors import UsageError, did_you_mean
+from tasklib.pulumi.kinds import spelled_out, spellings
 from tasklib.pulumi.state import STACK_TYPE
 from tasklib.pulumi.urn import is_default_provider, name_of
 
-SHORT_KINDS = {
-    "certificatesigningrequest": "csr",
-    "configmap": "cm",
-    "cronjob": "cj",
-    "customresourcedefinition": "crd",
-    "daemonset": "ds",
-    "deployment": "deploy",
-    "endpoints": "ep",
-    "horizontalpodautoscaler": "hpa",
-    "ingress": "ing",
-    "limitrange": "limits",
-    "namespace": "ns",
-    "networkpolicy": "netpol",
-    "persistentvolume": "pv",
-    "persistentvolumeclaim": "pvc",
-    "pod": "po",
-    "poddisruptionbudget": "pdb",
-    "priorityclass": "pc",
-    "replicaset": "rs",
-    "replicationcontroller": "rc",
-    "resourcequota": "quota",
-    "service": "svc",
-    "serviceaccount": "sa",
-    "statefulset": "sts",
-    "storageclass": "sc",
-}
 LISTED = 10
 #: Comparing a typo with every name of a large stack would take seconds.
 SUGGESTION_CANDIDATES = 500
@@ -118,7 +93,7 @@ class Catalog:
         kind, _, name = selector.partition("/")
         for index in (self._by_name, self._by_live_name):
             found = index.get(selector) or [
-                entry for entry in index.get(name, ()) if kind.lower() in _spellings(entry.kind)
+                entry for entry in index.get(name, ()) if kind.lower() in spellings(entry.kind)
             ]
             if found:
                 return found
@@ -130,7 +105,7 @@ class Catalog:
         kind, slash, name = selector.partition("/")
         whole, kind_glob, name_glob = _Glob(selector), _Glob(kind.lower()), _Glob(name)
         kinds = {each.kind for each in self.entries} if slash else set()
-        kinds = {each for each in kinds if kind_glob.matches_any(_spellings(each))}
+        kinds = {each for each in kinds if kind_glob.matches_any(spellings(each))}
         # Every URN holds the stack's and the project's name, and every type token words like `apps`.
         on_urns, on_types = selector.startswith("urn:") or "::" in selector, ":" in selector
         return [
@@ -161,8 +136,7 @@ class Catalog:
         near = sorted(self.entries, key=lambda entry: len(letters ^ set(entry.name)))[:SUGGESTION_CANDIDATES]
         same_name = [f"{entry.kind}/{entry.name}" for entry in self._by_name.get(name, ())]
         known = (f"{each.kind}/{each.name}" if slash else self.shortest(each) for each in near)
-        spelled_out = next((long for long, short in SHORT_KINDS.items() if short == kind.lower()), kind)
-        guess = did_you_mean(f"{spelled_out}{slash}{name}", same_name or known)
+        guess = did_you_mean(f"{spelled_out(kind)}{slash}{name}", same_name or known)
         if not guess and not slash and (close := did_you_mean(selector, (each.name for each in near))):
             guess = close
         return f"{guess or ''} `inv pulumi.urns` lists every resource.".lstrip()
@@ -176,12 +150,6 @@ class _Glob:
 
     def matches_any(self, texts: Iterable[str]) -> bool:
         return any(map(self._pattern.fullmatch, texts))
-
-
-def _spellings(kind: str) -> tuple[str, ...]:
-    kind = kind.lower()
-    plural = re.sub(r"(?<![aeiou])y$", "ie", re.sub(r"ss$", "sse", kind)) + "s"
-    return kind, plural, SHORT_KINDS.get(kind, kind)
 
 
 def _entry(resource: Mapping[str, Any]) -> Entry:

@@ -1,7 +1,7 @@
 """A stack's exported state: its resources, providers and outputs."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -28,6 +28,29 @@ def unwrap(value: Any, *, reveal: bool = True) -> Any:
     return value
 
 
+def secret_texts(value: Any, inside: bool = False) -> Iterator[str]:
+    """The text within each secret wrapper, at any depth: HIDDEN for one that is still encrypted."""
+    if is_secret(value):
+        yield from secret_texts(unwrap(value), inside=True)
+    elif isinstance(value, Mapping | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from secret_texts(item, inside)
+    elif inside and isinstance(value, str):
+        yield value
+
+
+def inputs_of(resource: Mapping[str, Any]) -> dict[str, Any]:
+    """Empty if they are one encrypted secret."""
+    inputs = unwrap(resource.get("inputs"))
+    return inputs if isinstance(inputs, dict) else {}
+
+
+def metadata_of(resource: Mapping[str, Any]) -> dict[str, Any]:
+    """A Helm release has its name and namespace at the top of its inputs."""
+    inputs = inputs_of(resource)
+    return inputs["metadata"] if isinstance(inputs.get("metadata"), dict) else inputs
+
+
 def provider_urn(reference: str) -> str:
     """State and events name a provider as `urn::id`."""
     return reference.rpartition("::")[0]
@@ -50,11 +73,7 @@ class State:
     @cached_property
     def providers(self) -> dict[str, dict[str, Any]]:
         """The inputs of each Kubernetes provider, by URN."""
-        return {
-            each["urn"]: unwrap(each.get("inputs") or {})
-            for each in self.resources
-            if each["type"] == PROVIDER_TYPE
-        }
+        return {each["urn"]: inputs_of(each) for each in self.resources if each["type"] == PROVIDER_TYPE}
 
     @property
     def encryption(self) -> dict[str, str]:
@@ -72,7 +91,11 @@ class State:
         pending = self.deployment.get("pending_operations") or []
         return [(each["type"], each["resource"]["urn"]) for each in pending]
 
-    def outputs(self, *, reveal: bool = False) -> dict[str, Any]:
+    @property
+    def wrapped_outputs(self) -> dict[str, Any]:
         root = next((each for each in self.resources if each["type"] == STACK_TYPE), {})
-        outputs: dict[str, Any] = unwrap(root.get("outputs") or {}, reveal=reveal)
+        return root.get("outputs") or {}
+
+    def outputs(self, *, reveal: bool = False) -> dict[str, Any]:
+        outputs: dict[str, Any] = unwrap(self.wrapped_outputs, reveal=reveal)
         return outputs

@@ -7,7 +7,7 @@ from tasklib.config.stack import AdmissionCheck, Check, CrdCheck, RbacRule, Reso
 from tasklib.errors import UsageError
 from tasklib.kube.client import Client
 from tasklib.kube.discovery import ApiResource
-from tasklib.pulumi.selectors import SHORT_KINDS
+from tasklib.pulumi import kinds
 from tasklib.readiness.manifests import read_manifests
 
 READ = ("list", "watch")
@@ -41,7 +41,7 @@ def _to_dry_run(check: AdmissionCheck, client: Client | None, own: str | None) -
     for manifest in read_manifests(check.manifest):
         api_version, kind = manifest["apiVersion"], manifest["kind"]
         served = client and client.discovery.by_kind(api_version, kind)
-        resource = served or _guess(api_version, kind, _plural(kind))
+        resource = served or _guess(api_version, kind, kinds.plural(kind))
         namespace = manifest["metadata"].get("namespace") or check.namespace
         yield _rule(resource, ("create",), None if namespace == own else namespace)
 
@@ -55,8 +55,8 @@ def _rule(
 
 def _unserved(typed: str, crds: list[str]) -> ApiResource:
     kind, _, group = typed.lower().partition(".")
-    kind = next((long for long, short in SHORT_KINDS.items() if short == kind), kind)
-    plural = kind if _looks_plural(kind) else _plural(kind)
+    kind = kinds.spelled_out(kind)
+    plural = kind if _looks_plural(kind) else kinds.plural(kind)
     groups = [
         *filter(None, [group]),
         *(crd.partition(".")[2] for crd in crds if crd.startswith(f"{plural}.")),
@@ -79,12 +79,3 @@ def _guess(api_version: str, kind: str, plural: str) -> ApiResource:
 
 def _looks_plural(word: str) -> bool:
     return word.endswith("s") and not word.endswith(("ss", "us", "is"))
-
-
-def _plural(kind: str) -> str:
-    word = kind.lower()
-    if word.endswith(("s", "x", "ch", "sh")):
-        return f"{word}es"
-    if word.endswith("y") and not word.endswith(("ay", "ey", "oy")):
-        return f"{word[:-1]}ies"
-    return f"{word}s"

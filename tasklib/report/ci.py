@@ -2,32 +2,28 @@
 
 import json
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tasklib.errors import TasklibError
 from tasklib.events import Result
-from tasklib.pulumi.state import HIDDEN
+from tasklib.pulumi.hiding import hide, hide_in_finding, pieces
 from tasklib.report import junit as junit_view
 from tasklib.report.markdown import markdown
 from tasklib.report.masking import secrets_in
 from tasklib.report.plain import write_line
 from tasklib.report.summary import describe
-from tasklib.report.text import printable, without_workflow_commands
+from tasklib.report.text import in_github, printable, without_workflow_commands
 
 #: GitHub shows no more than this many of a kind for one step.
 MOST_ANNOTATIONS = 10
 
 
-def in_github(environ: Mapping[str, str]) -> bool:
-    return environ.get("GITHUB_ACTIONS") == "true"
-
-
-def mask(environ: Mapping[str, str]) -> None:
+def mask(secrets: Iterable[str], environ: Mapping[str, str]) -> None:
     """The command holds the secret, so it is printed only where a runner will take it out of the log."""
-    for secret in secrets_in(environ) if in_github(environ) else ():
+    for secret in pieces(secrets) if in_github(environ) else ():
         write_line(sys.stderr, f"::add-mask::{_escaped(secret)}")
 
 
@@ -62,24 +58,12 @@ def set_outputs(outputs: Mapping[str, Any], environ: Mapping[str, str]) -> None:
 
 def _shareable(result: Result, secrets: Sequence[str], logs: bool) -> Result:
     """A copy without secrets and, unless they were asked for, pod logs. No runner masks a file."""
-
-    def hidden(text: str) -> str:
-        for secret in secrets:
-            text = text.replace(secret, HIDDEN)
-        return text
-
     findings = [
-        replace(
-            each,
-            message=hidden(each.message),
-            evidence=tuple(map(hidden, each.evidence)),
-            logs=tuple(map(hidden, each.logs)) if logs else (),
-        )
-        for each in result.readiness
+        hide_in_finding(each if logs else replace(each, logs=()), secrets) for each in result.readiness
     ]
     copy = replace(result, readiness=findings, details=dict(result.details))
     if error := result.error:
-        copy.error = TasklibError(hidden(error.message), error.hint and hidden(error.hint))
+        copy.error = TasklibError(hide(error.message, secrets), error.hint and hide(error.hint, secrets))
         copy.error.exit_code = error.exit_code
     if "stacks" in result.details:
         copy.details["stacks"] = [_shareable(each, secrets, logs) for each in result.details["stacks"]]

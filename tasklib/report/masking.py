@@ -9,22 +9,20 @@ from typing import Any
 import yaml
 
 from tasklib.access.sources import DATA_VARIABLE
-from tasklib.pulumi.cli import SECRET_VARIABLES, SHORTEST_HIDDEN
-from tasklib.workflows.target import PASSPHRASE_FILE
+from tasklib.pulumi.cli import SECRET_VARIABLES
+from tasklib.pulumi.hiding import pieces
+from tasklib.secrets import PASSPHRASE_FILE
 
 SECRET_KEYS = ("token", "password", "client-key-data", "id-token", "refresh-token", "client-secret")
 
 
 def secrets_in(environ: Mapping[str, str]) -> list[str]:
-    """Line by line, which is how a log is masked, and the longest first."""
     found = [environ.get(name, "") for name in SECRET_VARIABLES if name != DATA_VARIABLE]
     with suppress(OSError, ValueError):  # the run itself says what is wrong with these
         found.append(Path(environ.get(PASSPHRASE_FILE, "")).read_text(encoding="utf-8"))
     with suppress(ValueError, yaml.YAMLError):
         found.extend(_in_kubeconfig(environ.get(DATA_VARIABLE, "")))
-    lines = {line.strip() for secret in found for line in secret.splitlines()}
-    kept = (line for line in lines if len(line) >= SHORTEST_HIDDEN and not line.startswith("-----"))
-    return sorted(kept, key=lambda line: (-len(line), line))
+    return pieces(found)
 
 
 def _in_kubeconfig(data: str) -> Iterator[str]:

@@ -11,7 +11,7 @@ from typing import TextIO
 from tasklib.events import Event, Finding, OutputLine, Planned, Progress, Verdicts
 from tasklib.report.messages import message_lines
 from tasklib.report.summary import describe
-from tasklib.report.text import Line, printable, without_workflow_commands
+from tasklib.report.text import Line, in_github, printable, without_workflow_commands
 
 PROGRESS_STEPS = 10
 
@@ -22,7 +22,7 @@ class PlainView:
     def __init__(self, environ: Mapping[str, str], *, stdout_is_reserved: bool) -> None:
         self.planned: list[Planned] = []
         self._main = sys.stderr if stdout_is_reserved else sys.stdout
-        self._in_github = environ.get("GITHUB_ACTIONS") == "true"
+        self._in_github = in_github(environ)
         self._lock = threading.RLock()
         self._waiting: dict[tuple[str, str | None], str] = {}
         self._progress: dict[str, int] = {}

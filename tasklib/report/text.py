@@ -1,6 +1,7 @@
 """Keeps other people's text (pod logs, resource names, Pulumi's output) from acting on where it is shown."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 COLOR = r"\x1b\[[0-9;]*m"
@@ -23,6 +24,10 @@ def printable(text: str, *, keep_color: bool = False) -> str:
         return found[0].encode("unicode_escape").decode()
 
     return re.sub(f"{COLOR}|[{CONTROL}]", shown, text)
+
+
+def in_github(environ: Mapping[str, str]) -> bool:
+    return environ.get("GITHUB_ACTIONS") == "true"
 
 
 def without_workflow_commands(text: str) -> str:

@@ -22,8 +22,9 @@ from tasklib.events import Note, Result, Warn
 from tasklib.report.document import document
 from tasklib.report.plain import PlainView, write_line
 from tasklib.report.summary import error_lines, summary_lines
-from tasklib.report.text import Line
+from tasklib.report.text import Line, in_github
 from tasklib.runtime import Runtime, lazy
+from tasklib.tasks.surface import command_line
 from tasklib.workflows.options import Options, command_name
 
 if TYPE_CHECKING:
@@ -68,8 +69,7 @@ class Invocation:
         chosen = {each.name: self.flags[each.name] for each in fields(Options) if each.name in self.flags}
         chosen |= {name: self.duration(name) for name in DURATIONS if name in chosen}
         chosen |= {name: Path(chosen[name]) for name in PATHS if chosen.get(name) is not None}
-        # Invoke's own copy of what follows `--` has lost its quoting.
-        chosen["arguments"] = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
+        chosen["arguments"] = command_line()[1]
         return Options(**(chosen | overrides))
 
     def duration(self, flag: str) -> float | None:
@@ -121,18 +121,22 @@ class Invocation:
     def _reports(self) -> dict[str, Path | None] | None:
         """The files that CI wants, if it wants anything of this task."""
         files = {name: Path(self[name]) if self.flags.get(name) else None for name in ("report", "junit")}
-        wanted = any(files.values()) or self.environ.get("GITHUB_ACTIONS") == "true"
+        wanted = any(files.values()) or in_github(self.environ)
         return files if wanted and "report" in self.flags and not self.runtime.dry else None
 
     def _prepare_reports(self) -> None:
         if files := self._reports:
-            from tasklib.report import ci
+            from tasklib.report import ci, masking
 
-            ci.mask(self.environ)
+            ci.mask(masking.secrets_in(self.environ), self.environ)
             for file in filter(None, files.values()):
                 file.parent.mkdir(parents=True, exist_ok=True)
 
     def _publish(self, result: Result) -> None:
+        if result.secrets:
+            from tasklib.report import ci
+
+            ci.mask(result.secrets, self.environ)
         if files := self._reports:
             from tasklib.report import ci
 
@@ -190,5 +194,4 @@ def refuse_arguments(task: str, message: str, context: Any) -> None:
     def fail(_call: Invocation) -> Result:
         raise UsageError(message, hint)
 
-    words = sys.argv[: sys.argv.index("--") if "--" in sys.argv else None]
-    Invocation(task, {"json": "--json" in words}, dry=False).perform(fail)
+    Invocation(task, {"json": "--json" in command_line()[0]}, dry=False).perform(fail)

@@ -4,13 +4,12 @@ Left as it is, `inv pulumi.up myproject --help` deploys the stage "--help", `--t
 deploys the whole stack, and a typo exits 1, which here means that Pulumi failed.
 """
 
-import sys
 from typing import Any
 
 import invoke.program
 from invoke.parser.parser import ParseMachine
 
-from tasklib.tasks.surface import Flag
+from tasklib.tasks.surface import Flag, command_line
 
 _handle, _complete_flag, _error = ParseMachine.handle, ParseMachine.complete_flag, ParseMachine.error
 #: As a flag's value these are a slip, and the task would run for real.
@@ -89,4 +88,4 @@ def _task_of(machine: Any) -> str | None:
 
 
 def _is_completing() -> bool:
-    return "--complete" in sys.argv[: sys.argv.index("--") if "--" in sys.argv else None]
+    return "--complete" in command_line()[0]

@@ -1,6 +1,7 @@
 """How a task is declared: by the names of its flags, with a body that gets them as one Invocation."""
 
 import copy
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,12 @@ if TYPE_CHECKING:
     from tasklib.tasks.invocation import Invocation
 
 Body = Callable[["Invocation"], "Result"]
+
+
+def command_line() -> tuple[list[str], list[str]]:
+    """The words before and after `--`. Invoke's own copy of the latter has lost its quoting."""
+    split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
+    return sys.argv[:split], sys.argv[split + 1 :]
 
 
 class Flag(Argument):

@@ -53,15 +53,19 @@ def run(
     """Does what the task of that name does. A failure is raised, with the result so far as its `result`."""
     if task not in WORKFLOWS:
         raise UsageError(f"There is no task {task!r} for one stack.", did_you_mean(task, WORKFLOWS))
-    module, function, needs = WORKFLOWS[task]
     with (
         recording(command_name(task)) as result,
         Session(stack, options or Options(), runtime or Runtime()) as session,
     ):
-        result.stack = session.target.name
-        if needs is not Needs.NOTHING:
-            session.start_sandbox()
-        if needs is Needs.STATE and not session.runtime.dry:
-            session.start_reading_state()
-        getattr(import_module(f"tasklib.workflows.{module}"), function)(session, result, **arguments)
+        run_in(session, task, result, **arguments)
     return result
+
+
+def run_in(session: Session, task: str, result: Result, **arguments: Any) -> None:
+    module, function, needs = WORKFLOWS[task]
+    result.stack = session.target.name
+    if needs is not Needs.NOTHING:
+        session.start_sandbox()
+    if needs is Needs.STATE and not session.runtime.dry:
+        session.prefetch_state()
+    getattr(import_module(f"tasklib.workflows.{module}"), function)(session, result, **arguments)

@@ -10,8 +10,9 @@ from tasklib.config.stack import Cluster, FromStack
 from tasklib.pulumi.cli import find_pulumi
 from tasklib.pulumi.stack_file import StackFile
 from tasklib.runtime import Runtime
+from tasklib.secrets import ACCESS_TOKEN, PASSPHRASE, PASSPHRASE_FILE
 from tasklib.workflows import pulumi_secrets
-from tasklib.workflows.target import PASSPHRASE, PASSPHRASE_FILE, locate
+from tasklib.workflows.target import locate
 
 if TYPE_CHECKING:
     from tasklib.workflows.session import Session
@@ -50,7 +51,7 @@ def _stack_output(cluster: Cluster, origin: FromStack, runtime: Runtime) -> Stac
         settings.pop(PASSPHRASE_FILE, None)  # an inherited one is not that stack's own
     keys = {}
     if not upstream.backend.self_managed:
-        keys[pulumi_secrets.ACCESS_TOKEN] = [pulumi_secrets.token_key(upstream)]
+        keys[ACCESS_TOKEN] = [pulumi_secrets.token_key(upstream)]
     encryption = StackFile.read(upstream.project, upstream.stack.stage).settings
     if encryption.get("encryptionsalt") == pulumi_secrets.OPEN_SALT:
         settings[PASSPHRASE] = ""

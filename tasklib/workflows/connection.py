@@ -7,7 +7,7 @@ from os import pathsep
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tasklib.access import contexts, sources
+from tasklib.access import contexts, documents, sources
 from tasklib.access.contexts import Context
 from tasklib.access.identity import Identity
 from tasklib.errors import AccessError
@@ -148,7 +148,7 @@ class Connection:
         environ, base = self._session.environ, self._target.project.program_dir
         if kubeconfig is None:
             listed = [base / each for each in environ.get("KUBECONFIG", "").split(pathsep) if each]
-            paths = listed or [Path(environ.get("HOME") or Path.home(), ".kube", "config")]
+            paths = listed or [documents.default_path(environ)]
             return contexts.from_files(paths, environ, context=context, cluster=cluster)
         if is_inline(kubeconfig):
             return contexts.from_text(kubeconfig, environ, context=context, cluster=cluster, base=base)

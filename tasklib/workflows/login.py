@@ -3,10 +3,9 @@
 from tasklib import secrets
 from tasklib.errors import AccessError, UsageError
 from tasklib.events import Note, Result, Warn
+from tasklib.secrets import ACCESS_TOKEN, PASSPHRASE, PASSPHRASE_FILE
 from tasklib.workflows import dry, pulumi_secrets
-from tasklib.workflows.pulumi_secrets import ACCESS_TOKEN
 from tasklib.workflows.session import Session
-from tasklib.workflows.target import PASSPHRASE, PASSPHRASE_FILE
 
 
 def login(

@@ -3,6 +3,7 @@
 from tasklib.errors import UsageError, did_you_mean
 from tasklib.events import Result
 from tasklib.pulumi.selectors import Catalog
+from tasklib.pulumi.state import secret_texts
 from tasklib.workflows import dry
 from tasklib.workflows.session import Session
 
@@ -40,3 +41,6 @@ def output(session: Session, result: Result, key: str | None = None, show_secret
         raise UsageError(f"{session.target.name} has no output {key!r}.", hint)
     result.outputs = outputs if key is None else {key: outputs[key]}
     result.details["key"] = key
+    if show_secrets:
+        wrapped = session.revealed_state.wrapped_outputs
+        result.secrets = list(secret_texts([wrapped[name] for name in result.outputs]))

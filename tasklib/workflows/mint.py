@@ -53,6 +53,7 @@ def mint(session: Session, result: Result, out: Path | None, ttl: float | None =
         )
     else:
         result.details["contents"] = text
+        result.secrets = [str(credential.token)]
 
 
 def _check_destination(out: Path) -> None:

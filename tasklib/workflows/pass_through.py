@@ -24,6 +24,8 @@ INTENTS = {
     **dict.fromkeys(("destroy", "down", "dn"), DESTROY),
     "refresh": REFRESH,
 }
+#: Not `watch`, which would never end once nobody reads it.
+LOCKING = INTENTS.keys() - {"watch"}
 #: These take no --stack.
 STACKLESS = (
     *("convert", "env", "gen-completion", "help", "install", "login", "logout", "org", "package", "plugin"),
@@ -90,7 +92,9 @@ def _with_stack(session: Session, words: Sequence[str], *ours: str) -> list[str]
 
 
 def _hand_over(session: Session, pulumi: Pulumi, arguments: Sequence[str]) -> None:
-    if exit_code := hand_over(pulumi.command(*arguments), session.runtime):
+    if exit_code := hand_over(
+        pulumi.command(*arguments), session.runtime, takes_lock=arguments[0] in LOCKING
+    ):
         raise PulumiError(f"pulumi {arguments[0]} exited with {exit_code}.")
 
 

@@ -12,9 +12,9 @@ from tasklib.pulumi.project import read_text
 from tasklib.pulumi.run_folder import RunFolder
 from tasklib.pulumi.stack_file import StackFile
 from tasklib.runtime import Runtime
-from tasklib.workflows.target import PASSPHRASE, PASSPHRASE_FILE, Target
+from tasklib.secrets import ACCESS_TOKEN, PASSPHRASE, PASSPHRASE_FILE
+from tasklib.workflows.target import Target
 
-ACCESS_TOKEN = "PULUMI_ACCESS_TOKEN"
 #: The salt of sandbox stacks made without a passphrase. Being known, it tells us that theirs is the empty
 #: one, so their stack files work on every machine whatever passphrase is set there for real stacks.
 OPEN_SALT = "v1:u0o2F/7//fQ=:v1:MQQaoaF1WU8Y5XIV:NmAKo5jCqKTV7DhSKjiAcYhewRcZ4g=="

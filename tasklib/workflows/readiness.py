@@ -3,16 +3,15 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from tasklib.errors import AccessError, NotReady
+from tasklib.errors import AccessError, NotReady, first_few
 from tasklib.events import Finding, Result, Step, Warn
 from tasklib.kube.client import Client
 from tasklib.pulumi.objects import DeployedObject
 from tasklib.pulumi.selectors import Catalog
 from tasklib.pulumi.state import HIDDEN
 from tasklib.readiness.verify import Checks, Subject, snapshot, verify
+from tasklib.workflows.redaction import without_stack_secrets
 from tasklib.workflows.session import Session
-
-NAMED = 3
 
 
 def subjects_of(
@@ -46,7 +45,7 @@ def check_readiness(session: Session, result: Result, *, only: Collection[str] |
         namespace = stack.namespace or session.connection.namespace
         checks = Checks(stack.ready, session.connection.client, namespace, lambda: _outputs(session))
     session.runtime.emit(Step("Checking readiness"))
-    result.readiness = verify(
+    findings = verify(
         subjects_of(session, only=only),
         checks,
         session.runtime,
@@ -54,6 +53,7 @@ def check_readiness(session: Session, result: Result, *, only: Collection[str] |
         settle=stack.settle if options.settle is None else options.settle,
         fail_after=stack.fail_after if options.fail_fast else float("inf"),
     )
+    result.readiness = without_stack_secrets(session, findings)
     if not all(finding.passes(options.strict) for finding in result.readiness):
         raise not_ready(session, result.readiness)
 
@@ -70,8 +70,7 @@ def diagnose(session: Session) -> list[Finding]:
 def not_ready(session: Session, findings: Sequence[Finding], *, stopped: bool = False) -> NotReady:
     failing = [finding for finding in findings if not finding.passes(session.options.strict)]
     definite = [finding for finding in failing if finding.status == "failed"]
-    names = [finding.resource for finding in definite or failing]
-    listed = ", ".join(names[:NAMED]) + (f" and {len(names) - NAMED} more" if len(names) > NAMED else "")
+    listed = first_few([finding.resource for finding in definite or failing])
     up, again = session.stack.command("pulumi.up"), session.stack.command("pulumi.verify")
     if stopped:
         return NotReady(

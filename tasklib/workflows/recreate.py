@@ -12,7 +12,7 @@ from tasklib.errors import NotReady, Refused, UsageError
 from tasklib.events import Step
 from tasklib.kube.errors import NotFound
 from tasklib.pulumi.objects import RELEASE_TYPE, DeployedObject, deployed_objects
-from tasklib.pulumi.state import unwrap
+from tasklib.pulumi.state import inputs_of
 from tasklib.pulumi.urn import label_of, type_of
 from tasklib.workflows.guards.objection import raise_objection
 from tasklib.workflows.overlay import config_arguments
@@ -87,7 +87,7 @@ def _refresh(session: Session, arguments: list[str]) -> None:
 
 
 def _has_fixed_name(deployed: DeployedObject, resource: Mapping[str, Any]) -> bool:
-    inputs = unwrap(resource.get("inputs") or {})
+    inputs = inputs_of(resource)
     if deployed.in_release:
         return True
     metadata = inputs.get("metadata")

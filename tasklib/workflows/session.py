@@ -100,6 +100,10 @@ class Session:
         if self.target.sandbox and not self.runtime.dry:
             sandbox.start(self.target.sandbox.name, self.runtime)
 
+    def prefetch_state(self) -> None:
+        if self._export is None:
+            self.start_reading_state()
+
     def start_reading_state(self, *, to_import: bool = False) -> None:
         """Also drops what was read before. State `to_import` again always comes from Pulumi itself."""
         for derived in ("objects", "revealed_state"):
@@ -163,8 +167,7 @@ class Session:
             time.sleep(min(LOCK_RETRY_SECONDS, max(0, deadline - time.monotonic())))
 
     def _exported(self) -> State | None:
-        if self._export is None:
-            self.start_reading_state()
+        self.prefetch_state()
         assert self._export is not None
         return self._export.result()
 

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 from tasklib.errors import UsageError
 from tasklib.events import Note, Step
 from tasklib.pulumi.stack_file import KUBECONFIG_KEY, StackFile
+from tasklib.secrets import PASSPHRASE
 from tasklib.workflows.pulumi_secrets import OPEN_SALT
-from tasklib.workflows.target import PASSPHRASE, Target
+from tasklib.workflows.target import Target
 
 if TYPE_CHECKING:
     from tasklib.workflows.session import Session

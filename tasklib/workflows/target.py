@@ -11,9 +11,7 @@ from tasklib.config.stack import Stack
 from tasklib.pulumi.backend import Backend, choose_backend
 from tasklib.pulumi.project import Project, read_project
 from tasklib.runtime import Runtime
-
-PASSPHRASE = "PULUMI_CONFIG_PASSPHRASE"
-PASSPHRASE_FILE = "PULUMI_CONFIG_PASSPHRASE_FILE"
+from tasklib.secrets import PASSPHRASE, PASSPHRASE_FILE
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from tasklib.workflows.hooks import hooks
 from tasklib.workflows.options import for_preview
 from tasklib.workflows.overlay import config_arguments
 from tasklib.workflows.preflight import DEPLOY, PREVIEW, check_guards, credentials
+from tasklib.workflows.redaction import without_stack_secrets
 from tasklib.workflows.selection import Selection, select
 from tasklib.workflows.session import Session
 
@@ -69,11 +70,12 @@ def _update(session: Session, result: Result, arguments: list[str]) -> Outcome:
         session.start_reading_state()
     result.outputs = session.state.outputs()
     if outcome.error:
-        result.readiness = attendant.findings
-        if session.stack.cluster and outcome.log.changes and not attendant.findings:
-            from tasklib.workflows.readiness import diagnose
+        from tasklib.workflows.readiness import diagnose
 
-            result.readiness = diagnose(session)
+        findings = attendant.findings
+        if session.stack.cluster and outcome.log.changes and not findings:
+            findings = diagnose(session)
+        result.readiness = without_stack_secrets(session, findings)
         raise attendant.reason or outcome.error
     return outcome
 

@@ -9,6 +9,7 @@ from tasklib.workflows.account import log_in
 from tasklib.workflows.guards.legacy import legacy_refusal
 from tasklib.workflows.preflight import check_cluster
 from tasklib.workflows.readiness import check_readiness
+from tasklib.workflows.redaction import without_stack_secrets
 from tasklib.workflows.session import Session
 
 
@@ -35,13 +36,14 @@ def wait(session: Session, result: Result, check: ResourceCheck) -> None:
     if session.runtime.dry:
         dry.plan(session, f"wait for {check.resource} ({check.wait_for or 'ready'})")
         return
-    check_cluster(session, writes=False)
+    has_state = check_cluster(session, writes=False)
     log_in(session, bootstraps=False)
     stack, connection = session.stack, session.connection
     checks = readiness.Checks([check], connection.client, connection.namespace, dict)
-    result.readiness = readiness.verify(
+    findings = readiness.verify(
         [], checks, session.runtime, timeout=session.timeout, settle=stack.settle, fail_after=stack.fail_after
     )
+    result.readiness = without_stack_secrets(session, findings) if has_state else findings
     for finding in result.readiness:
         if not finding.passes(session.options.strict):
             raise NotReady(f"{finding.resource}: {finding.message}")

@@ -76,6 +76,18 @@ def test_a_failure_reaches_the_summary_the_annotations_the_outputs_and_the_repor
         ]
 
 
+def test_a_secret_that_a_step_asks_for_is_masked_first(repo, runner):
+    repo.inv("pulumi.set app dev password --secret", stdin="open-sesame")
+    repo.inv("pulumi.up app dev --config greeting=good-morning")
+
+    shown = repo.inv("pulumi.output app dev --show-secrets", env=runner.env)
+    assert "open-sesame" in shown.out and shown.err == "::add-mask::open-sesame\n"
+    assert repo.inv("pulumi.output app dev --show-secrets --key greeting", env=runner.env).err == ""
+    assert repo.inv("pulumi.output app dev --show-secrets").err == ""
+    minted = repo.inv("kube.mint app dev --out -", env=runner.env)
+    assert minted.err == f"::add-mask::{yaml.safe_load(minted.out)['users'][0]['user']['token']}\n"
+
+
 def test_the_waves_workflow_gets_its_matrices(repo, runner):
     add_projects(repo, base=[], app=["base"], solo=[])
     repo.config["stages"] = {"prod": repo.config["stages"]["dev"]}

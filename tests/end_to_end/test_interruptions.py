@@ -83,6 +83,14 @@ def test_a_closed_pipe_and_a_shell_loops_input(repo):
     assert repo.locks() == [] and len(repo.live("configmap")) == 1
 
 
+@pytest.mark.parametrize("joined", ["", "2>&1"])
+def test_a_closed_pipe_does_not_reach_an_update_under_pulumi_run(repo, joined):
+    repo.declare(config_map("page"))
+    ran = repo.run("sh", "-c", f"inv pulumi.run app dev -- up --yes --skip-preview {joined} | head -5")
+    assert "Updating" in ran.out
+    assert repo.locks() == [] and len(repo.live("configmap")) == 1
+
+
 @pytest.mark.slow
 def test_after_a_kill_pulumi_finishes_and_the_next_run_sweeps_up(repo, cluster):
     label = {repo.namespace: "welcome"}

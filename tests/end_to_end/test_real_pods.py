@@ -1,9 +1,11 @@
 """`up` over pods that really run, crash and log."""
 
+import base64
+
 import pytest
 import yaml
 from support.interrupts import record_signals
-from support.resources import deployment, helm_release
+from support.resources import deployment, helm_release, resource
 
 pytestmark = pytest.mark.slow
 CRASH = "echo 'DATABASE_URL is not set'; exit 3"
@@ -47,6 +49,23 @@ def test_a_container_that_dies_soon_after_it_is_ready_fails_although_pulumi_succ
     live_repo.declare(deployment("web", f"sleep 3; {CRASH}"))
     ran = live_repo.inv("pulumi.up app dev", expect=5)
     assert "2 created" in ran.out and "| DATABASE_URL is not set" in ran.out
+
+
+def test_the_stacks_secrets_are_taken_out_of_a_pods_log(live_repo):
+    inputs = {
+        "metadata": {"name": "db"},
+        "stringData": {"PASSWORD": "open-sesame"},
+        "data": {"KEY": base64.b64encode(b"skeleton-key").decode()},
+    }
+    with_secret = PROBED | {"envFrom": [{"secretRef": {"name": "db"}}]}
+    live_repo.configure(fail_after="1s")
+    live_repo.declare(
+        resource("v1", "Secret", "db", inputs),
+        deployment("web", 'echo "no db://me:$PASSWORD@db with $KEY"; exit 3', container=with_secret),
+    )
+    for task in ("pulumi.up app dev", "pulumi.verify app dev", "kube.wait app dev pods"):
+        assert "| no db://me:[secret]@db with [secret]" in live_repo.inv(task, expect=5).out
+    live_repo.inv("pulumi.verify app dev", env={"PULUMI_CONFIG_PASSPHRASE": None}, expect=5)
 
 
 def test_a_pod_that_crashes_until_its_database_is_up_is_no_false_alarm(live_repo, tmp_path):

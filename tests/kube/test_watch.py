@@ -1,8 +1,8 @@
 import time
 
 import pytest
-from support.deployed import config_map, manifest
 from support.loopback import Proxy, Server
+from support.manifests import config_map, manifest
 
 from tasklib.kube import watch
 from tasklib.kube.client import Client

@@ -1,7 +1,8 @@
 import pytest
 from support.clusters import unique
-from support.deployed import Site, definition
+from support.deployed import Site
 from support.loopback import Proxy
+from support.manifests import definition
 
 
 @pytest.fixture

@@ -6,8 +6,9 @@ import json
 import pytest
 import yaml
 from support.clusters import eventually, unique
-from support.deployed import config_map, definition, in_background, manifest, service, workload
+from support.deployed import in_background
 from support.loopback import Server, self_signed
+from support.manifests import config_map, definition, manifest, service, workload
 
 from tasklib.config.stack import AdmissionCheck, CrdCheck, HttpCheck, RbacRule, ResourceCheck
 from tasklib.errors import UsageError

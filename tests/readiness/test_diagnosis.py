@@ -5,17 +5,8 @@ from dataclasses import replace
 
 import pytest
 from support.clusters import eventually, unique
-from support.deployed import (
-    MISSING_IMAGE,
-    Site,
-    claim,
-    container,
-    job,
-    manifest,
-    service,
-    template,
-    workload,
-)
+from support.deployed import Site
+from support.manifests import MISSING_IMAGE, claim, container, job, manifest, service, template, workload
 
 from tasklib.readiness.verify import snapshot
 

@@ -5,8 +5,9 @@ import threading
 
 import pytest
 from support.clusters import eventually
-from support.deployed import config_map, in_background
+from support.deployed import in_background
 from support.loopback import never_answer, status
+from support.manifests import config_map
 
 from tasklib.kube import watch
 from tasklib.kube.errors import Unreachable

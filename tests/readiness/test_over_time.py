@@ -6,17 +6,8 @@ from dataclasses import replace
 
 import pytest
 from support.clusters import eventually
-from support.deployed import (
-    MISSING_IMAGE,
-    PROVIDER,
-    config_map,
-    container,
-    in_background,
-    manifest,
-    service,
-    urn_of,
-    workload,
-)
+from support.deployed import PROVIDER, in_background, urn_of
+from support.manifests import MISSING_IMAGE, config_map, container, manifest, service, workload
 
 from tasklib.events import ResourceStep, Warn
 from tasklib.kube.errors import Unreachable

@@ -1,7 +1,8 @@
 import pytest
 from support import sandboxes
 from support.clusters import Cluster
-from support.deployed import Site, config_map, in_background
+from support.deployed import Site, in_background
+from support.manifests import config_map
 
 from tasklib import sandbox
 

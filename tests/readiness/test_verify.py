@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import pytest
 from support.clusters import eventually, unique
-from support.deployed import claim, config_map, in_background, job, manifest, service, workload
+from support.deployed import in_background
+from support.manifests import claim, config_map, job, manifest, service, workload
 
 from tasklib.errors import Interrupted
 from tasklib.kube.errors import Forbidden, Unauthorized

@@ -14,6 +14,7 @@ from tasklib.events import Finding, Result
 from tasklib.report import ci
 from tasklib.report.junit import junit
 from tasklib.report.markdown import markdown
+from tasklib.report.masking import secrets_in
 
 GITHUB = {"GITHUB_ACTIONS": "true"}
 PIECES = [
@@ -163,15 +164,15 @@ def test_each_secret_part_of_a_kubeconfig_is_masked_and_only_for_github(encoded,
     (tmp_path / "passphrase").write_text("100% secret\n")
     environ = {"TASKLIB_KUBECONFIG_DATA": data, "PULUMI_CONFIG_PASSPHRASE_FILE": str(tmp_path / "passphrase")}
 
-    ci.mask(environ)
+    ci.mask(secrets_in(environ), environ)
     assert capsys.readouterr() == ("", "")
 
-    ci.mask(environ | GITHUB)
+    ci.mask(secrets_in(environ), GITHUB)
     expected = {"the-token", key, "first-key-line", "second-key-line", "100%25 secret", *[data] * encoded}
     assert set(capsys.readouterr().err.splitlines()) == {f"::add-mask::{each}" for each in expected}
 
 
 @pytest.mark.parametrize("data", ["users: [", "a", "né", "client-key-data: a"])
 def test_a_kubeconfig_that_is_not_valid_is_left_for_the_run_to_explain(data, capsys):
-    ci.mask(GITHUB | {"TASKLIB_KUBECONFIG_DATA": data, "PULUMI_ACCESS_TOKEN": "pul-0123456789"})
+    ci.mask(secrets_in({"TASKLIB_KUBECONFIG_DATA": data, "PULUMI_ACCESS_TOKEN": "pul-0123456789"}), GITHUB)
     assert capsys.readouterr().err == "::add-mask::pul-0123456789\n"

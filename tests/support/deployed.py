@@ -1,9 +1,9 @@
 """Objects put into a test cluster as a stack would, and the subjects that stand for them."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 from support.clusters import eventually, unique
+from support.manifests import manifest
 
 from tasklib.events import Silent, Verdicts
 from tasklib.kube.errors import Forbidden
@@ -11,66 +11,7 @@ from tasklib.pulumi.objects import DeployedObject
 from tasklib.readiness.verify import Checks, Subject, verify
 from tasklib.runtime import Runtime
 
-IMAGE = os.environ.get("TASKLIB_TEST_IMAGE", "localhost/busybox:1")
-MISSING_IMAGE = "127.0.0.1:1/nope:1"
 PROVIDER = "urn:pulumi:dev::app::pulumi:providers:kubernetes::default"
-STAY = "exec sleep 3600"
-
-
-def container(script=STAY, name="web", **more):
-    return {"name": name, "image": IMAGE, "imagePullPolicy": "Never", "command": ["sh", "-c", script], **more}
-
-
-def manifest(api_version, kind, name, annotations=None, **body):
-    metadata = {"name": name, "annotations": annotations or {}}
-    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
-
-
-def template(name, *containers, **spec):
-    pod = {"containers": list(containers) or [container()], "terminationGracePeriodSeconds": 0, **spec}
-    return {"metadata": {"labels": {"app": name}}, "spec": pod}
-
-
-def workload(name, *containers, kind="Deployment", replicas=1, annotations=None, **pod):
-    spec = {"selector": {"matchLabels": {"app": name}}, "template": template(name, *containers, **pod)}
-    if kind != "DaemonSet":
-        spec["replicas"] = replicas
-    return manifest("apps/v1", kind, name, annotations, spec=spec)
-
-
-def job(name, script, **spec):
-    pod = template(name, container(script), restartPolicy="Never")
-    return manifest("batch/v1", "Job", name, spec={"template": pod, "backoffLimit": 0, **spec})
-
-
-def service(name, app=None, **spec):
-    return manifest(
-        "v1", "Service", name, spec={"selector": {"app": app or name}, "ports": [{"port": 80}], **spec}
-    )
-
-
-def config_map(name, annotations=None, **data):
-    return manifest("v1", "ConfigMap", name, annotations, data=data)
-
-
-def claim(name, storage_class):
-    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}}
-    return manifest("v1", "PersistentVolumeClaim", name, spec={**spec, "storageClassName": storage_class})
-
-
-def definition(group):
-    """The CRD of the kind Database."""
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    version = {
-        "name": "v1",
-        "served": True,
-        "storage": True,
-        "schema": schema,
-        "subresources": {"status": {}},
-    }
-    names = {"kind": "Database", "plural": "databases"}
-    spec = {"group": group, "scope": "Namespaced", "names": names, "versions": [version]}
-    return manifest("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"databases.{group}", spec=spec)
 
 
 def urn_of(obj):

@@ -1,8 +1,6 @@
 """Resources for `Repo.declare`. Keyword arguments that are left over are Pulumi's resource options."""
 
-import os
-
-IMAGE = os.environ.get("TASKLIB_TEST_IMAGE", "localhost/busybox:1")
+from support import manifests
 
 
 def resource(api_version, kind, name, inputs, **options):
@@ -21,13 +19,9 @@ def deployment(
     name, script="sleep 9999", *, container=None, pod=None, annotations=None, metadata=None, **options
 ):
     """In the sandbox, `pod=NEVER_PLACED` keeps it waiting, and `annotations=ready_after(n)` delays it."""
-    labels = {"app": name}
-    main = {"name": "main", "image": IMAGE, "imagePullPolicy": "Never", "command": ["sh", "-c", script]}
-    template = {
-        "metadata": {"labels": labels, "annotations": annotations or {}},
-        "spec": {"terminationGracePeriodSeconds": 0, "containers": [main | (container or {})], **(pod or {})},
-    }
-    spec = {"replicas": 1, "selector": {"matchLabels": labels}, "template": template}
+    main = manifests.container(script, "main") | (container or {})
+    spec = manifests.workload(name, main, **(pod or {}))["spec"]
+    spec["template"]["metadata"]["annotations"] = annotations or {}
     return resource("apps/v1", "Deployment", name, {"metadata": metadata or {}, "spec": spec}, **options)
 
 

@@ -6,19 +6,17 @@ from typing import Any
 
 from tasklib.access import kubeconfig
 from tasklib.access.identity import Identity
-from tasklib.errors import Refused
+from tasklib.errors import Refused, first_few
 from tasklib.events import Note, OutputLine, Step
 from tasklib.pulumi.engine import Outcome, run_engine
 from tasklib.pulumi.objects import DeployedObject
 from tasklib.pulumi.stack_file import KUBECONFIG_KEY, StackFile
-from tasklib.pulumi.state import provider_urn, unwrap
-from tasklib.pulumi.urn import is_default_provider, name_of, type_of
+from tasklib.pulumi.state import inputs_of, metadata_of, provider_urn
+from tasklib.pulumi.urn import is_default_provider, name_of
 from tasklib.workflows.guards.legacy import is_missing_path
 from tasklib.workflows.guards.objection import raise_objection
 from tasklib.workflows.overlay import provider_settings, run_only_values
 from tasklib.workflows.session import Session
-
-NAMED = 3
 
 
 class Rehearsal:
@@ -29,7 +27,7 @@ class Rehearsal:
         kubeconfig.write(self._kubeconfig, identity)
         self._outcome = self._preview(file)
         #: By the URN in state, which an alias makes differ from the program's.
-        self._changes = {each.old["urn"]: each for each in self._outcome.log.changes.values() if each.old}
+        self._changes = {each.old["urn"]: each for each in self._outcome.log.with_successors() if each.old}
         #: The explicit providers to move, each with the settings that it is to have.
         self.followers: dict[str, dict[str, str]] = {}
         #: The explicit providers whose kubeconfig the program supplies.
@@ -53,7 +51,7 @@ class Rehearsal:
             return
         new = self._session.connection.identity.namespace
         old = sorted({str(each.namespace) for each in displaced})
-        labels = ", ".join(each.label for each in displaced[:NAMED]) + (", …" * (len(displaced) > NAMED))
+        labels = first_few([each.label for each in displaced])
         advice = self._namespace_advice(old[0])
         if len(old) > 1:
             advice += f" In the program, give the providers of the rest their own: {', '.join(old[1:])}."
@@ -114,7 +112,7 @@ class Rehearsal:
             if is_missing_path(session, session.state.providers[provider].get("kubeconfig")):
                 self.followers[provider] = portable
             return
-        inputs = _inputs(change.new)
+        inputs = inputs_of(change.new)
         if inputs.get("renderYamlToDirectory"):
             return
         if inputs.get("kubeconfig") and inputs["kubeconfig"] != str(self._kubeconfig):
@@ -141,33 +139,18 @@ class Rehearsal:
     def _displaced(self) -> Iterator[DeployedObject]:
         """The objects that would leave their namespace for that of the generated context."""
         ours = self._session.connection.identity.namespace
-        # The children of a chart or YAML file have the namespace in their URN, so they look like new ones.
-        created = {
-            (type_of(each.urn), _metadata(each.new).get("name")): each.new
-            for each in self._outcome.log.changes.values()
-            if each.op == "create"
-        }
         for each in self._session.objects:
             change = self._changes.get(each.urn)
-            if change and not each.external and _metadata(change.old).get("namespace") not in (None, ours):
-                new = change.new or created.get((type_of(each.urn), each.name), {})
-                if _metadata(new).get("namespace") == ours and self._takes_namespace_from_context(new):
-                    yield each
+            if change is None or each.external:
+                continue
+            before, after = (metadata_of(side).get("namespace") for side in (change.old, change.new))
+            if before not in (None, ours) and after == ours and self._follows_context(change.new):
+                yield each
 
-    def _takes_namespace_from_context(self, resource: Mapping[str, Any]) -> bool:
+    def _follows_context(self, resource: Mapping[str, Any]) -> bool:
         provider = provider_urn(resource.get("provider", ""))
         if is_default_provider(provider):
             return not provider_settings(self._session).get("namespace")
         change = self._outcome.log.changes.get(provider)
-        inputs = _inputs(change.new if change else {})
+        inputs = inputs_of(change.new if change else {})
         return not inputs.get("namespace") and inputs.get("kubeconfig") in (None, "", str(self._kubeconfig))
-
-
-def _inputs(resource: Mapping[str, Any]) -> dict[str, Any]:
-    return dict(unwrap(resource.get("inputs") or {}))
-
-
-def _metadata(resource: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A Helm release has its name and namespace at the top."""
-    inputs = _inputs(resource)
-    return inputs["metadata"] if isinstance(inputs.get("metadata"), dict) else inputs

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tasklib.errors import AccessError, PulumiError, Refused
 from tasklib.pulumi.stack_file import KUBECONFIG_KEY
-from tasklib.pulumi.state import HIDDEN, unwrap
+from tasklib.pulumi.state import HIDDEN, inputs_of
 from tasklib.pulumi.urn import is_default_provider, name_of
 from tasklib.workflows.connection import is_inline, provider_path
 from tasklib.workflows.overlay import provider_settings
@@ -97,7 +97,7 @@ def _follows_us(session: Session, provider: str) -> bool:
         change = trial_preview(session, show_failure=False).changes.get(provider)
     except (PulumiError, AccessError):
         return False  # the task itself will say why
-    value = unwrap(change.new.get("inputs") or {}).get("kubeconfig") if change else HIDDEN
+    value = inputs_of(change.new).get("kubeconfig") if change else HIDDEN
     return not value or str(value).startswith(str(session.folder.path))
 
 

@@ -8,23 +8,20 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tasklib import files
-from tasklib.errors import PulumiError
+from tasklib.errors import PulumiError, first_few
 from tasklib.events import Step, Warn
 from tasklib.pulumi.event_log import Change, EventLog
-from tasklib.pulumi.state import HIDDEN, provider_urn, unwrap
+from tasklib.pulumi.state import HIDDEN, inputs_of, metadata_of, provider_urn
 from tasklib.pulumi.urn import is_default_provider, label_of, name_of, type_of
 from tasklib.workflows.connection import is_inline
 from tasklib.workflows.guards.objection import raise_objection
 from tasklib.workflows.overlay import provider_settings
 from tasklib.workflows.session import Session
 from tasklib.workflows.trial import trial_preview
-
-NAMED = 3
 
 
 def check_replacements(session: Session, *, writes: bool) -> None:
@@ -49,7 +46,7 @@ def judge_preview(session: Session, preview: EventLog, *, writes: bool) -> bool:
     """True if the preview shows no such replacement."""
     causes = {each.urn: cause for each in _replacements(preview) if (cause := _cause(session, preview, each))}
     if causes:
-        labels = ", ".join(map(label_of, list(causes)[:NAMED])) + (", …" if len(causes) > NAMED else "")
+        labels = first_few(list(map(label_of, causes)))
         raise_objection(
             session,
             "replace",
@@ -104,22 +101,13 @@ def _may_follow_environment(kubeconfig: object) -> bool:
 
 
 def _replacements(preview: EventLog) -> Iterator[Change]:
-    """A chart's or YAML file's child has its namespace in its URN, so it shows as a delete and a create."""
-
-    def key(resource: Any) -> tuple[object, ...]:
-        return resource["type"], resource.get("parent"), _metadata(resource).get("name")
-
-    changes = [each for each in preview.changes.values() if type_of(each.urn).startswith("kubernetes:")]
-    created = {key(each.new): each.new for each in changes if each.op == "create"}
-    for each in changes:
-        if each.op == "replace":
+    for each in preview.with_successors():
+        if each.op in ("replace", "delete") and each.new and type_of(each.urn).startswith("kubernetes:"):
             yield each
-        elif each.op == "delete" and key(each.old) in created:
-            yield replace(each, new=created[key(each.old)])
 
 
 def _cause(session: Session, preview: EventLog, change: Change) -> str | None:
-    before, after = (_metadata(each).get("namespace") for each in (change.old, change.new))
+    before, after = (metadata_of(each).get("namespace") for each in (change.old, change.new))
     if before != after == session.connection.namespace:
         return f"the namespace changed from {before} to {after}"
     if change.old.get("provider") == change.new.get("provider"):
@@ -136,14 +124,7 @@ def _changed_settings(session: Session, preview: EventLog, old: str, new: str) -
     if is_default_provider(new):
         inputs, generated = provider_settings(session), connection.managed
     else:
-        inputs = unwrap(preview.changes[new].new.get("inputs") or {}) if new in preview.changes else {}
+        inputs = inputs_of(preview.changes[new].new) if new in preview.changes else {}
         generated = str(inputs.get("kubeconfig")).startswith(str(session.folder.path))
     recorded = session.state.providers.get(old, {})
     return _differences(recorded, inputs, same_kubeconfig=generated and connection.is_ours(old))
-
-
-def _metadata(resource: Any) -> dict[str, Any]:
-    """A Helm release has its name and namespace among its inputs."""
-    inputs: dict[str, Any] = unwrap(resource.get("inputs") or {})
-    metadata = inputs.get("metadata")
-    return metadata if isinstance(metadata, dict) else inputs

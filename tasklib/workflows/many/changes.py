@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 from tasklib.config import workspace as stacks_file
 from tasklib.config.stack import Stack, StackRef
 from tasklib.config.workspace import Workspace
-from tasklib.errors import UsageError
+from tasklib.errors import UsageError, first_few
 from tasklib.events import Warn
 from tasklib.pulumi.process import Command, capture
 from tasklib.pulumi.project import read_text
@@ -106,7 +106,7 @@ def _changed_files(stack: Stack, files: Sequence[Path]) -> Iterator[str]:
 
 
 def _listed(files: Sequence[Path], root: Path) -> str:
-    return os.path.relpath(files[0], root) + (f" and {len(files) - 1} more" if files[1:] else "")
+    return first_few([os.path.relpath(each, root) for each in files], 1)
 
 
 def _changed_settings(workspace: Workspace, stage: str, history: History) -> dict[StackRef, str]:

@@ -11,7 +11,7 @@ from tasklib.errors import UsageError
 from tasklib.events import Warn
 from tasklib.pulumi.failures import explain
 from tasklib.pulumi.process import capture
-from tasklib.pulumi.state import HIDDEN, State, unwrap
+from tasklib.pulumi.state import HIDDEN, State, inputs_of
 from tasklib.runtime import Runtime
 from tasklib.workflows.many.scope import Ancestry
 from tasklib.workflows.options import Options
@@ -73,7 +73,7 @@ def undeclared_references(
     for resource in state.resources:
         if resource["type"] != REFERENCE_TYPE:
             continue
-        name = str(unwrap(resource.get("inputs") or {}).get("name") or resource.get("id") or HIDDEN)
+        name = str(inputs_of(resource).get("name") or resource.get("id") or HIDDEN)
         ref = _referenced(workspace, stack, name, runtime)
         if ref and ref != stack.ref and ref not in Ancestry(workspace).of(stack.ref):
             entry = ref.project if ref.stage == stack.stage else ref

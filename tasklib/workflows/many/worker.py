@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 
 from tasklib.config.workspace import Workspace
 from tasklib.errors import ChangesFound, Interrupted, TasklibError, explained
-from tasklib.events import Note, Observer, Result, Warn
+from tasklib.events import Note, Observer, Result, Warn, recording
 from tasklib.runtime import Runtime
 from tasklib.workflows import catalog
 from tasklib.workflows.many.deployed import read_state, undeclared_references
 from tasklib.workflows.many.jobs import Job
 from tasklib.workflows.options import Options
+from tasklib.workflows.session import Session
 
 
 @dataclass(frozen=True)
@@ -34,16 +35,18 @@ class Worker:
         return job.label(result)
 
     def _run(self, job: Job, runtime: Runtime) -> Result:
-        if not runtime.dry and (skipped := self._look_first(job, runtime)):
-            return skipped
         options = replace(self.options, confirm=job.name if job.writes else None)
-        return catalog.run(f"pulumi.{job.command}", job.stack, options, runtime)
+        with recording(job.command) as result, Session(job.stack, options, runtime) as session:
+            if not runtime.dry and (skipped := self._look_first(job, session)):
+                return skipped
+            catalog.run_in(session, f"pulumi.{job.command}", result)
+        return result
 
-    def _look_first(self, job: Job, runtime: Runtime) -> Result | None:
+    def _look_first(self, job: Job, session: Session) -> Result | None:
         """Warns of what state shows, and skips what there is no point in running."""
         if job.command == "verify":
             return None
-        state = read_state(job.stack, runtime)
+        state, runtime = session.state, session.runtime
         for warning in undeclared_references(self.workspace, job.stack, state, runtime):
             runtime.emit(warning)
         if job.command == "diff":

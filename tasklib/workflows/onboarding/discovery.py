@@ -6,11 +6,11 @@ import shutil
 from collections.abc import Iterator, Set
 from pathlib import Path
 
-from tasklib.config.names import is_name
+from tasklib.config.names import PROJECT_FILES, is_name
 from tasklib.errors import UsageError
 from tasklib.events import Warn
 from tasklib.pulumi.process import Command, capture
-from tasklib.pulumi.project import PROJECT_FILES, Project, read_project
+from tasklib.pulumi.project import Project, read_project
 from tasklib.runtime import Runtime
 
 DEPENDENCY_FOLDERS = ("node_modules", "site-packages", "__pycache__")

@@ -9,6 +9,7 @@ from tasklib.errors import AccessError
 from tasklib.events import Result
 from tasklib.pulumi.backend import is_logged_in
 from tasklib.runtime import Runtime
+from tasklib.secrets import ACCESS_TOKEN
 from tasklib.workflows import pulumi_secrets
 from tasklib.workflows.login import login
 from tasklib.workflows.onboarding.doctor import check_keyring
@@ -32,7 +33,7 @@ class Keeper:
     def could_mend_token(self, stack: Stack) -> bool:
         target = locate(stack, self._runtime)
         environ = target.environ(self._runtime)
-        given = environ.get(pulumi_secrets.ACCESS_TOKEN) or is_logged_in(target.backend, environ)
+        given = environ.get(ACCESS_TOKEN) or is_logged_in(target.backend, environ)
         return not (target.backend.self_managed or given) and self._can_store(token=True)
 
     def could_mend_passphrase(self, stack: Stack) -> bool:

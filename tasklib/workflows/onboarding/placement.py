@@ -60,7 +60,7 @@ def place(stack: Existing, project: Project, root: Path, environ: Mapping[str, s
     settings = provider_settings(stack)
     value, named = settings.get("kubeconfig"), settings.get("context")
     named = None if named == HIDDEN else named
-    ambient = _read(documents.ambient_paths(environ) or [_default_kubeconfig(environ)])
+    ambient = _read(documents.ambient_paths(environ) or [documents.default_path(environ)])
     if value and (value == HIDDEN or holds_contents(value)):
         found = _like_inline(value, named, ambient)
     elif value and value != f".kube/{stack.stage}.yaml":
@@ -96,7 +96,7 @@ def _from_path(
         return _in_document(ambient, named)  # recorded on somebody else's machine
     else:
         shared = str(path)
-    if path == _default_kubeconfig(environ):
+    if path == documents.default_path(environ):
         return _in_document(document, named)
     return replace(_in_document(document, named or only), kubeconfig=shared)
 
@@ -117,10 +117,6 @@ def _only_namespace(state: State | None) -> str | None:
         None
     }
     return namespaces.pop() if len(namespaces) == 1 else None
-
-
-def _default_kubeconfig(environ: Mapping[str, str]) -> Path:
-    return Path(environ.get("HOME") or Path.home(), ".kube", "config")
 
 
 def _read(paths: list[Path]) -> Document:

@@ -16,13 +16,13 @@ from tasklib.pulumi import version
 from tasklib.pulumi.cli import find_pulumi
 from tasklib.pulumi.process import Command
 from tasklib.pulumi.stack_file import StackFile
+from tasklib.secrets import PASSPHRASE, PASSPHRASE_FILE
 from tasklib.workflows import pulumi_secrets
 from tasklib.workflows.guards import cluster as cluster_guard
 from tasklib.workflows.guards.legacy import legacy_refusal
 from tasklib.workflows.guards.rights import rights_refusal
 from tasklib.workflows.onboarding import toolchain
 from tasklib.workflows.session import Session
-from tasklib.workflows.target import PASSPHRASE, PASSPHRASE_FILE
 
 
 class NotYet(TasklibError):

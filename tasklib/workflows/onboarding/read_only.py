@@ -5,23 +5,19 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
 
 from tasklib.events import Silent
+from tasklib.pulumi.backend import logins_file
 from tasklib.runtime import Runtime
-
-LOGINS = "credentials.json"
 
 
 @contextmanager
 def read_only(runtime: Runtime) -> Iterator[Runtime]:
     """A runtime that asks nobody and fills no cache, with the user's logins in a throw-away Pulumi home."""
     environ = runtime.environ
-    home = environ.get("PULUMI_CREDENTIALS_PATH") or environ.get("PULUMI_HOME")
-    logins = Path(home or Path(environ.get("HOME") or Path.home(), ".pulumi"), LOGINS)
     with tempfile.TemporaryDirectory(prefix="invoke-pulumi-") as scratch:
         with suppress(FileNotFoundError):
-            shutil.copy(logins, Path(scratch, LOGINS))
+            shutil.copy(logins_file(environ), scratch)
         moved = dict.fromkeys(("PULUMI_HOME", "PULUMI_CREDENTIALS_PATH", "TMPDIR"), scratch)
         quiet = {"PULUMI_SKIP_UPDATE_CHECK": "true"}
         yield replace(runtime, observer=Silent(), environ={**environ, **moved, **quiet}, dry=True)

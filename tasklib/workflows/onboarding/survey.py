@@ -18,9 +18,9 @@ from tasklib.pulumi.project import Project
 from tasklib.pulumi.stack_file import StackFile
 from tasklib.pulumi.state import HIDDEN, State
 from tasklib.runtime import Runtime
+from tasklib.secrets import ACCESS_TOKEN
 from tasklib.workflows.onboarding.discovery import stages_with_files
 from tasklib.workflows.onboarding.read_only import read_only
-from tasklib.workflows.pulumi_secrets import ACCESS_TOKEN
 
 FIRST_STAGE = "dev"
 
