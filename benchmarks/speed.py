@@ -68,13 +68,18 @@ def unchanged_up(repo):
         repo.pulumi("up --yes", *flags)
         repo.kubeconfig().write_bytes(generated)
 
-    median = interleaved(
-        15,
-        ours=lambda: repo.inv("pulumi.up app dev"),
-        bare=lambda: bare("--skip-preview"),
-        with_preview=bare,
-    )
-    return judge("ours / bare", median["ours"] / median["bare"], at_most=1.3)
+    ours_and_bare = {"ours": lambda: repo.inv("pulumi.up app dev"), "bare": lambda: bare("--skip-preview")}
+    median = interleaved(25, **ours_and_bare, with_preview=bare)
+    verdicts = [
+        judge("ours / bare", median["ours"] / median["bare"], at_most=1.3),
+        judge("ours / with preview", median["ours"] / median["with_preview"], at_most=1),
+    ]
+    # Compressed state is read through `stack export`, as that of any other backend is.
+    repo.environ["PULUMI_DIY_BACKEND_GZIP"] = "true"
+    bare("--skip-preview")
+    median = interleaved(25, **ours_and_bare)
+    print(f"  ours / bare, through `stack export`: {median['ours'] / median['bare']:.3g}")
+    return all(verdicts)
 
 
 def record_deployments(repo, count):
