@@ -20,6 +20,10 @@ UNSUPPORTED = {
 FETCH_AGAIN = "Correct the kubeconfig, or fetch it again."
 
 
+class NoSuchContext(AccessError):
+    pass
+
+
 class Context:
     def __init__(
         self, name: str, namespace: str | None, cluster: Entry, user: Entry, environ: Mapping[str, str]
@@ -149,10 +153,10 @@ def select(
     name = context or document.current_context
     if name is None or name not in document.contexts:
         known = ", ".join(sorted(document.contexts)) or "none"
-        raise AccessError(
+        raise NoSuchContext(
             f"{document.origin} has no {f'context named {name}' if name else 'current-context'}.",
             f"{did_you_mean(name or '', document.contexts) or f'Its contexts: {known}.'} Log in to the "
-            "cluster (`inv onboard`), or give your name for its context in stacks.local.yaml.",
+            "cluster, or give your name for its context in stacks.local.yaml.",
         )
     entry = document.contexts[name]
     cluster = cluster or entry.get("cluster", "")

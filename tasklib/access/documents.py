@@ -75,7 +75,7 @@ def read(paths: Iterable[Path], base: Path | None = None) -> Document:
     if not found:
         raise AccessError(
             f"There is no kubeconfig at {' or '.join(map(str, paths))}.",
-            "Log in to the cluster (`inv onboard`), or say where its kubeconfig is in stacks.local.yaml.",
+            "Log in to the cluster, or say where its kubeconfig is in stacks.local.yaml.",
         )
     current = next((each.current_context for each in found if each.current_context), None)
     merged = Document(", ".join(each.origin for each in found), current)

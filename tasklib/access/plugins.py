@@ -11,7 +11,7 @@ from tasklib.errors import AccessError
 from tasklib.kube.endpoint import Credential
 
 API_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")
-LOG_IN = "Log in to the cluster again (`inv onboard` runs its `login:` command), then repeat the command."
+LOG_IN = "Log in to the cluster again (`inv onboard STAGE` runs its `login:`, if it has one)."
 
 
 def objection(plugin: Entry) -> str | None:

@@ -90,6 +90,10 @@ class Workspace:
             raise UsageError(f"{self.path.name} has no project {project!r}.", self._project_hint(project))
         return tuple(self._resolver.stages_of(project))
 
+    def directory_of(self, project: str) -> Path:
+        path = self._resolver.projects[project].path
+        return absolute(self.root, path) if path else self._projects_dir / project
+
     def resolve(self, project: str, stage: str) -> Stack:
         stages, ref = self.stages_of(project), StackRef(project, stage)
         self._check_stage_name(stage)
@@ -154,17 +158,13 @@ class Workspace:
             raise ConfigError(problems)
         return [self._build(ref) for ref in refs]
 
-    def _directory(self, project: str) -> Path:
-        path = self._resolver.projects[project].path
-        return absolute(self.root, path) if path else self._projects_dir / project
-
     def _build(self, ref: StackRef) -> Stack:
         declared, cluster = self._resolver.declared(ref), None
         values = declared.settings.values
         if declared.cluster:
             source = self._build(declared.source) if declared.source else None
             cluster = build_cluster(values["cluster"], declared.cluster, ref, self.root, source)
-        directory, needs = self._directory(ref.project), tuple(declared.needs)
+        directory, needs = self.directory_of(ref.project), tuple(declared.needs)
         return build_stack(ref, values, root=self.root, directory=directory, cluster=cluster, needs=needs)
 
     def _project_warnings(self) -> Iterator[Warn]:
@@ -172,7 +172,7 @@ class Workspace:
             yield Warn(f"{self.path.name} has no projects.", "Add one under projects.")
         shared = self._resolver.stages
         for project in self.projects:
-            directory = self._directory(project)
+            directory = self.directory_of(project)
             if not any((directory / name).is_file() for name in names.PROJECT_FILES):
                 lack = f"{directory} has no Pulumi.yaml" if directory.is_dir() else f"{directory} is missing"
                 yield Warn(f"Project {project}: {lack}.", f"Set projects.{project}.path, or projects_dir.")

@@ -70,7 +70,8 @@ class Pulumi:
         return hide(text, [secret for secret in given if len(secret) >= SHORTEST_HIDDEN])
 
     def _capture(self, *arguments: str, stdin: str = "") -> str:
-        done = capture(self.command(*arguments), self.runtime, stdin)
+        # `stack init`, `rm` and `import` take the lock, and do not handle SIGINT.
+        done = capture(self.command(*arguments), self.runtime, stdin, takes_lock=arguments[0] == "stack")
         if done.returncode:
             words = " ".join(word for word in arguments[:2] if not word.startswith("-"))
             raise explain(self.stack, words, done.returncode, self.hide_secrets(done.stderr))

@@ -1,7 +1,5 @@
 """Runs `up`, `preview`, `refresh` or `destroy`, following its output and its event log."""
 
-import re
-import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -9,15 +7,13 @@ from dataclasses import dataclass, field
 from tasklib.errors import TasklibError
 from tasklib.events import OutputLine, ResourceStep
 from tasklib.pulumi.cli import Pulumi, stack_arguments
+from tasklib.pulumi.diagnostics import COLOR_CODES
 from tasklib.pulumi.event_log import EventLog
 from tasklib.pulumi.failures import explain
 from tasklib.pulumi.process import Tail, stream
 from tasklib.pulumi.run_folder import RunFolder
 
-COLOR_CODES = re.compile(r"\x1b\[[0-9;]*m")
 KEPT_LINES = 400
-#: Pulumi takes the lock before it handles SIGINT, so an interrupt waits this long for the engine to begin.
-START_UP_SECONDS = 30
 
 
 @dataclass
@@ -58,7 +54,6 @@ def run_engine(
     runtime, outcome = pulumi.runtime, Outcome()
     log_file = folder.new_path("events.jsonl")
     events = Tail(log_file)
-    patience = time.monotonic() + START_UP_SECONDS
 
     def follow_events() -> None:
         for step in filter(None, map(outcome.log.read, events.lines())):
@@ -87,10 +82,11 @@ def run_engine(
         folder,
         on_line,
         should_stop=follow_and_decide,
-        can_stop=lambda: outcome.log.begun or time.monotonic() > patience,
+        can_stop=lambda: outcome.log.running,
     )
     follow_events()
     runtime.cancellation.check()
     if exit_code:
-        outcome.error = explain(pulumi.stack, operation, exit_code, "\n".join(outcome.output))
+        causes = list(map(pulumi.hide_secrets, outcome.log.diagnostics.causes()))
+        outcome.error = explain(pulumi.stack, operation, exit_code, "\n".join(outcome.output), causes)
     return outcome

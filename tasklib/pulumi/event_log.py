@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from tasklib.events import ResourceStep
+from tasklib.pulumi.diagnostics import Diagnostics
 from tasklib.pulumi.state import STACK_TYPE, State, metadata_of, provider_urn, unwrap
 from tasklib.pulumi.urn import label_of
 
@@ -30,23 +31,28 @@ class Change:
 
 @dataclass
 class EventLog:
-    #: Whether the engine is running, and so answers an interrupt by stopping cleanly.
-    begun: bool = False
+    #: Only then does Pulumi answer an interrupt by stopping cleanly. It holds the lock before and after too.
+    running: bool = False
     refreshed: bool = False
     counts: dict[str, int] = field(default_factory=dict)
     changes: dict[str, Change] = field(default_factory=dict)
     #: The first step of each resource that was to be created.
     creations: list[ResourceStep] = field(default_factory=list)
+    #: The URNs of the steps that failed.
+    failed: set[str] = field(default_factory=set)
+    diagnostics: Diagnostics = field(default_factory=Diagnostics)
 
     def read(self, line: str) -> ResourceStep | None:
-        self.begun = True
         try:
             event = json.loads(line)
         except ValueError:
             return None  # the last line of a Pulumi that was killed
+        self.running = not {"summaryEvent", "cancelEvent"} & event.keys()
         if "summaryEvent" in event:
             counts = event["summaryEvent"].get("resourceChanges") or {}
             self.counts = {op: count for op, count in counts.items() if op not in UNCHANGING and count}
+        if "diagnosticEvent" in event:
+            self.diagnostics.add(event["diagnosticEvent"])
         kind = next((kind for kind in PHASES if kind in event), None)
         if kind is None:
             return None
@@ -65,6 +71,8 @@ class EventLog:
         )
         if (announced.op, announced.phase) == ("create", "started"):
             self.creations.append(announced)
+        elif announced.phase == "failed":
+            self.failed.add(announced.urn)
         return announced
 
     @property
@@ -98,7 +106,13 @@ class EventLog:
 
     def changed_resources(self) -> list[dict[str, Any]]:
         return [
-            {"resource": label_of(urn), "urn": urn, "op": change.op, "fields": sorted(change.fields)}
+            {
+                "resource": label_of(urn),
+                "urn": urn,
+                "op": change.op,
+                "fields": sorted(change.fields),
+                "failed": urn in self.failed,
+            }
             for urn, change in self.changes.items()
             if change.op not in UNCHANGING
         ]

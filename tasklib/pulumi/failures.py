@@ -1,10 +1,15 @@
 """Turns what a failed Pulumi printed into the error, exit code and advice that fit."""
 
 import re
+from collections.abc import Sequence
 
 from tasklib.config.stack import Stack
 from tasklib.errors import AccessError, PulumiError, TasklibError, UsageError
 from tasklib.pulumi import locks
+from tasklib.pulumi.diagnostics import SAYS_NOTHING
+
+#: Besides the first.
+MOST_CAUSES = 4
 
 #: What Pulumi says, what kind of error that is, and the advice. `{task}` becomes the command for a task.
 KNOWN: tuple[tuple[str, type[TasklibError], str], ...] = (
@@ -77,7 +82,10 @@ class Locked(PulumiError):
         )
 
 
-def explain(stack: Stack, command: str, exit_code: int, output: str) -> TasklibError:
+def explain(
+    stack: Stack, command: str, exit_code: int, output: str, causes: Sequence[str] = ()
+) -> TasklibError:
+    """`causes` are from the event log, if the engine got as far as writing one."""
     if locks.HELD.search(output):
         return Locked(stack, output)
     lines = [line.strip() for line in output.splitlines() if line.strip()]
@@ -86,14 +94,11 @@ def explain(stack: Stack, command: str, exit_code: int, output: str) -> TasklibE
             if re.search(pattern, line):
                 hint = re.sub(r"\{([\w.-]+)\}", lambda task: stack.command(task[1]), advice)
                 return kind(_headline(command, line), hint)
-    errors = [line for line in lines if line.startswith("error:") and not _SAYS_NOTHING.search(line)]
-    cause = errors[-1] if errors else f"exit code {exit_code}"
-    if cause.endswith("occurred:") and (detail := [line for line in lines if line.startswith("* ")]):
-        cause = detail[-1].removeprefix("* ")
-    return PulumiError(_headline(command, cause))
-
-
-_SAYS_NOTHING = re.compile(r"^error: (update|preview|refresh|destroy) (failed|canceled)")
+    errors = [line.removeprefix("error: ") for line in lines if line.startswith("error:")]
+    telling = [error for error in errors if not SAYS_NOTHING.match(error)]
+    first, *others = causes or telling[-1:] or errors[-1:] or [f"exit code {exit_code}"]
+    more = [f"and {len(others) - MOST_CAUSES} more"] if others[MOST_CAUSES:] else []
+    return PulumiError("\n  ".join([_headline(command, first), *others[:MOST_CAUSES], *more]))
 
 
 def _headline(command: str, line: str) -> str:

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,6 +20,8 @@ from tasklib.pulumi.run_folder import RunFolder
 from tasklib.runtime import Runtime
 
 POLL_SECONDS = 0.025
+#: An interrupt that would leave a lock behind waits this long for a better moment.
+HOLD_BACK_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,9 @@ class Tail:
         return [line.decode(errors="replace") for line in whole.splitlines()]
 
 
-def capture(command: Command, runtime: Runtime, stdin: str = "") -> subprocess.CompletedProcess[str]:
+def capture(
+    command: Command, runtime: Runtime, stdin: str = "", *, takes_lock: bool = False
+) -> subprocess.CompletedProcess[str]:
     """Runs a short command with its output in memory alone, since that may hold secrets."""
     pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with (
@@ -57,7 +62,7 @@ def capture(command: Command, runtime: Runtime, stdin: str = "") -> subprocess.C
         talk = talker.submit(child.process.communicate, stdin)
         while not wait([talk], POLL_SECONDS).done:
             if runtime.cancellation.requested:
-                child.interrupt()
+                child.interrupt(hold_back=takes_lock)
     runtime.cancellation.check()
     return subprocess.CompletedProcess(command.argv, child.process.returncode, *talk.result())
 
@@ -86,7 +91,9 @@ def stream(
         while not child.has_ended(POLL_SECONDS):
             for line in tail.lines():
                 on_line(line)
-            if (should_stop() or runtime.cancellation.requested) and can_stop() and child.interrupt():
+            if (should_stop() or runtime.cancellation.requested) and child.interrupt(
+                hold_back=not can_stop()
+            ):
                 name = Path(command.argv[0]).name
                 runtime.emit(Note(f"Asked {name} (pid {child.process.pid}) to stop; waiting until it has."))
         for line in tail.lines(final=True):
@@ -114,6 +121,7 @@ class _Child:
         self.process = process
         self._send = os.killpg if own_group else os.kill
         self._interrupted = False
+        self._first_asked: float | None = None
         # Popen.wait with a timeout spins, and takes CPU from the child.
         self._waiter = threading.Thread(target=process.wait, daemon=True)
         self._waiter.start()
@@ -122,9 +130,11 @@ class _Child:
         self._waiter.join(within)
         return self.process.returncode is not None
 
-    def interrupt(self) -> bool:
+    def interrupt(self, *, hold_back: bool = False) -> bool:
         """True the one time that it sends: a second SIGINT makes Pulumi abandon operations half done."""
-        if self._interrupted or self.process.poll() is not None:
+        self._first_asked = self._first_asked or time.monotonic()
+        too_soon = hold_back and time.monotonic() - self._first_asked < HOLD_BACK_SECONDS
+        if too_soon or self._interrupted or self.process.poll() is not None:
             return False
         self._interrupted = True
         with suppress(ProcessLookupError):

@@ -12,6 +12,7 @@ from tasklib.workflows.many.scope import WHOLE_STAGE
 #: GitHub refuses a comment of more than 65,536 characters.
 LONGEST = 60_000
 LONGEST_LINE = 400
+LONGEST_ERROR_LINE = 1000
 MOST_LINES = 50
 CUT = "The report is cut short here. The job's log has the rest."
 
@@ -33,8 +34,8 @@ def code(text: str) -> str:
     return f"{ticks} {line} {ticks}" if "`" in line else f"`{line}`"
 
 
-def fenced(texts: Sequence[str]) -> str:
-    lines = [_clipped(line) for text in texts for line in printable(text).split("\n")]
+def fenced(texts: Sequence[str], longest: int = LONGEST_LINE) -> str:
+    lines = [_clipped(line, longest) for text in texts for line in printable(text).split("\n")]
     if len(lines) > MOST_LINES:
         half = MOST_LINES // 2
         lines = [*lines[:half], f"… {len(lines) - 2 * half} more lines", *lines[-half:]]
@@ -70,7 +71,7 @@ def _stack(result: Result, level: str, strict: bool) -> Iterator[str]:
     changed = result.details.get("drift") or result.details.get("resources") or ()
     if changed or result.changes:
         counts = ", ".join(f"{count} {op}" for op, count in result.changes.items())
-        yield f"**{'Drift' if result.command == 'drift' else 'Changes'}**: {counts}"
+        yield f"**{'Drift' if result.command == 'drift' else 'Changes'}**: {counts or 'none'}"
         yield from _listed([_change(**each) for each in changed])
     passing = [each for each in result.readiness if each.passes(strict)]
     if passing and result.command != "destroy":
@@ -82,15 +83,17 @@ def _stack(result: Result, level: str, strict: bool) -> Iterator[str]:
 def _error(result: Result) -> Iterator[str]:
     if error := result.error:
         yield f"Exit code {error.exit_code}:"
-        yield fenced([error.message, *([f"hint: {error.hint}"] if error.hint else [])])
+        yield fenced([error.message, *([f"hint: {error.hint}"] if error.hint else [])], LONGEST_ERROR_LINE)
 
 
 def _finding(finding: Finding) -> str:
     return f"{code(name_of(finding, with_namespace=True))}: {code(describe(finding))}"
 
 
-def _change(op: str, resource: str, fields: Sequence[str], **_others: object) -> str:
-    return f"{op} {code(resource)}" + (f": {code(', '.join(fields))}" if fields else "")
+def _change(op: str, resource: str, fields: Sequence[str], failed: bool = False, **_others: object) -> str:
+    return f"{'**failed** to ' * failed}{op} {code(resource)}" + (
+        f": {code(', '.join(fields))}" if fields else ""
+    )
 
 
 def _listed(items: Sequence[str]) -> Iterator[str]:
@@ -105,8 +108,8 @@ def _mark(result: Result) -> str:
     return {0: "✅", 6: "⚠️"}.get(result.exit_code, "❌")
 
 
-def _clipped(line: str) -> str:
-    return line if len(line) <= LONGEST_LINE else f"{line[:LONGEST_LINE]}…"
+def _clipped(line: str, longest: int = LONGEST_LINE) -> str:
+    return line if len(line) <= longest else f"{line[:longest]}…"
 
 
 def _more_ticks_than(text: str, least: int) -> str:

@@ -31,13 +31,14 @@ def init_lines(result: Result) -> Iterator[Line]:
     yield from (Line(f"{DONE[each['action']]} {each['path']}.") for each in written)
     if not result.ok:
         return
+    doctor = f"{'inv' if result.details['mounted'] else 'invoke-pulumi'} doctor"
     if not any(each["path"] == "stacks.yaml" for each in written):
-        yield Line("Next: inv doctor", "bold")
+        yield Line(f"Next: {doctor}", "bold")
     elif not stacks:
         yield Line("No Pulumi project was found. stacks.yaml shows how to add one.", "bold")
     else:
         first = "check each GUESS in" if any(each["guess"] for each in stacks) else "read"
-        yield Line(f"Next: {first} stacks.yaml, then run: inv doctor", "bold")
+        yield Line(f"Next: {first} stacks.yaml, then run: {doctor}", "bold")
 
 
 def doctor_lines(result: Result) -> Iterator[Line]:

@@ -4,7 +4,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-COLOR = r"\x1b\[[0-9;]*m"
+from tasklib.pulumi.diagnostics import COLOR_CODES
+
+COLOR = COLOR_CODES.pattern
 CONTROL = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069"
 #: GitHub's runner obeys `::command` at the start of a line, and `##[command]` anywhere in it.
 WORKFLOW_COMMAND = re.compile(rf"^((?:\s|{COLOR})*:)(?=:)|(#)(?=#\[)", re.MULTILINE)

@@ -10,7 +10,7 @@ from tasklib.config.names import is_name
 from tasklib.errors import TasklibError
 from tasklib.tasks.surface import OurTask
 
-NAMED = ("project", "stage")
+NAMED = ("project", "stage", "only")
 
 
 def with_stack_names(complete: Callable[..., Any]) -> Callable[..., Any]:
@@ -30,6 +30,7 @@ def with_stack_names(complete: Callable[..., Any]) -> Callable[..., Any]:
 
 def _candidates(words: list[str], collection: Any) -> list[str] | None:
     """None leaves it to Invoke. The shell filters by the last word, but does not say if that is finished."""
+    words = [word for word in words if word != "="]  # bash makes three words of --stage=dev
     if not words or (words[-1].startswith("-") and words[-1].removeprefix("--") not in NAMED):
         return None
     *before, last = words
@@ -73,4 +74,8 @@ def _names(kind: str, given: Mapping[str, str]) -> list[str]:
     found = workspace.load(workspace.find(Path.cwd(), os.environ))
     if kind == "project":
         return list(found.projects)
+    if kind == "only":
+        return (
+            [each.project for each in found.stacks(given["stage"])] if "stage" in given else [*found.projects]
+        )
     return list(filter(is_name, found.stages_of(given["project"]) if "project" in given else found.stages))

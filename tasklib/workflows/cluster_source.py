@@ -7,6 +7,7 @@ from tasklib.access import sources
 from tasklib.access.contexts import Context
 from tasklib.access.sources import KubeconfigFiles, Source, StackOutput
 from tasklib.config.stack import Cluster, FromStack
+from tasklib.errors import AccessError
 from tasklib.pulumi.cli import find_pulumi
 from tasklib.pulumi.stack_file import StackFile
 from tasklib.runtime import Runtime
@@ -24,7 +25,7 @@ NOT_KEPT = ("PATH", "PULUMI_BACKEND_URL")
 def open_for(session: "Session", source: Source) -> Context:
     cluster = session.stack.cluster
     if not (cluster and cluster.from_stack):
-        return sources.open_source(source, session.environ)
+        return _open_with_login_hint(session, source)
     # The output is read with its own stack's `env:`, and then used with this one's.
     upstream = locate(cluster.from_stack.stack, session.runtime)
     read = sources.open_source(source, upstream.environ(session.runtime))
@@ -39,6 +40,15 @@ def source_for(session: "Session") -> Source:
     if cluster.from_stack:
         return _stack_output(cluster, cluster.from_stack, session.runtime)
     return sources.choose(cluster, session.environ, spans_clusters=session.options.spans_clusters)
+
+
+def _open_with_login_hint(session: "Session", source: Source) -> Context:
+    try:
+        return sources.open_source(source, session.environ)
+    except AccessError as error:
+        if session.stack.cluster and session.stack.cluster.login:
+            error.hint = f"{error.hint} To log in: inv onboard {session.stack.stage}"
+        raise
 
 
 def _stack_output(cluster: Cluster, origin: FromStack, runtime: Runtime) -> StackOutput:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from os import pathsep
 from pathlib import Path
+from shlex import quote
 from typing import TYPE_CHECKING, Any
 
 from tasklib.access import contexts, documents, sources
@@ -133,7 +134,11 @@ class Connection:
     def context_from(self, settings: Mapping[str, Any], owner: str) -> Context:
         key = tuple(settings.get(name) or None for name in ("kubeconfig", "context", "cluster"))
         if key not in self._contexts:
-            self._contexts[key] = self._open(owner, *key)
+            try:
+                self._contexts[key] = self._open(owner, *key)
+            except contexts.NoSuchContext as error:
+                error.hint = _context_advice(owner, key[1], self.context.name)
+                raise
         return self._contexts[key]
 
     def _explicit_contexts(self) -> list[Context]:
@@ -160,6 +165,14 @@ class Connection:
                 f"value that works everywhere: {self._target.stack.command('pulumi.set-kubeconfig')}",
             )
         return contexts.from_files([path], environ, context=context, cluster=cluster, base=base)
+
+
+def _context_advice(owner: str, wanted: str | None, ours: str) -> str:
+    """Pulumi looks this context up itself, so stacks.local.yaml cannot give it another name."""
+    if wanted is None:
+        return f"{owner} names none. Make one current: kubectl config use-context {quote(ours)}"
+    rename = f"kubectl config rename-context {quote(ours)} {quote(wanted)}"
+    return f"{owner} asks for it by that name. If {ours} is the same cluster: {rename}"
 
 
 def is_inline(kubeconfig: str) -> bool:

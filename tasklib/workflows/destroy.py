@@ -1,6 +1,5 @@
 """`pulumi.destroy`: delete the stack's resources, check that they are gone, and perhaps remove the stack."""
 
-import json
 from dataclasses import replace
 
 from tasklib.access import kubeconfig, rbac
@@ -15,6 +14,7 @@ from tasklib.workflows.overlay import config_arguments
 from tasklib.workflows.preflight import DESTROY, check_guards, credentials
 from tasklib.workflows.selection import select
 from tasklib.workflows.session import Session
+from tasklib.workflows.stack_setup import remove_stack
 from tasklib.workflows.waits import Waits
 
 
@@ -96,14 +96,7 @@ def _remove(session: Session) -> list[str]:
         connection.identity.logout()
         if kubeconfig.is_generated(target.kubeconfig_file):
             target.kubeconfig_file.unlink()
-    # Pulumi clears the selected stack of the project folder that it runs in, so it gets a stand-in.
-    stand_in = session.folder.new_path("project") / "Pulumi.json"
-    stand_in.parent.mkdir()
-    stand_in.write_text(json.dumps({"name": target.project.name, "runtime": target.project.runtime}))
-    folder = target.backend.folder(target.project)
-    backend = folder.as_uri() if folder else target.backend.url
-    pulumi = replace(session.unlocked, project=replace(target.project, file=stand_in))
-    pulumi.with_environ({"PULUMI_BACKEND_URL": backend} if backend else {}).ask("stack", "rm", "--yes")
+    remove_stack(session)
     session.stack_file.path.unlink(missing_ok=True)
     removed += [target.name, session.stack_file.path.name]
     session.runtime.emit(Note(f"Removed {', '.join(removed)}."))

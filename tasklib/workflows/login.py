@@ -59,13 +59,9 @@ def _is_checked(session: Session, passphrase: str) -> bool:
     if not (session.stack_file.settings.get("encryptionsalt") and session.exists):
         return False
     pulumi = session.pulumi.with_environ({PASSPHRASE: passphrase})
-    try:
-        pulumi_secrets.encrypt(pulumi, session.stack_file, session.folder, "probe")
-    except AccessError as error:
-        if "incorrect passphrase" not in error.message:
-            raise
+    if not pulumi_secrets.opens(pulumi, session.stack_file, session.folder):
         raise AccessError(
             f"That is not the passphrase of {session.target.name}, so nothing was stored.",
             "Try again with the one that the stack was made with.",
-        ) from None
+        )
     return True

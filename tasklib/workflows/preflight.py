@@ -1,7 +1,7 @@
 """What comes before Pulumi: the guards, which change nothing, and then the credentials."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from http import HTTPStatus
 
@@ -14,13 +14,14 @@ from tasklib.pulumi.objects import DeployedObject, planned_object
 from tasklib.pulumi.urn import label_of
 from tasklib.workflows.account import log_in
 from tasklib.workflows.guards import cluster
+from tasklib.workflows.guards.backend import doubt_about_backend
 from tasklib.workflows.guards.legacy import legacy_refusal
 from tasklib.workflows.guards.replacement import check_replacements
 from tasklib.workflows.guards.rights import Need, check_rights
 from tasklib.workflows.guards.unreachable import SETTINGS, check_unreachable_settings
 from tasklib.workflows.overlay import effective_file
 from tasklib.workflows.session import Session
-from tasklib.workflows.stack_setup import ensure_kubeconfig_value, ensure_stack
+from tasklib.workflows.stack_setup import ensure_kubeconfig_value, ensure_stack, remove_stack
 from tasklib.workflows.trial import trial_preview
 
 
@@ -47,6 +48,8 @@ DESTROY = Intent(writes=True, runs_program=False, rights="delete")
 
 def check_guards(session: Session, intent: Intent) -> None:
     effective_file(session)  # bad config is found before a cluster is bothered
+    if doubt := doubt_about_backend(session):
+        session.runtime.emit(Warn(doubt.message, doubt.hint))
     if session.stack.cluster:
         _check_cluster_guards(session, intent)
     if pending := session.state.pending_operations:
@@ -77,22 +80,33 @@ def credentials(session: Session, intent: Intent) -> Iterator[None]:
     """Inside, the stack exists and Pulumi can reach the cluster as the stack's identity."""
     session.unlocked  # noqa: B018 - a missing passphrase is found before anything is made
     if not session.stack.cluster:
-        ensure_stack(session)
-        yield
+        with _existing_stack(session, intent):
+            yield
         return
     with _unless_gone_for_good(session, intent):
         log_in(session, bootstraps=intent.deploys)
         if intent.rights:
             objects = session.objects or _first_objects(session, intent)
             check_rights(session, objects, intent.rights, writes=intent.writes)
+    managed = session.connection.managed
+    with _existing_stack(session, intent):
+        if managed and intent.deploys and not intent.takes_legacy:
+            ensure_kubeconfig_value(session)
+        with _generated_kubeconfig(session, intent) if managed else nullcontext():
+            yield
+
+
+@contextmanager
+def _existing_stack(session: Session, intent: Intent) -> Iterator[None]:
+    """A preview must not leave a stack in a doubtful backend, where it would silence the next warning."""
+    for_now = not intent.writes and doubt_about_backend(session)
     ensure_stack(session)
-    if not session.connection.managed:
+    try:
         yield
-        return
-    if intent.deploys and not intent.takes_legacy:
-        ensure_kubeconfig_value(session)
-    with _generated_kubeconfig(session, intent):
-        yield
+    finally:
+        if for_now:
+            remove_stack(session)
+            session.start_reading_state()
 
 
 def _check_cluster_guards(session: Session, intent: Intent) -> None:

@@ -42,7 +42,7 @@ def access_token(target: Target, environ: Mapping[str, str]) -> dict[str, str]:
         return {ACCESS_TOKEN: token}
     raise AccessError(
         f"You are not logged in to {target.backend.label}.",
-        f"Set {ACCESS_TOKEN}, or store a token: {target.stack.command('pulumi.login')}. "
+        f"{_how_to_give(ACCESS_TOKEN, target, environ)}. "
         "To keep state elsewhere, set `backend:` in stacks.yaml.",
     )
 
@@ -85,8 +85,19 @@ def passphrase(
         return {PASSPHRASE: typed}
     raise AccessError(
         f"The secrets of {target.name} need a passphrase, and none is set or stored.",
-        f"Set {PASSPHRASE}, or store it once: {login}",
+        _how_to_give(PASSPHRASE, target, environ),
     )
+
+
+def opens(pulumi: Pulumi, file: StackFile, folder: RunFolder) -> bool:
+    """Whether Pulumi accepts the passphrase in its environment for this stack file."""
+    try:
+        encrypt(pulumi, file, folder, "probe")
+    except AccessError as error:
+        if "incorrect passphrase" not in error.message:
+            raise
+        return False
+    return True
 
 
 def encrypt(pulumi: Pulumi, file: StackFile, folder: RunFolder, plaintext: str) -> dict[str, str]:
@@ -96,3 +107,9 @@ def encrypt(pulumi: Pulumi, file: StackFile, folder: RunFolder, plaintext: str) 
     # Pulumi takes one line end off what it reads.
     pulumi.ask("config", "set", "--secret", f"--config-file={copy}", SCRATCH_KEY, stdin=f"{plaintext}\n")
     return dict(replace(file, text=read_text(copy)).config[SCRATCH_KEY])
+
+
+def _how_to_give(variable: str, target: Target, environ: Mapping[str, str]) -> str:
+    if absence := secrets.absence(environ):
+        return f"Set {variable}; it cannot be stored, since {absence}"
+    return f"Set {variable}, or store it once: {target.stack.command('pulumi.login')}"

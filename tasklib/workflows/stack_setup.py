@@ -1,5 +1,6 @@
 """Creating a stack that is declared but missing, and the stack file that goes with it."""
 
+import json
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -61,6 +62,19 @@ def ensure_stack(session: "Session") -> None:
         session.stack_file.save()
 
 
+def remove_stack(session: "Session") -> None:
+    """From the backend, which refuses while it has resources. The stack file stays."""
+    target = session.target
+    # Pulumi clears the selected stack of the project folder that it runs in, so it gets a stand-in.
+    stand_in = session.folder.new_path("project") / "Pulumi.json"
+    stand_in.parent.mkdir()
+    stand_in.write_text(json.dumps({"name": target.project.name, "runtime": target.project.runtime}))
+    folder = target.backend.folder(target.project)
+    backend = folder.as_uri() if folder else target.backend.url
+    pulumi = replace(session.unlocked, project=replace(target.project, file=stand_in))
+    pulumi.with_environ({"PULUMI_BACKEND_URL": backend} if backend else {}).ask("stack", "rm", "--yes")
+
+
 def ensure_kubeconfig_value(session: "Session") -> None:
     """For a stack that has passed the guards: it has no Kubernetes resources, or has the value in state."""
     portable, file = session.target.portable_kubeconfig, session.stack_file
@@ -68,7 +82,13 @@ def ensure_kubeconfig_value(session: "Session") -> None:
     if file.config.get(KUBECONFIG_KEY) != portable and (in_state or not session.objects):
         session.stack_file = file.with_config((KUBECONFIG_KEY,), portable)
         session.stack_file.save()
-        session.runtime.emit(Note(f"Set {KUBECONFIG_KEY} to {portable} in {file.path.name}."))
+        session.runtime.emit(
+            Note(f"Set {KUBECONFIG_KEY} to {portable} in {file.path.name}. {plain_pulumi_needs(session)}")
+        )
+
+
+def plain_pulumi_needs(session: "Session") -> str:
+    return f"Whoever runs plain Pulumi on this stack needs, once: {session.stack.command('kube.login')}"
 
 
 def _with_encryption(session: "Session", file: StackFile) -> StackFile:

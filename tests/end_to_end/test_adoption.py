@@ -25,6 +25,7 @@ NAMES_THE_MOVE = f"inv {MOVE}"
 
 
 @pytest.mark.pulumi_version
+@pytest.mark.slow
 def test_a_path_from_another_machine(repo):
     path = in_home(repo, "laptop.yaml", own_kubeconfig(repo))
     large = config_map("web", {"page": "more state than a pipe holds " * 5000})

@@ -40,3 +40,21 @@ def test_an_ambient_context_that_leads_elsewhere_is_refused(repo):
 
     assert_refused(repo, "pulumi.up app dev", saying="Pulumi would use the context other", env=ambient)
     assert not repo.uids("configmap")
+
+
+@pytest.mark.slow
+def test_a_context_with_another_namespace_is_named_by_the_doctor_and_the_guard(repo):
+    start_stack(repo, config_map("web"))
+    usual = {"KUBECONFIG": in_home(repo, "usual.yaml", own_kubeconfig(repo))}
+    repo.pulumi(UP, env=usual)
+    changed = {"KUBECONFIG": in_home(repo, "other.yaml", own_kubeconfig(repo, namespace="default"))}
+
+    assert "ok       namespace" in repo.inv("doctor", env=usual).out
+    assert f"would go to default, not {repo.namespace}" in repo.inv("doctor", env=changed).out
+    assert_refused(repo, "pulumi.up app dev", saying="Switch to the one that", env=changed)
+
+
+def test_a_context_that_the_stacks_config_names_must_be_renamed(repo):
+    repo.stack_file().write_text("config: {kubernetes:context: theirs}")
+    ran = repo.inv("pulumi.diff app dev", expect=3)
+    assert f"rename-context {repo.cluster.context} theirs" in ran.err and "stacks.local" not in ran.err

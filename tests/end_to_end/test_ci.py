@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 from support.repo import PASSPHRASE, PROJECT_ROOT
-from support.resources import NEVER_PLACED, deployment
+from support.resources import NEVER_PLACED, config_map, deployment
 from support.stages import add_projects, config_maps, namespace_of
 
 EXAMPLES = PROJECT_ROOT / "examples" / "ci"
@@ -76,6 +76,53 @@ def test_a_failure_reaches_the_summary_the_annotations_the_outputs_and_the_repor
         ]
 
 
+@pytest.mark.pulumi_version
+@pytest.mark.parametrize(
+    ("program", "cause"),
+    [
+        ("raise RuntimeError('boom\\nagain')", "RuntimeError: boom again"),
+        (
+            "import pulumi; pulumi.Config().require('host')",
+            "Missing required configuration variable 'app:host'",
+        ),
+        ("raise SystemExit('no licence')", "no licence"),
+    ],
+)
+def test_a_failing_program_is_reported_with_its_cause(repo, program, cause):
+    repo.configure(cluster="none")
+    repo.write("pulumi/app/__main__.py", program)
+    error = repo.inv("pulumi.diff app dev --json --report r.md", expect=1).json["error"]
+    assert error["message"].startswith(f"pulumi preview failed: {cause}")
+    assert cause in (repo.root / "r.md").read_text()
+
+
+@pytest.mark.pulumi_version
+def test_a_report_names_each_step_that_failed(repo):
+    rejected = (config_map(name, metadata={"name": f"Bad_{name}"}, depends_on=["good"]) for name in "ab")
+    repo.declare(config_map("good"), *rejected)
+    ran = repo.inv("pulumi.up app dev --json --report r.md -- --continue-on-error", expect=1)
+    report = (repo.root / "r.md").read_text()
+    assert {each["resource"] for each in ran.json["resources"] if each["failed"]} == {
+        "ConfigMap/a",
+        "ConfigMap/b",
+    }
+    assert "- create `ConfigMap/good`" in report and "- **failed** to create `ConfigMap/a`" in report
+    assert '"Bad_a" is invalid' in report and '"Bad_b" is invalid' in report
+
+
+@pytest.mark.slow
+def test_closing_a_preview_warns_of_a_project_that_has_since_left_it(repo):
+    add_projects(repo, stays=[], leaves=[], never=[])
+    for project in ("stays", "leaves"):
+        repo.configure(project, cluster="none", stages={"dev": {}, "pr-*": {}})
+        repo.declare(project=project)
+    repo.inv("stacks.up pr-8")
+    repo.configure("leaves", stages={"dev": {}})
+    said = repo.inv("stacks.destroy pr-8 --remove --yes").err
+    assert re.findall(r"(\S+) is deployed too", said) == ["leaves/pr-8"]
+
+
+@pytest.mark.slow
 def test_a_secret_that_a_step_asks_for_is_masked_first(repo, runner):
     repo.inv("pulumi.set app dev password --secret", stdin="open-sesame")
     repo.inv("pulumi.up app dev --config greeting=good-morning")
@@ -119,6 +166,7 @@ def test_a_preview_environment_leaves_nothing_behind_and_never_touches_the_share
     repo.run("bash", "-ec", command("preview.yml", "Deploy"), env=env)
     assert config_maps(repo, "app", "pr-7")
     assert "organization/app/pr-7" in repo.inv("stacks.list").out
+    assert [each["stage"] for each in repo.inv("stacks.list --stage pr-* --json").json["stacks"]] == ["pr-7"]
     assert "inv stacks.destroy pr-7" in repo.inv("stacks.destroy dev --yes", expect=4).err
 
     repo.run("git", "clean", "-dfxq", "pulumi/app")  # the job that removes it has a fresh checkout

@@ -41,6 +41,7 @@ def test_a_key_has_one_source(plain):
     assert not plain.backend.exists()
 
 
+@pytest.mark.slow
 def test_set_keeps_types_and_comments_and_secrets_stay_secret(plain):
     plain.write("pulumi/app/Pulumi.dev.yaml", "# Ask before changing.\nconfig:\n  app:old: x # why\n")
     chain = []
@@ -84,6 +85,7 @@ def test_bump_writes_a_given_version_or_git_describe(plain):
     assert plain.inv("pulumi.bump app dev --key version --json").json["value"] == "v2.0.0"
 
 
+@pytest.mark.slow
 def test_config_from_copies_another_stages_config_with_its_secrets(repo):
     repo.config["stages"]["pr-*"] = {"cluster": "main", "bootstrap": "auto", "config_from": "dev"}
     repo.configure(stages={"dev": {}, "pr-*": {"namespace": f"{repo.namespace}-{{stage}}"}})
@@ -104,7 +106,8 @@ def test_a_new_stack_takes_the_secrets_provider(plain):
 
 def test_a_missing_or_wrong_passphrase_exits_3_and_a_file_may_hold_it(plain):
     unset = {"PULUMI_CONFIG_PASSPHRASE": None}
-    assert "pulumi.login app dev" in plain.inv("pulumi.up app dev", env=unset, expect=3).err
+    said = plain.inv("pulumi.up app dev", env=unset, expect=3).err
+    assert "Set PULUMI_CONFIG_PASSPHRASE; it cannot be stored" in said and "pulumi.login" not in said
     assert not plain.backend.exists()
     plain.write("passphrase", PASSPHRASE)
     plain.inv("pulumi.up app dev", env=unset | {"PULUMI_CONFIG_PASSPHRASE_FILE": "passphrase"})

@@ -25,6 +25,7 @@ def bootstrap_for_a_minter(repo):
 
 
 @pytest.mark.pulumi_version
+@pytest.mark.slow
 def test_ci_deploys_with_the_accounts_own_kubeconfig_and_a_colleague_goes_on_with_plain_pulumi(repo):
     repo.configure(bootstrap="manual")
     repo.inv("kube.bootstrap app dev")

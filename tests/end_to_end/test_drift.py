@@ -30,6 +30,7 @@ def test_drift_names_resources_and_fields_and_writes_nothing(repo, cluster):
     assert eventually(lambda: list(repo.live("configmap"))) == ["page"]
 
 
+@pytest.mark.slow
 def test_exit_code_tells_clean_changed_and_broken_apart(repo):
     repo.configure(cluster="none", config={"level": "info"})
     assert repo.inv("pulumi.diff app dev --exit-code --json", expect=6).json["changes"] == {"create": 1}

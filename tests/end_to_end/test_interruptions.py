@@ -66,7 +66,10 @@ def test_ctrl_c_on_a_terminal(waiting):
     assert terminal.raw.rfind(b"\x1b[?25h") > terminal.raw.rfind(b"\x1b[?25l")
 
 
-def test_a_signal_just_as_pulumi_takes_its_lock_leaves_none(waiting):
+@pytest.mark.parametrize("taken_by", ["stack init", "up"])
+def test_a_signal_just_as_pulumi_takes_its_lock_leaves_none(waiting, taken_by):
+    if taken_by == "up":
+        waiting.pulumi("stack init")
     run = waiting.start(CHAIN)
     while not waiting.locks():
         assert run.poll() is None
@@ -122,6 +125,7 @@ def hold_lock(repo, pid, host):
     return lock
 
 
+@pytest.mark.slow
 def test_a_held_lock_is_reported_waited_for_and_cleared_on_request(repo):
     repo.configure(cluster="none")
     repo.inv("pulumi.up app dev")
@@ -139,6 +143,7 @@ def test_a_held_lock_is_reported_waited_for_and_cleared_on_request(repo):
     assert "deployed" in patient.communicate(timeout=120)[0] and patient.returncode == 0
 
 
+@pytest.mark.slow
 def test_pending_operations_are_listed_and_never_cleared_unasked(repo):
     repo.configure(cluster="none")
     repo.inv("pulumi.up app dev")

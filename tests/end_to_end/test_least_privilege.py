@@ -36,6 +36,7 @@ def test_an_administrator_applies_what_print_shows_which_needs_no_cluster(repo):
     assert repo.inv("kube.bootstrap app dev --json").json["changed"] == []
 
 
+@pytest.mark.slow
 def test_a_minter_deploys_but_can_neither_bootstrap_nor_do_anything_directly(repo):
     repo.cluster.create_namespace(repo.namespace)
     name, user = new_user(repo, "developer")
@@ -72,6 +73,7 @@ def test_a_missing_watch_is_named_before_anything_changes(repo):
     assert len(repo.live("configmap")) == 1
 
 
+@pytest.mark.slow
 def test_a_first_deploy_names_the_rule_to_add_which_then_works(repo):
     repo.configure(bootstrap="manual")
     repo.inv("kube.bootstrap app dev")

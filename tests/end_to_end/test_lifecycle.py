@@ -28,6 +28,7 @@ def test_a_second_checkout_with_another_home_takes_over(repo, tmp_path_factory, 
 
 
 @pytest.mark.pulumi_version
+@pytest.mark.slow
 def test_the_selected_stack_survives_creating_and_removing_another(repo):
     def selected():
         return repo.run("pulumi", "stack", "--show-name", cwd=repo.directory()).out.strip()
@@ -44,6 +45,7 @@ def test_the_selected_stack_survives_creating_and_removing_another(repo):
     assert "nothing to destroy" in repo.inv("pulumi.destroy app dev --remove --yes").err
 
 
+@pytest.mark.slow
 def test_destroy_names_the_finalizer_that_holds_an_object(repo, cluster):
     repo.declare(config_map("held", metadata={"name": "held", "finalizers": ["example.com/keep"]}))
     repo.inv("pulumi.up app dev")

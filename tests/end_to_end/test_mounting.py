@@ -22,6 +22,7 @@ def team(shared_repo):
 
 def test_a_task_of_the_team_runs_after_ours_and_gets_its_result(team):
     team.write("tasks.py", ADDING)
+    assert "would run" in team.inv("--dry smoke").out
     assert team.inv("smoke").out.endswith(f"Testing {URL}\n")
     assert len(team.live("configmap")) == 1
 

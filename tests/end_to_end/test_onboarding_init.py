@@ -86,6 +86,18 @@ def test_adopting_a_deployed_stack_changes_nothing(bare):
     assert "left alone" in bare.inv("doctor --stage dev").out
 
 
+@pytest.mark.slow
+def test_a_backend_that_only_this_shell_names_is_written_down(bare):
+    bare.backend = bare.root / "team state"
+    bare.environ["PULUMI_BACKEND_URL"] = bare.backend.as_uri()
+    bare.pulumi("stack init")
+    bare.pulumi("up --yes --skip-preview")
+    init(bare)
+    assert str(bare.root) not in (bare.root / "stacks.yaml").read_text()
+    elsewhere = {"PULUMI_BACKEND_URL": (bare.home / "own").as_uri()}
+    assert bare.inv("stacks.list --json", env=elsewhere).json["stacks"][0]["resources"] == 1
+
+
 def test_finds_projects_of_any_kind_and_no_others(empty):
     project(empty, "infra/web", "web", {"no": {}, "1.10": {}})
     project(empty, "legacy/web", "web", {"prod": {}})
@@ -182,7 +194,8 @@ def test_overwrites_nothing_and_is_safe_to_repeat(bare):
     tasks = bare.write("tasks.py", "# ours\n")
     (bare.root / ".gitignore").write_bytes(b"caf\xe9\r\n*.log")
 
-    assert "from tasklib import ns" in init(bare).err
+    said = init(bare).err
+    assert "from tasklib import ns" in said and "then run: invoke-pulumi doctor" in said
     assert tasks.read_text() == "# ours\n"
     assert (bare.root / ".gitignore").read_bytes() == b"caf\xe9\r\n*.log\r\nstacks.local.yaml\r\n"
 

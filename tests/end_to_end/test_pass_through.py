@@ -23,6 +23,7 @@ def hook(word, *variables):
 
 
 @pytest.mark.pulumi_version
+@pytest.mark.slow
 def test_arguments_reach_pulumi_byte_for_byte_after_the_teams_flags(repo):
     message = """a  $HOME `b` "c" 'd' \\e * é"""
     repo.configure(cluster="none", flags={"up": ["--message", "the team's"]})
@@ -53,6 +54,7 @@ def test_hooks_run_around_a_task_with_the_stacks_environment(repo):
 
 
 @pytest.mark.pulumi_version
+@pytest.mark.slow
 def test_a_saved_plan_applies_only_what_was_reviewed(repo):
     repo.declare(config_map("page", {"text": "reviewed"}))
     repo.inv("pulumi.diff app dev --save-plan plan.json")
@@ -111,6 +113,7 @@ def stand_in_wheel(folder, name):
         wheel.writestr(f"{name}-0.1.dist-info/RECORD", "")
 
 
+@pytest.mark.slow
 def test_watch_deploys_on_a_change_until_interrupted(repo):
     """Neither conda-forge nor a Go build has Pulumi's file watcher, so a script reports one change."""
     if not shutil.which("pulumi-watch", path=repo.environ["PATH"]):

@@ -107,3 +107,19 @@ def test_a_first_deploy_shows_its_preview_and_destroy_wants_the_name(repo):
     assert len(repo.live("configmap")) == 1
     assert answered(repo, "pulumi.destroy app dev", "Type its name", f"{NAME}\n")[0] == 0
     assert not repo.live("configmap")
+
+
+@pytest.mark.pulumi_version
+@pytest.mark.slow
+def test_a_protected_stack_that_the_backend_lacks_draws_a_warning_each_time(repo, tmp_path):
+    repo.configure(cluster="none", protected=True)
+    doubt = "shows that it was created"
+    assert doubt not in repo.inv("pulumi.up app dev --confirm organization/app/dev").err
+    assert doubt not in repo.inv("pulumi.diff app dev").err
+    file, wrong = repo.stack_file().read_text(), {"PULUMI_BACKEND_URL": (tmp_path / "typo").as_uri()}
+
+    assert doubt in repo.inv("pulumi.diff app dev", env=wrong).err
+    assert doubt in repo.inv("doctor", env=wrong, expect=3).out
+    assert repo.stack_file().read_text() == file
+    assert doubt in repo.inv("pulumi.up app dev --preview --confirm organization/app/dev", env=wrong).err
+    repo.inv("pulumi.verify app dev", env=wrong)

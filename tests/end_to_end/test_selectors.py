@@ -44,6 +44,7 @@ def changed(ran):
 
 
 @pytest.mark.pulumi_version
+@pytest.mark.slow
 def test_replace_of_objects_with_fixed_names_ends_with_new_ones(stack):
     before = stack.uids("configmap")
     stack.inv("pulumi.up app dev --replace", ODD, "--replace", "cm/charted", "--replace", "file")
@@ -71,6 +72,7 @@ def test_a_selector_that_matches_nothing_is_an_error_with_a_suggestion(stack):
 
 
 @pytest.mark.pulumi_version
+@pytest.mark.slow
 def test_target_takes_dependents_and_what_is_not_in_state_yet(stack):
     stack.declare(*resources("2"), config_map("added", parent="group"), config_map("outside"))
     assert changed(stack.inv("pulumi.diff app dev --json --target-dependents --target", ODD)) == [

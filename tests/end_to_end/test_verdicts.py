@@ -33,6 +33,7 @@ def test_an_object_that_state_has_and_the_cluster_lacks_fails(broken):
     assert "--refresh" in result["error"]["hint"]
 
 
+@pytest.mark.slow
 def test_only_targets_decide_and_no_verify_skips_the_check(broken):
     assert "not targeted" in broken.inv("pulumi.up app dev --target kept").out
     assert broken.inv("pulumi.up app dev --no-verify --json").json["readiness"] == []
@@ -57,6 +58,7 @@ def test_kube_wait_waits_for_what_does_not_exist_yet(broken, cluster):
     assert "condition=" in broken.inv("kube.wait app dev cm/late --for ready", expect=2).err
 
 
+@pytest.mark.slow
 def test_timeout_ends_pulumis_own_wait_with_a_diagnosis(repo):
     repo.declare(deployment("web", pod=NEVER_PLACED))
     result = repo.inv("pulumi.up app dev --timeout 3s --json", expect=5).json

@@ -26,6 +26,7 @@ def test_a_checkpoint_is_what_pulumi_exports_after_an_update_and_an_import(repo)
     assert read_checkpoint(repo.backend, "app", "dev").document == exported(repo)
 
 
+@pytest.mark.slow
 def test_a_compressed_checkpoint_wins_over_a_stale_plain_one(repo):
     repo.configure(cluster="none")
     plain = repo.backend / ".pulumi" / "stacks" / "app" / "dev.json"

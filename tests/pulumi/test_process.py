@@ -1,11 +1,15 @@
+import json
 import os
 import signal
 import sys
 from pathlib import Path
 
 import pytest
+from support.clusters import eventually
+from support.deployed import in_background
 
-from tasklib.errors import UsageError
+from tasklib.errors import Interrupted, UsageError
+from tasklib.pulumi.event_log import EventLog
 from tasklib.pulumi.process import Command, Tail, capture, stream
 from tasklib.pulumi.run_folder import RunFolder
 from tasklib.runtime import Runtime
@@ -26,6 +30,29 @@ def test_a_child_can_be_interrupted_although_its_caller_ignores_that(tmp_path):
     finally:
         signal.signal(signal.SIGINT, before)
         folder.remove()
+
+
+@pytest.mark.parametrize(("takes_lock", "seconds"), [(True, 1), (False, 60)])
+def test_a_short_command_that_takes_the_lock_is_left_to_finish(tmp_path, takes_lock, seconds):
+    runtime, script = Runtime(), f"touch began; sleep {seconds}; touch ended"
+
+    def cancel():
+        eventually((tmp_path / "began").exists)
+        runtime.cancellation.request(signal.SIGTERM)
+
+    in_background(cancel)
+    with pytest.raises(Interrupted):
+        capture(Command(["sh", "-c", script], tmp_path, os.environ), runtime, takes_lock=takes_lock)
+    assert (tmp_path / "ended").exists() == takes_lock
+
+
+def test_the_engine_takes_an_interrupt_only_between_its_first_event_and_its_summary():
+    log = EventLog()
+    running = [log.running]
+    for kind in ("preludeEvent", "summaryEvent", "cancelEvent"):
+        log.read(json.dumps({kind: {}}))
+        running.append(log.running)
+    assert running == [False, True, False, False]
 
 
 def test_a_missing_program_is_a_usage_error():

@@ -119,7 +119,7 @@ def test_nothing_is_destroyed_while_a_dependent_cannot_be_read(workspace):
 
 
 def test_a_fault_of_ours_in_one_stack_leaves_the_others_their_results(workspace, monkeypatch):
-    monkeypatch.setattr(catalog, "run", lambda _task, stack, *_: {"solo": Result("verify")}[stack.project])
+    monkeypatch.setattr(catalog, "run_in", lambda session, *_: {"solo": None}[session.stack.project])
     with pytest.raises(PulumiError, match=r"Failed: operator/dev\. Skipped: app/dev, site/dev") as caught:
         run_stage("stacks.verify", workspace, "dev", runtime=RUNTIME)
     assert [each.stack for each in caught.value.result.details["stacks"] if each.ok] == [

@@ -12,7 +12,7 @@ from tasklib.workflows.adoption.edits import Edit, edited_file, file_edits, is_p
 from tasklib.workflows.adoption.rehearsal import Rehearsal
 from tasklib.workflows.guards import cluster, protection
 from tasklib.workflows.session import Session
-from tasklib.workflows.stack_setup import ensure_stack
+from tasklib.workflows.stack_setup import ensure_stack, plain_pulumi_needs
 from tasklib.workflows.trial import trial_identity
 
 
@@ -53,7 +53,7 @@ def _refuse_what_we_cannot_edit(session: Session) -> None:
         setting = "manage_kubeconfig: false" if stack.cluster else "cluster: none"
         raise UsageError(
             f"{session.target.name} has `{setting}`, so its kubeconfig is not ours to set.",
-            "Change that in stacks.yaml first.",
+            "Take that line out of stacks.yaml first." if stack.cluster else "Give it a cluster first.",
         )
     for file, config in ((project.file.name, project.config), ("stacks.yaml", stack.config)):
         keys = {qualify(key, project.name) for key in config} & {"kubernetes:context", "kubernetes:cluster"}
@@ -117,7 +117,7 @@ def _apply(session: Session, result: Result, edits: Sequence[Edit]) -> None:
     commit = f"Commit {after.path.name}. " if after.text != before.text else ""
     for line in (
         f"Moved {target.name}; no resource was touched. The backup is {path}",
-        f"{commit}Whoever runs plain Pulumi on this stack needs, once: {stack.command('kube.login')}",
+        commit + plain_pulumi_needs(session),
         f"To go back: {stack.command('pulumi.set-kubeconfig')} --undo",
     ):
         session.runtime.emit(Note(line))

@@ -24,9 +24,13 @@ from tasklib.workflows.session import Session
 from tasklib.workflows.trial import trial_preview
 
 
-def check_replacements(session: Session, *, writes: bool) -> None:
+def needs_preview(session: Session) -> bool:
     memo = _memo(session)
-    if memo is None or memo.exists():
+    return memo is not None and not memo.exists()
+
+
+def check_replacements(session: Session, *, writes: bool) -> None:
+    if not needs_preview(session):
         return
     if "replace" in session.options.allow:
         session.overridden.add("replace")
@@ -52,8 +56,7 @@ def judge_preview(session: Session, preview: EventLog, *, writes: bool) -> bool:
             "replace",
             f"{len(causes)} resource{'s' * (len(causes) > 1)} would be replaced ({labels}), because "
             f"{' and '.join(dict.fromkeys(causes.values()))}.",
-            "Put the setting back or, if a provider recorded somebody's KUBECONFIG, run: "
-            f"{session.stack.command('pulumi.set-kubeconfig')}.",
+            _advice(session),
             writes=writes,
         )
     return not causes
@@ -64,6 +67,16 @@ def remember_settings(session: Session) -> None:
         with suppress(OSError):
             files.private_dir(memo.parent)
             memo.touch()
+
+
+def _advice(session: Session) -> str:
+    if session.connection.managed:
+        move = session.stack.command("pulumi.set-kubeconfig")
+        return f"Put the setting back or, if a provider recorded somebody's KUBECONFIG, run: {move}."
+    return (
+        f"Pulumi would use the context {session.connection.configured_context.name}. Switch to the one that "
+        "the stack was deployed with, or put the setting back."
+    )
 
 
 def _memo(session: Session) -> Path | None:

@@ -1,13 +1,15 @@
 """What the backends say of stacks. Reading it starts no sandbox and asks no cluster."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import compress
 
 from tasklib.config import names
 from tasklib.config.stack import Stack, StackRef
 from tasklib.config.workspace import Workspace
-from tasklib.errors import UsageError
+from tasklib.errors import TasklibError, UsageError
 from tasklib.events import Warn
 from tasklib.pulumi.failures import explain
 from tasklib.pulumi.process import capture
@@ -64,6 +66,25 @@ def instances(workspace: Workspace, pattern: StackRef, runtime: Runtime) -> list
         for stage in stages
         if names.matching(stage, declared) == [pattern.stage]
     ]
+
+
+def strays(workspace: Workspace, stacks: Sequence[Stack], runtime: Runtime) -> Iterator[Warn]:
+    """Projects that are deployed beside these stacks of one stage, though stacks.yaml no longer says so."""
+
+    def is_deployed(project: str) -> bool:
+        guess = replace(stacks[0], project=project, directory=workspace.directory_of(project))
+        try:
+            return bool(read_state(guess, runtime).resources)
+        except TasklibError:
+            return False  # it is not in this checkout, or keeps its state where we may not look
+
+    others = [each for each in workspace.projects if stacks and each not in {one.project for one in stacks}]
+    with ThreadPoolExecutor(READERS) as pool:
+        for project in compress(others, pool.map(is_deployed, others)):
+            yield Warn(
+                f"{project}/{stacks[0].stage} is deployed too, but no longer declared, so it stays.",
+                f"Put it back under projects.{project}.stages, and run this again.",
+            )
 
 
 def undeclared_references(

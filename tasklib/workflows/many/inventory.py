@@ -18,9 +18,13 @@ from tasklib.workflows.target import locate
 def list_stacks(workspace: Workspace, stage: str | None = None, runtime: Runtime | None = None) -> Result:
     """Without a stage, also the stacks that exist for a pattern. An unreadable one is a row and a warning."""
     lent = runtime or Runtime()
-    stacks = (
-        [*workspace.all_stacks(), *_instances(workspace, lent)] if stage is None else workspace.stacks(stage)
-    )
+    patterns = deployed.patterns(workspace)
+    if stage is None:
+        stacks = [*workspace.all_stacks(), *_instances(workspace, patterns, lent)]
+    elif named := [each for each in patterns if each.stage == stage]:
+        stacks = list(_instances(workspace, named, lent))
+    else:
+        stacks = workspace.stacks(stage)
     with ThreadPoolExecutor(deployed.READERS) as pool:
         rows = list(pool.map(lambda stack: _row(workspace, stack, lent), stacks))
     return Result("stacks.list", details={"stacks": rows})
@@ -85,8 +89,8 @@ def matrix(
     return Result("stacks.matrix", details={"stage": stage, "waves": waves})
 
 
-def _instances(workspace: Workspace, runtime: Runtime) -> Iterator[Stack]:
-    for pattern in deployed.patterns(workspace):
+def _instances(workspace: Workspace, patterns: list[StackRef], runtime: Runtime) -> Iterator[Stack]:
+    for pattern in patterns:
         if runtime.dry:
             runtime.emit(Planned(f"ask the backend which stacks {pattern} has"))
             continue

@@ -18,7 +18,7 @@ from tasklib.errors import (
 )
 from tasklib.events import Note, Planned, Result, recording
 from tasklib.runtime import Runtime
-from tasklib.workflows.many import consent
+from tasklib.workflows.many import consent, deployed
 from tasklib.workflows.many.jobs import Job, Watcher, plan
 from tasklib.workflows.many.schedule import run_jobs
 from tasklib.workflows.many.scope import WHOLE_STAGE, Ancestry, Scope, choose
@@ -62,6 +62,9 @@ def run_stage(
         asked = consent.to_ask_about(planned, confirm, options, runtime)
         if command == "destroy":
             consent.check_dependents(workspace, chosen, runtime)
+            if WHOLE_STAGE in chosen.values() and not runtime.dry:
+                for warning in deployed.strays(workspace, [job.stack for job in planned], runtime):
+                    runtime.emit(warning)
         worker = Worker(workspace, replace(options, spans_clusters=_spans_clusters(planned)), runtime)
         if asked:
             _ask(planned, asked, worker, jobs, watcher)

@@ -1,10 +1,12 @@
 """What `init` proposes: names for the projects and clusters that it found, and each stack's settings."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import quote
 
 from tasklib.config.clusters import NO_CLUSTER
 from tasklib.pulumi.state import State
@@ -37,6 +39,8 @@ class DraftStack:
 class Draft:
     #: Each project's folder, from the root.
     paths: dict[str, str] = field(default_factory=dict)
+    #: Where a project's stacks were found, if only a login or a variable said so.
+    backends: dict[str, str] = field(default_factory=dict)
     stacks: list[DraftStack] = field(default_factory=list)
     clusters: dict[str, Placement] = field(default_factory=dict)
     #: Some stack is in Pulumi Cloud, in an organization that we could not learn.
@@ -51,12 +55,26 @@ def draft(surveys: Sequence[Survey], repository: Repository, environ: Mapping[st
         wanted = survey.project.name if namesakes[survey.project.name] == 1 else "-".join(path.parts)
         project = _free_name(wanted or survey.project.name, made.paths)
         made.paths[project] = path.as_posix()
+        if backend := _backend_to_pin(survey, repository.root):
+            made.backends[project] = backend
         in_files = repository.mentions_kubernetes(survey.project)
         for stack in survey.stacks:
             made.stacks.append(_stack(made, project, survey, stack, in_files, repository.root, environ))
             made.lacks_org |= not survey.backend.self_managed and made.stacks[-1].cluster != SANDBOX
     made.lacks_org &= not any(each.org for each in made.stacks)
     return made
+
+
+def _backend_to_pin(survey: Survey, root: Path) -> str | None:
+    """Not one that is this machine's alone, or whose URL has a login or query, which may be secret."""
+    backend, folder = survey.backend, survey.backend.folder(survey.project)
+    is_there = any(each.state and each.state.resources for each in survey.stacks)
+    if not is_there or backend.url in (None, survey.project.backend) or backend.label != backend.url:
+        return None
+    if folder is None:
+        return backend.url
+    inside = Path(os.path.relpath(folder, root))
+    return None if ".." in inside.parts else f"file://./{quote(inside.as_posix())}".removesuffix("/.")
 
 
 def _stack(

@@ -109,6 +109,8 @@ def _plan(session: Session) -> Iterator[tuple[str, Probe, tuple[str, ...]]]:
     if stack.cluster:
         yield "cluster", probes.cluster, ("sandbox", "pulumi") if stack.cluster.from_stack else ("sandbox",)
         yield "kubeconfig", probes.kubeconfig_value, ("backend", "cluster")
+        if stack.namespace and not stack.manage_kubeconfig:
+            yield "namespace", probes.ambient_namespace, ("kubeconfig",)
         yield "identity", probes.identity, ("cluster",) if stack.manage_kubeconfig else ("kubeconfig",)
         yield "state", probes.objects, ("backend", "identity")
         yield "rights", probes.rights, ("backend", "identity")

@@ -41,7 +41,7 @@ def init(root: Path, runtime: Runtime) -> Result:
                 writer.create(LOCAL_FILE_NAME, local)
             if proposed.lacks_org:
                 runtime.emit(Warn("Pulumi Cloud needs an organization.", f"Set `org:` in {FILE_NAME}."))
-        _add_tasks(root, writer)
+        result.details["mounted"] = _add_tasks(root, writer)
         _ignore_local_file(root, writer)
     return result
 
@@ -66,13 +66,15 @@ def _refuse_second_file(root: Path) -> None:
             return
 
 
-def _add_tasks(root: Path, writer: "_Writer") -> None:
+def _add_tasks(root: Path, writer: "_Writer") -> bool:
+    """Whether `inv` has our tasks afterwards."""
     existing = next((name for name in ("tasks.py", "tasks/__init__.py") if _exists(root / name)), None)
     if existing is None:
         writer.create("tasks.py", templates.TASKS)
-    else:
-        mounted = (root / existing).is_file() and b"tasklib" in (root / existing).read_bytes()
-        writer.keep(existing, None if mounted else MOUNT)
+        return True
+    mounted = (root / existing).is_file() and b"tasklib" in (root / existing).read_bytes()
+    writer.keep(existing, None if mounted else MOUNT)
+    return mounted
 
 
 def _ignore_local_file(root: Path, writer: "_Writer") -> None:

@@ -1,0 +1,39 @@
+"""The errors of one engine run, each cut down to a line that a summary can hold."""
+
+import re
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+COLOR_CODES = re.compile(r"\x1b\[[0-9;]*m")
+#: Errors that only say that there was another.
+SAYS_NOTHING = re.compile(r"(update|preview|refresh|destroy) (failed|canceled)$|.*non-zero exit code: -?\d+$")
+#: A stack frame of Node, Java or .NET.
+FRAME = re.compile(r"\s+at ")
+MOST_LINES = 4
+
+
+class Diagnostics:
+    def __init__(self) -> None:
+        self._errors: list[str] = []
+        self._standard_error: deque[str] = deque(maxlen=MOST_LINES)
+
+    def add(self, diagnostic: Mapping[str, Any]) -> None:
+        message = COLOR_CODES.sub("", diagnostic.get("message") or "").strip()
+        if diagnostic.get("severity") == "info#err" and message:
+            self._standard_error.append(message)
+        elif diagnostic.get("severity") == "error" and message and not SAYS_NOTHING.match(message):
+            self._errors.append(_gist(message))
+
+    def causes(self) -> list[str]:
+        """A program that just exits, or does not compile, has said why on its standard error."""
+        return list(dict.fromkeys(self._errors)) or [*filter(None, [" ".join(self._standard_error)])]
+
+
+def _gist(message: str) -> str:
+    lines = [line for line in message.splitlines() if line.strip() and not FRAME.match(line)]
+    frames = [number for number, line in enumerate(lines) if line.startswith('  File "')]
+    if frames:  # Python names the exception after the frames, and the source that each quotes
+        after = lines[frames[-1] :]
+        lines = after[next((n for n, line in enumerate(after) if not line.startswith(" ")), 0) :]
+    return " ".join(line.strip() for line in lines[:MOST_LINES])
