@@ -1,11 +1,11 @@
 """Merged settings to a Stack: placeholders filled in, paths made absolute."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 from tasklib.config import names
 from tasklib.config.fields import FLAG_TASKS, TASKS
+from tasklib.config.location import absolute
 from tasklib.config.models import CheckSpec, ClusterSpec, HooksSpec, RbacSpec
 from tasklib.config.stack import (
     AdmissionCheck,
@@ -27,11 +27,6 @@ _AS_WRITTEN = (
     *("org", "protected", "secrets_provider", "ignore", "manage_kubeconfig", "watch", "version_key"),
     *("timeout", "settle", "fail_after", "token_ttl"),
 )
-
-
-def absolute(root: Path, text: str) -> Path:
-    # Path.expanduser raises on an unknown ~user, and Path.resolve reads the disk.
-    return Path(os.path.normpath(root / os.path.expanduser(text)))  # noqa: PTH111
 
 
 def fill(value: Any, ref: StackRef) -> Any:

@@ -1,13 +1,14 @@
-"""Finding and loading stacks.yaml, and asking it for stacks."""
+"""Loading stacks.yaml, and asking it for stacks."""
 
 from collections.abc import Iterator, Mapping
 from graphlib import TopologicalSorter
 from pathlib import Path
 
 from tasklib.config import names
-from tasklib.config.build import absolute, build_cluster, build_stack
+from tasklib.config.build import build_cluster, build_stack
 from tasklib.config.clusters import checked_clusters
 from tasklib.config.document import Document, read
+from tasklib.config.location import FILE_NAME, LOCAL_FILE_NAME, absolute, find, refuse_yml
 from tasklib.config.models import ClusterSpec, LocalFile, StacksFile
 from tasklib.config.problems import ConfigError, suggest
 from tasklib.config.resolver import Resolver
@@ -18,25 +19,6 @@ from tasklib.events import Warn
 
 __all__ = ["FILE_NAME", "LOCAL_FILE_NAME", "ConfigError", "Workspace", "find", "load", "parse"]
 
-FILE_NAME = "stacks.yaml"
-LOCAL_FILE_NAME = "stacks.local.yaml"
-
-
-def find(start: Path, environ: Mapping[str, str]) -> Path:
-    """The file that TASKLIB_STACKS names, or else the nearest one at or above `start`."""
-    start = absolute(Path(), str(start.absolute()))
-    if named := environ.get("TASKLIB_STACKS"):
-        path = absolute(start, named)
-        if not path.is_file():
-            hint = f"Point it at a {FILE_NAME}, or unset it."
-            raise UsageError(f"TASKLIB_STACKS names {path}, which is not a file.", hint)
-        return path
-    for folder in (start, *start.parents):
-        if (folder / FILE_NAME).is_file():
-            return folder / FILE_NAME
-        _refuse_yml(folder / FILE_NAME)
-    raise UsageError(f"There is no {FILE_NAME} in {start} or above it.", "Write one with `inv init`.")
-
 
 def load(path: Path) -> "Workspace":
     """The file, with the stacks.local.yaml beside it. A ConfigError lists all that is wrong with both."""
@@ -44,18 +26,13 @@ def load(path: Path) -> "Workspace":
     local = path.with_name(LOCAL_FILE_NAME)
     if local.exists():
         return Workspace(read(path), read(local))
-    _refuse_yml(local)
+    refuse_yml(local)
     return Workspace(read(path))
 
 
 def parse(text: str, path: Path) -> "Workspace":
     """As if `path` held this text and had no local file. Reads nothing from disk."""
     return Workspace(Document(text, path.absolute()))
-
-
-def _refuse_yml(wanted: Path) -> None:
-    if (found := wanted.with_suffix(".yml")).is_file():
-        raise UsageError(f"{found} is not read: the name must end in .yaml.", f"Rename it to {wanted.name}.")
 
 
 class Workspace:

@@ -80,10 +80,17 @@ class Invocation:
 
     def on_stack(self, **arguments: Any) -> Result:
         """Runs this task's workflow on the stack that the command line names."""
+        from tasklib.config.location import find
+        from tasklib.config.memo import Memo
+        from tasklib.config.stack import StackRef
         from tasklib.workflows.catalog import run
 
-        stack = self.workspace.resolve(self["project"], self["stage"])
-        return run(self.task, stack, self.options(), self.runtime, **arguments)
+        memo = Memo(find(Path.cwd(), self.environ), StackRef(self["project"], self["stage"]))
+        stack = memo.recall() or self.workspace.resolve(self["project"], self["stage"])
+        result = run(self.task, stack, self.options(), self.runtime, **arguments)
+        if self.task == "pulumi.up" and not self.runtime.dry:  # other tasks promise to write less
+            memo.keep(stack)
+        return result
 
     def piped_text(self) -> str | None:
         """Standard input without its last line end; None if a person is there to ask instead."""
