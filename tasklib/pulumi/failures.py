@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from tasklib.config.stack import Stack
 from tasklib.errors import AccessError, PulumiError, TasklibError, UsageError
@@ -94,7 +95,11 @@ def explain(
             if re.search(pattern, line):
                 hint = re.sub(r"\{([\w.-]+)\}", lambda task: stack.command(task[1]), advice)
                 return kind(_headline(command, line), hint)
-    errors = [line.removeprefix("error: ") for line in lines if line.startswith("error:")]
+    errors = [
+        (f"{line} {following}" if line.endswith(":") else line).removeprefix("error: ")
+        for line, following in pairwise([*lines, ""])
+        if line.startswith("error:")
+    ]
     telling = [error for error in errors if not SAYS_NOTHING.match(error)]
     first, *others = causes or telling[-1:] or errors[-1:] or [f"exit code {exit_code}"]
     more = [f"and {len(others) - MOST_CAUSES} more"] if others[MOST_CAUSES:] else []

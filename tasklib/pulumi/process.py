@@ -91,9 +91,8 @@ def stream(
         while not child.has_ended(POLL_SECONDS):
             for line in tail.lines():
                 on_line(line)
-            if (should_stop() or runtime.cancellation.requested) and child.interrupt(
-                hold_back=not can_stop()
-            ):
+            wanted = should_stop() or runtime.cancellation.requested
+            if wanted and child.interrupt(hold_back=not can_stop()):
                 name = Path(command.argv[0]).name
                 runtime.emit(Note(f"Asked {name} (pid {child.process.pid}) to stop; waiting until it has."))
         for line in tail.lines(final=True):

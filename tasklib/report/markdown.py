@@ -91,9 +91,8 @@ def _finding(finding: Finding) -> str:
 
 
 def _change(op: str, resource: str, fields: Sequence[str], failed: bool = False, **_others: object) -> str:
-    return f"{'**failed** to ' * failed}{op} {code(resource)}" + (
-        f": {code(', '.join(fields))}" if fields else ""
-    )
+    what = f"{op} {code(resource)}" + (f": {code(', '.join(fields))}" if fields else "")
+    return f"**failed** to {what}" if failed else what
 
 
 def _listed(items: Sequence[str]) -> Iterator[str]:

@@ -72,10 +72,8 @@ def _names(kind: str, given: Mapping[str, str]) -> list[str]:
     from tasklib.config import workspace
 
     found = workspace.load(workspace.find(Path.cwd(), os.environ))
-    if kind == "project":
+    if kind == "only" and "stage" in given:
+        return [each.project for each in found.stacks(given["stage"])]
+    if kind != "stage":
         return list(found.projects)
-    if kind == "only":
-        return (
-            [each.project for each in found.stacks(given["stage"])] if "stage" in given else [*found.projects]
-        )
     return list(filter(is_name, found.stages_of(given["project"]) if "project" in given else found.stages))

@@ -88,7 +88,7 @@ class Invocation:
         memo = Memo(find(Path.cwd(), self.environ), StackRef(self["project"], self["stage"]))
         stack = memo.recall() or self.workspace.resolve(self["project"], self["stage"])
         result = run(self.task, stack, self.options(), self.runtime, **arguments)
-        if self.task == "pulumi.up" and not self.runtime.dry:  # other tasks promise to write less
+        if self.task == "pulumi.up" and not self.runtime.dry:  # a task that only reads leaves no file
             memo.keep(stack)
         return result
 

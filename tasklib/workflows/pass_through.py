@@ -92,9 +92,8 @@ def _with_stack(session: Session, words: Sequence[str], *ours: str) -> list[str]
 
 
 def _hand_over(session: Session, pulumi: Pulumi, arguments: Sequence[str]) -> None:
-    if exit_code := hand_over(
-        pulumi.command(*arguments), session.runtime, takes_lock=arguments[0] in LOCKING
-    ):
+    takes_lock = arguments[0] in LOCKING
+    if exit_code := hand_over(pulumi.command(*arguments), session.runtime, takes_lock=takes_lock):
         raise PulumiError(f"pulumi {arguments[0]} exited with {exit_code}.")
 
 

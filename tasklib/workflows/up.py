@@ -37,6 +37,7 @@ def up(session: Session, result: Result) -> None:
             if not (selection.target or selection.exclude or session.options.arguments):
                 replacement.remember_settings(session)
             if session.options.verify:
+                # Not at the top: the readiness rules load while Pulumi runs, instead of before it.
                 from tasklib.workflows.readiness import check_readiness
 
                 check_readiness(session, result, only=_deciding(session, selection, outcome))

@@ -1,6 +1,10 @@
+from pathlib import Path
+
 import pytest
 
+from tasklib.config.stack import Stack
 from tasklib.pulumi.diagnostics import Diagnostics
+from tasklib.pulumi.failures import explain
 
 CHAINED = """Program failed with an unhandled exception:
 Traceback (most recent call last):
@@ -35,3 +39,17 @@ def test_each_error_becomes_a_line(said, causes):
     for severity, message in said:
         diagnostics.add({"severity": severity, "message": message})
     assert diagnostics.causes() == causes
+
+
+@pytest.mark.parametrize(
+    ("output", "causes", "message"),
+    [
+        ("error: 1 error occurred:\n\t* bad state\n", [], "1 error occurred: * bad state"),
+        ("error: no disk\nerror: update failed\n", [], "no disk"),
+        ("", [], "exit code 255"),
+        ("error: a", list("abcdefg"), "a\n  b\n  c\n  d\n  e\n  and 2 more"),
+    ],
+)
+def test_what_a_failure_says(output, causes, message):
+    stack = Stack("app", "dev", Path(), Path())
+    assert explain(stack, "up", 255, output, causes).message == f"pulumi up failed: {message}"

@@ -61,10 +61,8 @@ def stacks_yaml(draft: Draft) -> str:
         lines.append(f"  {scalar(project)}:")
         if path != f"pulumi/{project}":
             lines.append(f"    path: {scalar(f'./{path}' if path.startswith('~') else path)}")
-        if project in draft.backends:
-            lines.append(
-                f"    backend: {scalar(draft.backends[project])}  # whatever a machine is logged in to"
-            )
+        if backend := draft.backends.get(project):
+            lines.append(f"    backend: {scalar(backend)}  # wins over each machine's own login")
         lines.append("    stages:")
         for stack in (each for each in draft.stacks if each.project == project):
             lines += _stack(stack, shared_org)
