@@ -79,6 +79,12 @@ def test_doctor_reports_independent_failures_together_and_skips_what_depends_on_
     assert "not the right one" not in ran.text
 
 
+@pytest.mark.parametrize("login", [None, ["true"]])
+def test_a_missing_context_leads_to_onboard_only_if_that_can_log_in(newcomer, login):
+    with_cluster(newcomer, context="no-such", login=login)
+    assert ("inv onboard dev" in newcomer.inv("kube.login app dev", expect=3).err) == bool(login)
+
+
 def test_doctor_finds_a_wrong_server_and_missing_tools(newcomer):
     with_cluster(newcomer, context=newcomer.cluster.context, server="https://pinned.invalid")
     python = shutil.which("inv", path=newcomer.environ["PATH"]).rpartition("/")[0]

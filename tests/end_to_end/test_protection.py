@@ -112,7 +112,8 @@ def test_a_first_deploy_shows_its_preview_and_destroy_wants_the_name(repo):
 @pytest.mark.pulumi_version
 @pytest.mark.slow
 def test_a_protected_stack_that_the_backend_lacks_draws_a_warning_each_time(repo, tmp_path):
-    repo.configure(cluster="none", protected=True)
+    repo.configure(protected=True)
+    repo.declare(config_map("page"))
     doubt = "shows that it was created"
     assert doubt not in repo.inv("pulumi.up app dev --confirm organization/app/dev").err
     assert doubt not in repo.inv("pulumi.diff app dev").err
