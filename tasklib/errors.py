@@ -6,7 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 
 TYPE_CHECKING = False  # importing `typing` for this would slow every credential callback
 if TYPE_CHECKING:
+    from typing import TypeVar
+
     from tasklib.events import Result
+
+    T = TypeVar("T")
 
 
 class TasklibError(Exception):
@@ -86,3 +90,9 @@ def did_you_mean(typed: str, known: Iterable[str]) -> str | None:
 
 def first_few(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+
+
+def first_lines(items: "Sequence[T]", most: int, show: "Callable[[T], str]" = str) -> str:
+    """As `first_few`, but each on an indented line of its own. Only those that are listed are shown."""
+    more = [f"and {len(items) - most} more"] if len(items) > most else []
+    return "".join(f"\n  {line}" for line in (*map(show, items[:most]), *more))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from tasklib.config.stack import Stack
-from tasklib.errors import AccessError, PulumiError, TasklibError, UsageError
+from tasklib.errors import AccessError, PulumiError, TasklibError, UsageError, first_lines
 from tasklib.pulumi import locks
 from tasklib.pulumi.diagnostics import SAYS_NOTHING
 
@@ -102,8 +102,7 @@ def explain(
     ]
     telling = [error for error in errors if not SAYS_NOTHING.match(error)]
     first, *others = causes or telling[-1:] or errors[-1:] or [f"exit code {exit_code}"]
-    more = [f"and {len(others) - MOST_CAUSES} more"] if others[MOST_CAUSES:] else []
-    return PulumiError("\n  ".join([_headline(command, first), *others[:MOST_CAUSES], *more]))
+    return PulumiError(_headline(command, first) + first_lines(others, MOST_CAUSES))
 
 
 def _headline(command: str, line: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tasklib.errors import UsageError, did_you_mean
+from tasklib.errors import UsageError, did_you_mean, first_lines
 from tasklib.pulumi.kinds import spelled_out, spellings
 from tasklib.pulumi.state import STACK_TYPE
 from tasklib.pulumi.urn import is_default_provider, name_of
@@ -61,11 +61,8 @@ class Catalog:
         """As `matches`, but nothing, or a name that several share, is an error."""
         named = self._named(selector)
         if len(named) > 1:
-            choices = "".join(f"\n  {self.shortest(entry)}" for entry in named[:LISTED])
-            more = f"\n  and {len(named) - LISTED} more" if len(named) > LISTED else ""
-            raise UsageError(
-                f"{selector!r} names {len(named)} resources:{choices}{more}", "Use one of these."
-            )
+            choices = first_lines(named, LISTED, self.shortest)
+            raise UsageError(f"{selector!r} names {len(named)} resources:{choices}", "Use one of these.")
         found = self._with_children(named or self._grouped(selector))
         if not found:
             raise UsageError(f"No resource matches {selector!r}.", self._suggest(selector))

@@ -86,9 +86,11 @@ class Invocation:
         from tasklib.workflows.catalog import run
 
         memo = Memo(find(Path.cwd(), self.environ), StackRef(self["project"], self["stage"]))
-        stack = memo.recall() or self.workspace.resolve(self["project"], self["stage"])
+        recalled = memo.recall()
+        stack = recalled or self.workspace.resolve(self["project"], self["stage"])
         result = run(self.task, stack, self.options(), self.runtime, **arguments)
-        if self.task == "pulumi.up" and not self.runtime.dry:  # a task that only reads leaves no file
+        deployed = self.task == "pulumi.up" and not self.runtime.dry
+        if deployed and not recalled:  # a task that only reads leaves no file
             memo.keep(stack)
         return result
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tasklib.errors import UsageError
+from tasklib.errors import UsageError, first_lines
 from tasklib.events import Note, Step, Warn
 from tasklib.pulumi.selectors import Catalog, Entry
 from tasklib.pulumi.urn import label_of
@@ -55,9 +55,8 @@ def _resolve(session: Session, flag: str, selectors: Sequence[str], catalog: Cat
         entries = catalog.resolve(selector)
         if flag == "--replace":
             entries = list(_replaceable(selector, entries))
-        listed = "".join(f"\n  {entry.urn}" for entry in entries[:LISTED])
-        more = f"\n  and {len(entries) - LISTED} more" if len(entries) > LISTED else ""
-        session.runtime.emit(Note(f"{flag} {selector} selects:{listed}{more}"))
+        listed = first_lines([entry.urn for entry in entries], LISTED)
+        session.runtime.emit(Note(f"{flag} {selector} selects:{listed}"))
         chosen |= dict.fromkeys(entry.urn for entry in entries)
     for urn in (urn for urn in chosen if "*" in urn):
         if others := [label_of(each.urn) for each in catalog.neighbours(urn) if each.urn not in chosen]:

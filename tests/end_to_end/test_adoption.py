@@ -55,11 +55,11 @@ def test_an_ambient_stack_with_a_context_a_namespace_and_a_junk_key(repo):
         "kubernetes:namespace": repo.namespace,
     }
     start_stack(repo, config_map("web"), config=settings)
-    anas = in_home(repo, "laptop.yaml", own_kubeconfig(repo, name="laptop", namespace="default"))
-    repo.pulumi(UP, "--config", f"kubernetes:kubeconfig,{anas}", env={"KUBECONFIG": anas})
+    theirs = in_home(repo, "laptop.yaml", own_kubeconfig(repo, name="laptop", namespace="default"))
+    repo.pulumi(UP, "--config", f"kubernetes:kubeconfig,{theirs}", env={"KUBECONFIG": theirs})
     repo.configure(namespace=None, service_account=None)
 
-    assert kubernetes_config(repo) == {**settings, f"kubernetes:kubeconfig,{anas}": ""}
+    assert kubernetes_config(repo) == {**settings, f"kubernetes:kubeconfig,{theirs}": ""}
     failed = repo.pulumi("refresh --yes --skip-preview", expect=None)
     assert failed.code
     assert 'context "laptop" does not exist' in failed.text
@@ -71,9 +71,11 @@ def test_an_ambient_stack_with_a_context_a_namespace_and_a_junk_key(repo):
         "kubernetes:namespace": repo.namespace,
     }
     in_state = [line.partition(": ")[2] for line in moved.json["plan"] if line.startswith("state")]
-    assert {"remove context (laptop)", "remove cluster (laptop)", f"remove kubeconfig,{anas} (empty)"} < set(
-        in_state
-    )
+    assert {
+        "remove context (laptop)",
+        "remove cluster (laptop)",
+        f"remove kubeconfig,{theirs} (empty)",
+    } < set(in_state)
 
 
 @pytest.mark.slow
@@ -158,9 +160,9 @@ def test_only_the_explicit_provider_that_recorded_the_variable_is_moved(repo):
         config_map("web", provider="follower"),
         config_map("other", provider="own"),
     )
-    anas = in_home(repo, "laptop.yaml", own_kubeconfig(repo))
-    repo.pulumi(UP, env={"KUBECONFIG": anas})
-    anas.unlink()
+    theirs = in_home(repo, "laptop.yaml", own_kubeconfig(repo))
+    repo.pulumi(UP, env={"KUBECONFIG": theirs})
+    theirs.unlink()
     own = providers(repo)["own"]
 
     assert "failed to parse kubeconfig data" in repo.pulumi("refresh --yes --skip-preview", expect=None).text
@@ -196,9 +198,9 @@ def test_a_helm_release_a_dropped_provider_and_one_that_renders_yaml(repo):
     release, rendered = helm_release("release", repo.root / "chart"), str(repo.root / "rendered")
     renderer = provider("renderer", render_yaml_to_directory=rendered, kubeconfig="")
     start_stack(repo, release, renderer, provider("dropped"), config_map("old", provider="dropped"))
-    anas = in_home(repo, "laptop.yaml", own_kubeconfig(repo))
-    repo.pulumi(UP, env={"KUBECONFIG": anas})
-    anas.unlink()
+    theirs = in_home(repo, "laptop.yaml", own_kubeconfig(repo))
+    repo.pulumi(UP, env={"KUBECONFIG": theirs})
+    theirs.unlink()
     kept = repo.uids("configmap")["charted"]
 
     repo.declare(release, provider("renderer", render_yaml_to_directory=rendered))

@@ -78,7 +78,8 @@ def strays(workspace: Workspace, stacks: Sequence[Stack], runtime: Runtime) -> I
         except TasklibError:
             return False  # it is not in this checkout, or keeps its state where we may not look
 
-    others = [each for each in workspace.projects if stacks and each not in {one.project for one in stacks}]
+    declared = {each.project for each in stacks}
+    others = [each for each in workspace.projects if each not in declared]
     with ThreadPoolExecutor(READERS) as pool:
         for project in compress(others, pool.map(is_deployed, others)):
             yield Warn(
