@@ -1,4 +1,4 @@
-"""Waits for a lock, a child process or parallel jobs, in a way that the user can cancel."""
+"""Waits for a lock or a child process, in a way that the user can cancel."""
 
 import os
 import signal
@@ -7,14 +7,13 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 from tasklib import files
 from tasklib.events import Note, Progress
-from tasklib.runtime import Cancellation, Runtime
+from tasklib.runtime import Runtime
 
 POLL = 0.05
 ANNOUNCE_WAIT_AFTER = 1.0
@@ -39,21 +38,6 @@ def locked(path: Path, what: str, runtime: Runtime) -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-def in_parallel(jobs: Sequence[Callable[[Runtime], object]], runtime: Runtime) -> None:
-    """The first failure stops the other jobs. All have ended when this returns or raises."""
-    shared = replace(runtime, cancellation=Cancellation())
-    with ThreadPoolExecutor(len(jobs)) as pool:
-        try:
-            pending = {pool.submit(job, shared) for job in jobs}
-            while pending:
-                runtime.cancellation.check()
-                done, pending = wait(pending, POLL, FIRST_EXCEPTION)
-                for future in done:
-                    future.result()
-        finally:
-            shared.cancellation.request(signal.SIGINT)
 
 
 def run(

@@ -1,8 +1,6 @@
 """Finds, starts and stops sandboxes. Only a start that has work to do imports anything heavy."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from tasklib.errors import UsageError
@@ -94,16 +92,16 @@ def _set_up(folder: Folder, runtime: Runtime) -> None:
     from tasklib.sandbox import control_plane
 
     folder.create()
-    work: list[Callable[[Runtime], object]] = [partial(provider.install, folder.pulumi_home), conda.pulumi]
+    provider.install(folder.pulumi_home, runtime)
+    conda.pulumi(runtime)
     if is_running(folder.name, runtime):
-        jobs.in_parallel(work, runtime)
         return
     folder.started.unlink(missing_ok=True)
     # A failure ends only these: an API server that is still up may be serving another run.
     needed = daemons.to_start(folder)
     with runtime.cancellation.deferred():
         try:
-            jobs.in_parallel([*work, partial(control_plane.boot, folder)], runtime)
+            control_plane.boot(folder, runtime)
         except BaseException:
             daemons.kill(folder, needed)
             raise
