@@ -1,18 +1,17 @@
 """Waits for a lock or a child process, in a way that the user can cancel."""
 
 import os
-import signal
-import subprocess
 import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tasklib import files
 from tasklib.events import Note, Progress
+from tasklib.pulumi.process import Command, stream
+from tasklib.pulumi.run_folder import RunFolder
 from tasklib.runtime import Runtime
 
 POLL = 0.05
@@ -46,39 +45,22 @@ def run(
     environ: Mapping[str, str],
     cwd: Path,
     consume: Callable[[str], bool] = lambda _line: False,
-    while_waiting: Callable[[], None] = lambda: None,
+    while_waiting: Callable[[], object] = lambda: None,
 ) -> tuple[int, str]:
-    """Returns the exit code and the last lines that `consume` declined. Cancelling kills the whole group."""
+    """Returns the exit code and the last lines that `consume` declined."""
     tail: deque[str] = deque(maxlen=6)
-    process = subprocess.Popen(
-        argv,
-        cwd=cwd,
-        env={**runtime.environ, **environ},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        errors="replace",
-        start_new_session=True,
-    )
 
-    def read() -> None:
-        for line in map(str.rstrip, process.stdout or ()):
-            if not consume(line):
-                tail.append(line)
+    def on_line(line: str) -> None:
+        if not consume(line):
+            tail.append(line)
 
-    with process, ThreadPoolExecutor(1) as pool:
-        try:
-            reading = pool.submit(read)
-            while not wait([reading], POLL).done:
-                while_waiting()
-                runtime.cancellation.check()
-            reading.result()
-        except BaseException:
-            # The child is not reaped yet, so its number still names our group.
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            raise
-    return process.returncode, "\n".join(tail)
+    folder, command = RunFolder(runtime.environ), Command(argv, cwd, {**runtime.environ, **environ})
+    try:
+        code = stream(command, runtime, folder, on_line, should_stop=lambda: bool(while_waiting()))
+    finally:
+        folder.remove()
+    runtime.cancellation.check()
+    return code, "\n".join(tail)
 
 
 def python_module(name: str) -> tuple[list[str], dict[str, str]]:
