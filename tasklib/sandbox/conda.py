@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tasklib import files
 from tasklib.errors import UsageError
-from tasklib.events import Step
+from tasklib.events import Progress, Step
 from tasklib.runtime import Runtime
 from tasklib.sandbox import jobs
 from tasklib.sandbox.toolbox import PULUMI, Bundle, on_path, require_extra
@@ -40,12 +40,12 @@ def pulumi(runtime: Runtime) -> Path:
 
 def _fetch(bundle: Bundle, work: Path, runtime: Runtime) -> None:
     runtime.emit(Step(f"Installing {bundle.title} from conda-forge, once for all checkouts"))
-    meter = jobs.ProgressMeter(f"Downloading {bundle.title}", runtime)
+    label = f"Downloading {bundle.title}"
 
     def on_line(line: str) -> bool:
         match line.split():
-            case [word, done, total] if word == PROGRESS:
-                meter.show(int(done), int(total))
+            case [word, percent] if word == PROGRESS:
+                runtime.emit(Progress(label, min(int(percent), 99), 100))
                 return True
         return False
 
@@ -60,4 +60,4 @@ def _fetch(bundle: Bundle, work: Path, runtime: Runtime) -> None:
             "The first start needs the network. Check the connection, and HTTPS_PROXY if you are behind a "
             "proxy, then repeat the command.",
         )
-    meter.finish()
+    runtime.emit(Progress(label, 100, 100))

@@ -44,7 +44,7 @@ async def _install(prefix: str, specs: list[str]) -> int:
 
         def on_download_progress(self, download_idx: int, progress: int, total: int | None) -> None:
             received[download_idx] = progress
-            sys.stdout.write(f"{PROGRESS} {sum(received)} {size}\n")
+            sys.stdout.write(f"{PROGRESS} {100 * sum(received) // max(size, 1)}\n")
 
     await rattler.install(
         records,

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tasklib import files
-from tasklib.events import Note, Progress
+from tasklib.events import Note
 from tasklib.pulumi.process import Command, stream
 from tasklib.pulumi.run_folder import RunFolder
 from tasklib.runtime import Runtime
@@ -67,21 +67,3 @@ def python_module(name: str) -> tuple[list[str], dict[str, str]]:
     """Returns the command and environment that run a module with this process's import path."""
     path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
     return [sys.executable, "-P", "-u", "-m", name], {"PYTHONPATH": path}
-
-
-class ProgressMeter:
-    """Reports a job in whole percent, and reaches 100 only when told that it has finished."""
-
-    def __init__(self, label: str, runtime: Runtime) -> None:
-        self._label = label
-        self._runtime = runtime
-        self._percent = -1
-
-    def show(self, done: int, total: int) -> None:
-        percent = min(99, 100 * done // max(total, 1))
-        if percent > self._percent:
-            self._percent = percent
-            self._runtime.emit(Progress(self._label, percent, 100))
-
-    def finish(self) -> None:
-        self._runtime.emit(Progress(self._label, 100, 100))
