@@ -3,7 +3,6 @@
 import shutil
 from pathlib import Path
 
-from tasklib import files
 from tasklib.errors import UsageError
 from tasklib.events import Progress, Step
 from tasklib.runtime import Runtime
@@ -19,17 +18,12 @@ NOT_AVAILABLE = 3
 def install(bundle: Bundle, runtime: Runtime) -> Path:
     """Returns the folder of the bundle's programs."""
     prefix = bundle.prefix(runtime)
-    with jobs.locked(prefix.with_name(f"{prefix.name}.lock"), f"installing {bundle.title}", runtime):
+    with jobs.staging(prefix, f"installing {bundle.title}", runtime) as work:
         if not bundle.is_installed(runtime):
             require_extra("rattler")
-            work = prefix.with_name(f"{prefix.name}.partial")
-            shutil.rmtree(work, ignore_errors=True)
-            try:
-                _fetch(bundle, files.private_dir(work), runtime)
-                shutil.rmtree(prefix, ignore_errors=True)
-                (work / STAGING).rename(prefix)
-            finally:
-                shutil.rmtree(work, ignore_errors=True)
+            _fetch(bundle, work, runtime)
+            shutil.rmtree(prefix, ignore_errors=True)
+            (work / STAGING).rename(prefix)
     return bundle.programs(runtime)
 
 

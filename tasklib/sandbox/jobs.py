@@ -1,6 +1,7 @@
 """Waits for a lock or a child process, in a way that the user can cancel."""
 
 import os
+import shutil
 import sys
 import time
 from collections import deque
@@ -37,6 +38,18 @@ def locked(path: Path, what: str, runtime: Runtime) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+@contextmanager
+def staging(target: Path, what: str, runtime: Runtime) -> Iterator[Path]:
+    """Locks `target`, and lends an empty folder beside it. What is made there can be renamed into place."""
+    work = target.with_name(f"{target.name}.partial")
+    with locked(target.with_name(f"{target.name}.lock"), what, runtime):
+        shutil.rmtree(work, ignore_errors=True)
+        try:
+            yield files.private_dir(work)
+        finally:
+            shutil.rmtree(work, ignore_errors=True)
 
 
 def run(

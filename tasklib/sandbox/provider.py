@@ -1,6 +1,5 @@
 """Gets the real Kubernetes provider from the cache, from Pulumi's download, or by building it."""
 
-import shutil
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -25,14 +24,9 @@ def install(pulumi_home: Path, runtime: Runtime) -> None:
 
 def obtain(runtime: Runtime) -> Path:
     program = cached_provider(runtime)
-    with jobs.locked(program.parent / "lock", "getting the Kubernetes provider", runtime):
+    with jobs.staging(program, "getting the Kubernetes provider", runtime) as work:
         if not program.exists():
-            work = program.parent / "partial"
-            shutil.rmtree(work, ignore_errors=True)
-            try:
-                _fetch(files.private_dir(work), runtime).rename(program)
-            finally:
-                shutil.rmtree(work, ignore_errors=True)
+            _fetch(work, runtime).rename(program)
     return program
 
 
