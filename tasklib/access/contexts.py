@@ -167,7 +167,7 @@ def from_text(
 
 
 def select(
-    document: Document, environ: Mapping[str, str], context: str | None, cluster: str | None = None
+    document: Document, environ: Mapping[str, str], context: str | None = None, cluster: str | None = None
 ) -> Context:
     name = context or document.current_context
     if name is None or name not in document.contexts:

@@ -42,7 +42,7 @@ def command(name: str, programs: Path, ports: Ports) -> tuple[list[str], dict[st
     """Returns the daemon's arguments, and all of the environment that it needs."""
     if name == "node":
         argv, environ = jobs.python_module("tasklib.sandbox.node")
-        return [*argv, ports.server, "pki"], environ
+        return [*argv, "admin.yaml"], environ
     flags = {
         "etcd": _etcd(ports),
         "kube-apiserver": _api_server(ports),

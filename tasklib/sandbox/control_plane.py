@@ -1,5 +1,6 @@
 """Starts whichever daemons are missing, and waits until the cluster works."""
 
+import base64
 import random
 import socket
 import time
@@ -9,12 +10,13 @@ from pathlib import Path
 import yaml
 
 from tasklib import files
+from tasklib.access import contexts, documents
 from tasklib.errors import UsageError
 from tasklib.events import Step
 from tasklib.kube.client import Client
 from tasklib.kube.errors import KubeError
 from tasklib.runtime import Runtime
-from tasklib.sandbox import admin, commands, conda, daemons
+from tasklib.sandbox import commands, conda, daemons
 from tasklib.sandbox.folder import Folder, Ports
 from tasklib.sandbox.simulation import NODE_NAME
 from tasklib.sandbox.toolbox import KUBERNETES
@@ -35,7 +37,7 @@ def boot(folder: Folder, runtime: Runtime) -> None:
     if ports is None or daemons.to_start(folder) == daemons.ALL:
         daemons.kill(folder, daemons.ALL)
         ports = _configure(folder)
-    client = admin.client(ports.server, folder.pki)
+    client = contexts.select(documents.read([folder.kubeconfig]), {}).client()
     _launch(folder, daemons.CORE, programs, ports)
     _await(client, "/readyz", folder, daemons.CORE, runtime)
     _launch(folder, daemons.CLIENTS, programs, ports)
@@ -51,10 +53,18 @@ def _configure(folder: Folder) -> Ports:
         certificates.create(folder.pki)
     ports = _choose_ports(folder.ports())
     folder.save_ports(ports)
-    kubeconfig = admin.kubeconfig(ports.server, folder.pki, folder.context)
-    files.write_atomically(folder.kubeconfig, yaml.safe_dump(kubeconfig, sort_keys=False))
+    files.write_atomically(folder.kubeconfig, _admin_kubeconfig(folder, ports))
     files.write_atomically(folder.path / commands.EGRESS_FILE, yaml.safe_dump(commands.EGRESS))
     return ports
+
+
+def _admin_kubeconfig(folder: Folder, ports: Ports) -> str:
+    def inline(file: str) -> str:
+        return base64.b64encode((folder.pki / file).read_bytes()).decode()
+
+    cluster = {"server": ports.server, "certificate-authority-data": inline("ca.crt")}
+    user = {"client-certificate-data": inline("admin.crt"), "client-key-data": inline("admin.key")}
+    return documents.render(folder.context, cluster, user, None)
 
 
 def _choose_ports(previous: Ports | None) -> Ports:

@@ -1,4 +1,4 @@
-"""`python -m tasklib.sandbox.node SERVER PKI` runs the simulated node. It sleeps until a watch wakes it."""
+"""`python -m tasklib.sandbox.node KUBECONFIG` runs the simulated node. It sleeps until a watch wakes it."""
 
 import json
 import logging
@@ -11,9 +11,10 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
+from tasklib.access import contexts, documents
 from tasklib.kube.client import Client, Json
 from tasklib.kube.errors import ApiError, KubeError
-from tasklib.sandbox import admin, simulation
+from tasklib.sandbox import simulation
 from tasklib.sandbox.simulation import NODE_NAME
 
 WATCH_SECONDS = 600
@@ -137,4 +138,4 @@ def _forever(serve: Callable[[], None]) -> None:
 
 if __name__ == "__main__":
     logging.basicConfig(format="%(asctime)s %(message)s")
-    Node(admin.client(sys.argv[1], Path(sys.argv[2]))).run()
+    Node(contexts.select(documents.read([Path(sys.argv[1])]), {}).client()).run()
