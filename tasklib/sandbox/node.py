@@ -100,13 +100,10 @@ class Node:
         with self._client.open(
             "GET", path, query={**query, "timeoutSeconds": WATCH_SECONDS}, timeout=WATCH_SECONDS + 30
         ) as response:
-            unfinished = b""
-            for chunk in response.stream():
-                *lines, unfinished = (unfinished + chunk).split(b"\n")
-                for event in map(json.loads, lines):
-                    if event["type"] == "ERROR":
-                        return
-                    yield event["type"], event["object"]
+            for event in map(json.loads, response):
+                if event["type"] == "ERROR":
+                    return
+                yield event["type"], event["object"]
 
 
 def _path(group: str, plural: str, obj: Json) -> str:
@@ -119,7 +116,7 @@ def _skipping_refusals() -> Iterator[None]:
     try:
         yield
     except ApiError as error:
-        if error.status >= 500 or error.status == 429:
+        if error.is_overload:
             raise
         if error.status not in (404, 409):
             log.warning("%s", error.message)
