@@ -17,7 +17,7 @@ from tasklib.kube.client import Client
 from tasklib.kube.errors import KubeError
 from tasklib.runtime import Runtime
 from tasklib.sandbox import commands, conda, daemons
-from tasklib.sandbox.folder import Folder, Ports
+from tasklib.sandbox.folder import Ports, Sandbox
 from tasklib.sandbox.simulation import NODE_NAME
 from tasklib.sandbox.toolbox import KUBERNETES
 
@@ -30,41 +30,41 @@ POLL = 0.1
 START_AFRESH = "`inv sandbox.down` discards the sandbox with its data, and the next run makes a new one."
 
 
-def boot(folder: Folder, runtime: Runtime) -> None:
+def boot(box: Sandbox, runtime: Runtime) -> None:
     programs = conda.install(KUBERNETES, runtime)
-    runtime.emit(Step(f"Starting the sandbox {folder.name}"))
-    ports = folder.ports()
-    if ports is None or daemons.to_start(folder) == daemons.ALL:
-        daemons.kill(folder, daemons.ALL)
-        ports = _configure(folder)
-    client = contexts.select(documents.read([folder.kubeconfig]), {}).client()
-    _launch(folder, daemons.CORE, programs, ports)
-    _await(client, "/readyz", folder, daemons.CORE, runtime)
-    _launch(folder, daemons.CLIENTS, programs, ports)
-    _await(client, f"/api/v1/nodes/{NODE_NAME}", folder, daemons.ALL, runtime)
+    runtime.emit(Step(f"Starting the sandbox {box.name}"))
+    ports = box.ports()
+    if ports is None or daemons.to_start(box) == daemons.ALL:
+        daemons.kill(box, daemons.ALL)
+        ports = _configure(box)
+    client = contexts.select(documents.read([box.kubeconfig]), {}).client()
+    _launch(box, daemons.CORE, programs, ports)
+    _await(client, "/readyz", box, daemons.CORE, runtime)
+    _launch(box, daemons.CLIENTS, programs, ports)
+    _await(client, f"/api/v1/nodes/{NODE_NAME}", box, daemons.ALL, runtime)
     # No pod can be created before the controllers have made this.
-    _await(client, "/api/v1/namespaces/default/serviceaccounts/default", folder, daemons.ALL, runtime)
+    _await(client, "/api/v1/namespaces/default/serviceaccounts/default", box, daemons.ALL, runtime)
 
 
-def _configure(folder: Folder) -> Ports:
-    if not folder.pki.exists():
+def _configure(box: Sandbox) -> Ports:
+    if not box.pki.exists():
         from tasklib.sandbox import certificates
 
-        certificates.create(folder.pki)
-    ports = _choose_ports(folder.ports())
-    folder.save_ports(ports)
-    files.write_atomically(folder.kubeconfig, _admin_kubeconfig(folder, ports))
-    files.write_atomically(folder.path / commands.EGRESS_FILE, yaml.safe_dump(commands.EGRESS))
+        certificates.create(box.pki)
+    ports = _choose_ports(box.ports())
+    box.save_ports(ports)
+    files.write_atomically(box.kubeconfig, _admin_kubeconfig(box))
+    files.write_atomically(box.path / commands.EGRESS_FILE, yaml.safe_dump(commands.EGRESS))
     return ports
 
 
-def _admin_kubeconfig(folder: Folder, ports: Ports) -> str:
+def _admin_kubeconfig(box: Sandbox) -> str:
     def inline(file: str) -> str:
-        return base64.b64encode((folder.pki / file).read_bytes()).decode()
+        return base64.b64encode((box.pki / file).read_bytes()).decode()
 
-    cluster = {"server": ports.server, "certificate-authority-data": inline("ca.crt")}
+    cluster = {"server": box.server, "certificate-authority-data": inline("ca.crt")}
     user = {"client-certificate-data": inline("admin.crt"), "client-key-data": inline("admin.key")}
-    return documents.render(folder.context, cluster, user, None)
+    return documents.render(box.context, cluster, user, None)
 
 
 def _choose_ports(previous: Ports | None) -> Ports:
@@ -89,11 +89,11 @@ def _is_free(port: int) -> bool:
     return True
 
 
-def _launch(folder: Folder, names: Sequence[str], programs: Path, ports: Ports) -> None:
+def _launch(box: Sandbox, names: Sequence[str], programs: Path, ports: Ports) -> None:
     for name in names:
-        if not daemons.is_alive(folder, name):
+        if not daemons.is_alive(box, name):
             try:
-                daemons.launch(folder, name, *commands.command(name, programs, ports))
+                daemons.launch(box, name, *commands.command(name, programs, ports))
             except OSError as error:
                 raise UsageError(
                     f"Cannot run the sandbox's {name}: {error}",
@@ -101,14 +101,14 @@ def _launch(folder: Folder, names: Sequence[str], programs: Path, ports: Ports) 
                 ) from error
 
 
-def _await(client: Client, path: str, folder: Folder, needed: Sequence[str], runtime: Runtime) -> None:
+def _await(client: Client, path: str, box: Sandbox, needed: Sequence[str], runtime: Runtime) -> None:
     deadline = time.monotonic() + START_TIMEOUT
     while True:
         runtime.cancellation.check()
         for name in needed:
-            if not daemons.is_alive(folder, name):
+            if not daemons.is_alive(box, name):
                 raise UsageError(
-                    f"The sandbox's {name} ended while starting. {daemons.log_tail(folder, name)}",
+                    f"The sandbox's {name} ended while starting. {daemons.log_tail(box, name)}",
                     START_AFRESH,
                 )
         try:
@@ -118,6 +118,6 @@ def _await(client: Client, path: str, folder: Folder, needed: Sequence[str], run
             if time.monotonic() > deadline:
                 raise UsageError(
                     f"The sandbox did not start in {START_TIMEOUT:.0f} s. {error.message}",
-                    f"Its logs are in {folder.logs}. {START_AFRESH}",
+                    f"Its logs are in {box.logs}. {START_AFRESH}",
                 ) from error
         time.sleep(POLL)

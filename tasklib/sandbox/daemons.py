@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from tasklib.errors import UsageError
-from tasklib.sandbox.folder import Folder
+from tasklib.sandbox.folder import Sandbox
 
 CORE = ("etcd", "kube-apiserver")
 CLIENTS = ("kube-controller-manager", "kube-scheduler", "node")
@@ -22,9 +22,9 @@ ALL = CORE + CLIENTS
 EXIT_TIMEOUT = 30.0
 
 
-def is_alive(folder: Folder, name: str) -> bool:
+def is_alive(box: Sandbox, name: str) -> bool:
     try:
-        with (folder.pids / name).open() as file:
+        with (box.pids / name).open() as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         return True
@@ -33,19 +33,19 @@ def is_alive(folder: Folder, name: str) -> bool:
     return False
 
 
-def to_start(folder: Folder) -> tuple[str, ...]:
+def to_start(box: Sandbox) -> tuple[str, ...]:
     """Lists the dead daemons. If one is in CORE, all restart, since the rest are slow to reconnect."""
-    dead = tuple(name for name in ALL if not is_alive(folder, name))
+    dead = tuple(name for name in ALL if not is_alive(box, name))
     return ALL if set(dead) & set(CORE) else dead
 
 
-def launch(folder: Folder, name: str, argv: Sequence[str], environ: Mapping[str, str]) -> None:
-    with (folder.pids / name).open("w") as pid_file, (folder.logs / f"{name}.log").open("w") as log:
+def launch(box: Sandbox, name: str, argv: Sequence[str], environ: Mapping[str, str]) -> None:
+    with (box.pids / name).open("w") as pid_file, (box.logs / f"{name}.log").open("w") as log:
         fcntl.flock(pid_file, fcntl.LOCK_EX)
         process = subprocess.Popen(
             argv,
-            cwd=folder.path,
-            env={"HOME": str(folder.temporary), "TMPDIR": str(folder.temporary), **environ},
+            cwd=box.path,
+            env={"HOME": str(box.temporary), "TMPDIR": str(box.temporary), **environ},
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -58,22 +58,22 @@ def launch(folder: Folder, name: str, argv: Sequence[str], environ: Mapping[str,
     threading.Thread(target=process.wait, daemon=True).start()
 
 
-def kill(folder: Folder, names: Iterable[str]) -> None:
+def kill(box: Sandbox, names: Iterable[str]) -> None:
     """Sends SIGKILL, because etcd's data survives it and the other daemons store nothing."""
-    alive = [name for name in names if is_alive(folder, name)]
+    alive = [name for name in names if is_alive(box, name)]
     for name in reversed(alive):
         with suppress(ProcessLookupError, ValueError):
-            os.kill(int((folder.pids / name).read_text()), signal.SIGKILL)
+            os.kill(int((box.pids / name).read_text()), signal.SIGKILL)
     deadline = time.monotonic() + EXIT_TIMEOUT
-    while alive := [name for name in alive if is_alive(folder, name)]:
+    while alive := [name for name in alive if is_alive(box, name)]:
         if time.monotonic() > deadline:
             raise UsageError(
                 f"The sandbox's {alive[0]} does not end.",
-                f"End the process that holds {folder.pids / alive[0]} open, then repeat the command.",
+                f"End the process that holds {box.pids / alive[0]} open, then repeat the command.",
             )
         time.sleep(0.01)
 
 
-def log_tail(folder: Folder, name: str) -> str:
-    log = folder.logs / f"{name}.log"
+def log_tail(box: Sandbox, name: str) -> str:
+    log = box.logs / f"{name}.log"
     return "\n".join([f"The end of {log}:", *log.read_text(errors="replace").splitlines()[-5:]])

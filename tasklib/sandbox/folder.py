@@ -3,12 +3,12 @@
 import json
 import re
 import shutil
-from pathlib import Path
 from typing import NamedTuple
 
 from tasklib import files
 from tasklib.errors import UsageError
 from tasklib.runtime import Runtime
+from tasklib.sandbox.toolbox import PULUMI, configured_path, on_path
 
 MARKER = ".invoke-pulumi-sandbox"
 
@@ -18,21 +18,14 @@ class Ports(NamedTuple):
     etcd: int
     etcd_peer: int
 
-    @property
-    def server(self) -> str:
-        return loopback_url(self.api)
-
 
 def loopback_url(port: int) -> str:
     return f"https://127.0.0.1:{port}"
 
 
-def configured_path(variable: str, runtime: Runtime) -> Path | None:
-    value = runtime.environ.get(variable)
-    return Path(value).expanduser().resolve() if value else None
+class Sandbox:
+    """Making one only works out its paths. It starts and writes nothing."""
 
-
-class Folder:
     def __init__(self, name: str, runtime: Runtime) -> None:
         if not re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII):
             raise UsageError(
@@ -45,16 +38,26 @@ class Folder:
         self.path = parent / name
         #: This is held during a start or a stop. It lies outside, because stopping removes the folder.
         self.lock = parent / f".{name}.lock"
+        #: The administrator's kubeconfig has one context, and its certificates inline.
         self.kubeconfig = self.path / "admin.yaml"
         self.pki = self.path / "pki"
         self.logs = self.path / "logs"
         self.pids = self.path / "pids"
         self.temporary = self.path / "tmp"
         self.pulumi_state = self.path / "pulumi-state"
+        self.backend = f"file://{self.pulumi_state}"
+        #: It has a Pulumi home of its own, which holds the provider.
         self.pulumi_home = self.path / "pulumi-home"
+        #: If PATH has no Pulumi, conda-forge's is used, and this folder must go first on PATH.
+        self.pulumi_bin = None if on_path("pulumi", runtime) else PULUMI.programs(runtime)
         #: This file exists once a start has run to its end.
         self.started = self.path / "started"
         self._ports = self.path / "ports.json"
+
+    @property
+    def server(self) -> str:
+        """This is empty if the sandbox has never started."""
+        return loopback_url(ports.api) if (ports := self.ports()) else ""
 
     def exists(self) -> bool:
         return (self.path / MARKER).exists()

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from tasklib import files
 from tasklib.errors import UsageError
 from tasklib.runtime import Runtime
-from tasklib.sandbox.folder import configured_path
 
 PROVIDER_VERSION = "4.24.1"
 PROVIDER_PROGRAM = "pulumi-resource-kubernetes"
@@ -56,6 +55,11 @@ PULUMI = Bundle(
     ("pulumi-core >=3.125,<4", "pulumi-sdk-python >=3.125,<4"),
     "Install Pulumi 3.125 or newer, and put it on PATH: https://www.pulumi.com/docs/install/",
 )
+
+
+def configured_path(variable: str, runtime: Runtime) -> Path | None:
+    value = runtime.environ.get(variable)
+    return Path(value).expanduser().resolve() if value else None
 
 
 def tools_dir(runtime: Runtime) -> Path:

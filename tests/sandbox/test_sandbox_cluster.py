@@ -18,7 +18,6 @@ from support.sandboxes import pids, ps, runtime_in, serving
 
 from tasklib import sandbox
 from tasklib.kube.errors import ApiError, Forbidden
-from tasklib.sandbox.folder import Folder
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "platform"
 
@@ -32,11 +31,6 @@ def runtime(tmp_path_factory):
 def box(runtime):
     yield sandbox.start("box", runtime)
     sandbox.stop("box", runtime)
-
-
-@pytest.fixture(scope="module")
-def folder(box, runtime):
-    return Folder(box.name, runtime)
 
 
 @pytest.fixture(scope="module")
@@ -66,11 +60,11 @@ def condition(status, kind):
     return next((each for each in status.get("conditions") or () if each["type"] == kind), {})
 
 
-def test_keys_are_private(box, folder):
-    secrets = [box.kubeconfig, *folder.pki.glob("*.key")]
+def test_keys_are_private(box):
+    secrets = [box.kubeconfig, *box.pki.glob("*.key")]
     assert len(secrets) == 6
     assert {path.stat().st_mode & 0o777 for path in secrets} == {0o600}
-    assert folder.path.stat().st_mode & 0o777 == 0o700
+    assert box.path.stat().st_mode & 0o777 == 0o700
 
 
 def test_daemons_do_not_hold_the_callers_environment(box):
@@ -81,13 +75,13 @@ def test_daemons_do_not_hold_the_callers_environment(box):
 
 
 @pytest.mark.parametrize("port", ["etcd", "etcd_peer"])
-def test_etcd_answers_only_its_own_client_over_tls(port, folder):
+def test_etcd_answers_only_its_own_client_over_tls(port, box):
     def version(scheme, identity=None):
-        context = ssl.create_default_context(cafile=folder.pki / "etcd-ca.crt")
+        context = ssl.create_default_context(cafile=box.pki / "etcd-ca.crt")
         if identity:
-            context.load_cert_chain(folder.pki / f"{identity}.crt", folder.pki / f"{identity}.key")
+            context.load_cert_chain(box.pki / f"{identity}.crt", box.pki / f"{identity}.key")
         with urllib3.PoolManager(ssl_context=context, retries=False, timeout=30) as pool:
-            url = f"{scheme}://127.0.0.1:{getattr(folder.ports(), port)}/version"
+            url = f"{scheme}://127.0.0.1:{getattr(box.ports(), port)}/version"
             try:
                 return pool.request("GET", url).data
             except urllib3.exceptions.HTTPError:
@@ -203,7 +197,7 @@ def test_a_namespace_with_a_running_pod_is_deleted(cluster):
 @pytest.mark.parametrize(
     ("route", "answer"), [("url", "the webhook says no"), ("service", "the-sandbox-runs-no-containers")]
 )
-def test_a_webhook_is_reached_by_url_but_no_service_is_dialled(route, answer, cluster, namespace, folder):
+def test_a_webhook_is_reached_by_url_but_no_service_is_dialled(route, answer, cluster, namespace, box):
     def deny(_path, body):
         review = json.loads(body)
         verdict = {"uid": review.pop("request")["uid"], "allowed": False}
@@ -218,7 +212,7 @@ def test_a_webhook_is_reached_by_url_but_no_service_is_dialled(route, answer, cl
         return None
 
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(folder.pki / "apiserver.crt", folder.pki / "apiserver.key")
+    tls.load_cert_chain(box.pki / "apiserver.crt", box.pki / "apiserver.key")
     alias = {"type": "ExternalName", "externalName": "localhost"}
     cluster.create(manifest("v1", "Service", "hook", spec=alias), namespace)
     with serving(deny, tls) as server:

@@ -17,7 +17,6 @@ from tasklib import sandbox
 from tasklib.errors import Interrupted, UsageError
 from tasklib.events import Step
 from tasklib.sandbox import commands, daemons, toolbox
-from tasklib.sandbox.folder import Folder
 
 NOTE = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "note"}}
 START = """
@@ -80,10 +79,10 @@ def test_after_a_reboot_it_keeps_everything_and_signals_no_reused_pid(runtime):
     state.write_text("state")
     kill(*pids(box).values())
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as bystander:
-        for file in Folder("box", runtime).pids.iterdir():
+        for file in box.pids.iterdir():
             file.write_text(str(bystander.pid))
         assert not sandbox.is_running("box", runtime)
-        assert sandbox.start("box", runtime) == box
+        sandbox.start("box", runtime)
         bystander.communicate(b"\n")
     assert bystander.returncode == 0
     assert (box.kubeconfig.read_text(), state.read_text()) == (kubeconfig, "state")
@@ -109,10 +108,10 @@ def test_a_taken_port_is_replaced(runtime):
     old, before = Cluster(box.kubeconfig), pids(box)
     note = old.create(NOTE, "default")
     kill(before["kube-apiserver"])
-    with socket.create_server(("127.0.0.1", Folder("box", runtime).ports().api)):
+    with socket.create_server(("127.0.0.1", box.ports().api)):
         moved = sandbox.start("box", runtime)
     new = Cluster(moved.kubeconfig)
-    assert new.endpoint.server == moved.server != box.server
+    assert new.endpoint.server == moved.server != old.endpoint.server
     assert new.endpoint.certificate_authority == old.endpoint.certificate_authority
     assert new.get("configmap", "note", "default") == note
     assert not any(map(exists, before.values()))
@@ -121,11 +120,11 @@ def test_a_taken_port_is_replaced(runtime):
 @pytest.mark.slow
 def test_the_node_outlives_the_api_server(runtime):
     box = sandbox.start("box", runtime)
-    folder, before = Folder("box", runtime), pids(box)
+    before = pids(box)
     kill(before["kube-apiserver"])
-    command = commands.command("kube-apiserver", toolbox.KUBERNETES.programs(runtime), folder.ports())
-    daemons.launch(folder, "kube-apiserver", *command)
-    folder.started.unlink()
+    command = commands.command("kube-apiserver", toolbox.KUBERNETES.programs(runtime), box.ports())
+    daemons.launch(box, "kube-apiserver", *command)
+    box.started.unlink()
     cluster = Cluster(sandbox.start("box", runtime).kubeconfig)
     assert pod_runs(cluster, "after")
     assert pids(box)["node"] == before["node"]
@@ -142,27 +141,27 @@ def test_two_sandboxes_run_side_by_side(runtime):
 
 
 def test_an_interrupted_start_leaves_no_process(runtime):
-    folder = Folder("box", runtime)
+    box = sandbox.locate("box", runtime)
     with ThreadPoolExecutor() as pool:
         starting = pool.submit(sandbox.start, "box", runtime)
-        eventually(lambda: daemons.is_alive(folder, "kube-apiserver"), timeout=600)
+        eventually(lambda: daemons.is_alive(box, "kube-apiserver"), timeout=600)
         runtime.cancellation.request(signal.SIGTERM)
         error = starting.exception()
     assert isinstance(error, Interrupted)
     assert error.exit_code == 143
-    eventually(lambda: not any(map(exists, pids(sandbox.locate("box", runtime)).values())), timeout=5)
+    eventually(lambda: not any(map(exists, pids(box).values())), timeout=5)
 
 
 def test_a_daemon_that_cannot_start_is_named_with_its_log(runtime):
-    folder = Folder("box", runtime)
-    folder.create()
-    (folder.path / "etcd").write_text("a file where the data belongs")
+    box = sandbox.locate("box", runtime)
+    box.create()
+    (box.path / "etcd").write_text("a file where the data belongs")
     with pytest.raises(
         UsageError, match=r"(?s)etcd ended while starting.*etcd\.log.*not a directory"
     ) as caught:
         sandbox.start("box", runtime)
     assert "sandbox.down" in caught.value.hint
-    eventually(lambda: not any(map(exists, pids(sandbox.locate("box", runtime)).values())), timeout=5)
+    eventually(lambda: not any(map(exists, pids(box).values())), timeout=5)
 
 
 def test_looking_writes_nothing(runtime, tmp_path):
@@ -181,7 +180,7 @@ def test_a_pulumi_on_path_is_preferred(tmp_path):
 
 
 def test_a_folder_that_is_not_a_sandbox_is_left_alone(runtime):
-    theirs = Folder("box", runtime).path / "ports.json"
+    theirs = sandbox.locate("box", runtime).path / "ports.json"
     theirs.parent.mkdir(parents=True)
     theirs.write_text(json.dumps({"http": 80}))
     with pytest.raises(UsageError, match="is not a sandbox"):
