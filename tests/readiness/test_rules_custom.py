@@ -1,4 +1,4 @@
-"""Verdicts on custom resources, one convention at a time."""
+"""Verdicts on custom resources, one convention at a time. The cases are model-labelled."""
 
 import pytest
 
@@ -72,6 +72,11 @@ def widget(status, spec=None, kind="Widget", api_version="example.com/v1"):
         ("Ready True, ACK.ResourceSynced False", "progressing"),
         ("Ready True, LastBackupSucceeded False LastBackupFailed", "ready"),
         ("Running True, LiveMigratable False DisksNotLiveMigratable, ScalingLimited True", "ready"),
+        ("Ready True, Valid False", "progressing"),
+        ("Accepted True ListenersNotValid, Programmed True", "progressing"),
+        ("Synced True NotChanged, MetricsReady True NotConfigured", "ready"),
+        ("Active False FlavorNotFound", "progressing"),
+        ("NoMatchingInstance True", "progressing"),
         ("UpdateAvailable True", "unverified"),
         ("Throttled False NotThrottled, Drifted False", "unverified"),
     ],
@@ -89,6 +94,7 @@ def test_conditions(entries, expected):
         ("progressing", "Error|Degraded|red|HEALTH_WARN|Unknown|WaitingForReady|CompletedWithErrors"),
         ("progressing", "RollingOut|ROLLED_BACK|ImagePullBackOff|NotFound|Unprovisioned|NonCompliant|1/2"),
         ("progressing", "RequiresApproval|reconcileerror|ApplyingChanges|1/2 ready"),
+        ("progressing", "Initial|Bootstrap|Upgrade|SUCCEEDING"),
         ("ready", "RolledOut|InSync|Compliant|AtLatestKnown|Enabled|Streaming|2/2"),
         ("unverified", "Created|Initialized|Scheduled"),
         ("failed", "createfailed|Failed|UPGRADE_FAILED|Rejected"),
@@ -103,6 +109,7 @@ def test_phases(key, expected, phases):
 
 READY = conditions("Ready True")
 HALF_UPDATED = {"replicas": 2, "readyReplicas": 2, "updatedReplicas": 1}
+BOTH_VERSIONS = {"replicas": 4, "availableReplicas": 2, "updatedReplicas": 2}
 
 
 @pytest.mark.parametrize(
@@ -122,6 +129,8 @@ HALF_UPDATED = {"replicas": 2, "readyReplicas": 2, "updatedReplicas": 1}
         (conditions("Failed True", observedGeneration=1), None, "progressing"),
         ({"phase": "Failed", **conditions("Ready False", observedGeneration=1)}, None, "progressing"),
         ({"phase": "Failed", "observedGeneration": 1}, None, "progressing"),
+        ({**READY, "lastGeneration": 1}, None, "progressing"),
+        ({**READY, "lastGeneration": 1, "observedGeneration": 2}, None, "ready"),
         ({"phase": "Upgrading", **READY}, None, "progressing"),
         ({"phase": "Replicating", **READY}, None, "ready"),
         ({"ready": True}, None, "ready"),
@@ -183,6 +192,18 @@ HALF_UPDATED = {"replicas": 2, "readyReplicas": 2, "updatedReplicas": 1}
         (HALF_UPDATED, {"replicas": 2, "updateStrategy": {"partition": 1}}, "ready"),
         (HALF_UPDATED, {"replicas": 2, "updateStrategy": {"type": "OnDelete"}}, "ready"),
         (HALF_UPDATED, {"replicas": 2, "updateStrategy": {"paused": True}}, "suspended"),
+        (HALF_UPDATED, {"replicas": 2, "updateStrategy": {"partition": "50%"}}, "ready"),
+        (HALF_UPDATED, {"replicas": 2, "rolloutStrategy": {"rolling": {"partition": 1}}}, "ready"),
+        ({**HALF_UPDATED, "updatedReplicas": 0}, {"updateStrategy": {"partition": 1}}, "progressing"),
+        (BOTH_VERSIONS, {"replicas": 2, "strategy": {"canary": {}}}, "progressing"),
+        (BOTH_VERSIONS, {"replicas": 2, "strategy": {"blueGreen": {}}}, "ready"),
+        (BOTH_VERSIONS, {"replicas": 2, "strategy": {"canary": {"trafficRouting": {"alb": {}}}}}, "ready"),
+        ({"matchedPods": 3, "readyPods": 3, "updatedPods": 1}, None, "progressing"),
+        ({"state": "ready", "desiredWorkerReplicas": 2}, None, "progressing"),
+        ({"availableNodes": 3, "health": "green"}, {"nodeSets": [{"count": 3}, {"count": 2}]}, "progressing"),
+        ({"availableNodes": 3}, {"nodePools": [{"replicas": 3}]}, "ready"),
+        ({"scale": {"statusReplicas": "0/0"}}, None, "unverified"),
+        ({"version": "8", "targetVersion": "9", "phase": "Running"}, None, "progressing"),
         ({"currentVersion": "1", "targetVersion": "2", "phase": "Running"}, None, "progressing"),
         ({"scale": {"statusReplicas": "0/1"}}, None, "progressing"),
         ({"quota": "1/9", "phase": "Active"}, None, "ready"),
@@ -192,6 +213,7 @@ HALF_UPDATED = {"replicas": 2, "readyReplicas": 2, "updatedReplicas": 1}
         ({"pauseConditions": [{"reason": "CanaryPauseStep"}], **READY}, None, "suspended"),
         ({"readyToUse": False}, None, "progressing"),
         ({"isReady": True}, None, "ready"),
+        ({"isRollingUpdate": True, "phase": "ready"}, None, "progressing"),
         ({"upgradeInProgress": True, "phase": "Running"}, None, "progressing"),
         # The text of errors, and words that only look like one
         ({"failureMessage": "no quota", "phase": "Running"}, None, "progressing"),
@@ -200,6 +222,8 @@ HALF_UPDATED = {"replicas": 2, "readyReplicas": 2, "updatedReplicas": 1}
         ({"validationMessages": [{"level": "Error", "message": "no such gateway"}]}, None, "progressing"),
         ({"members": {"ready": ["a"], "unready": ["b"]}, "phase": "Running"}, None, "progressing"),
         ({"validationMessages": [{"level": "Warn", "message": "no mTLS"}]}, None, "unverified"),
+        ({"validationMessages": [{"level": "ERROR", "type": {"code": "IST0101"}}]}, None, "progressing"),
+        ({"message": "workload not found", "phase": "Running"}, None, "progressing"),
         ({"logging": {"level": "error"}, "phase": "Running"}, None, "ready"),
         ({"message": "12 synced, 0 failed", "phase": "Running"}, None, "ready"),
         ({"error": "<nil>", "errors": "0", "ignoreErrors": "true", "phase": "Running"}, None, "ready"),
@@ -211,6 +235,17 @@ HALF_UPDATED = {"replicas": 2, "readyReplicas": 2, "updatedReplicas": 1}
         ({"backup": {"state": "Failed"}, "backupStatus": "Failed", **READY}, None, "ready"),
         ({"catalogs": [{"healthy": True}]}, None, "unverified"),
         ({"site": {"health": "Healthy", "pods": {"unavailable": 1}}}, None, "ready"),
+        ({"connectorStatus": {"tasks": [{"state": "FAILED"}]}, **READY}, None, "progressing"),
+        ({"health": {"queue": {"status": "Failing"}}, **READY}, None, "progressing"),
+        ({"atProvider": {"certificates": [{"status": "EXPIRED"}]}, **READY}, None, "ready"),
+        ({"jobStatus": {"savepoint": {"state": "FAILED"}}, **READY}, None, "ready"),
+        ({"metrics": [{"measurements": [{"phase": "Failed"}]}], "phase": "Successful"}, None, "ready"),
+        ({"state": "attached", "robustness": "degraded"}, None, "progressing"),
+        ({"phase": "Succeeded", "progress": "2/3"}, None, "ready"),
+        ({"phase": "Running", "health": "unknown"}, None, "progressing"),
+        ({"phase": "Running", "members": [{"health": "Unknown"}]}, None, "ready"),
+        ({"status": "INACTIVE", **conditions("Synced True")}, None, "unverified"),
+        ({"status": "True", **conditions("Synced True")}, None, "ready"),
         ({"phase": "Purple", "cache": {"ready": True}}, None, "unverified"),
         (None, {"replicas": 1, "template": {"spec": {"containers": [{}]}}}, "progressing"),
     ],
@@ -226,6 +261,12 @@ def test_other_conventions(status, spec, expected):
         ("TrainingJob", {"phase": "Running"}, "progressing"),
         ("ScheduledBackup", {"phase": "Running"}, "ready"),
         ("TrainingJob", conditions("Running True", "Succeeded True"), "ready"),
+        ("RayJob", {"jobStatus": "RUNNING"}, "progressing"),
+        ("FlinkSessionJob", {"jobState": "RUNNING"}, "ready"),
+        ("Experiment", {"phase": "Running"}, "progressing"),
+        ("TrainingJob", conditions("Created True"), "progressing"),
+        ("BroadcastJob", {"phase": "completed", "desired": 3, "succeeded": 1}, "progressing"),
+        ("BroadcastJob", {"phase": "completed", "desired": 3, "succeeded": 3}, "ready"),
         ("TaskRun", conditions("Succeeded False TaskRunTimeout"), "failed"),
         ("Binding", conditions("Succeeded False CreateFailed"), "progressing"),
     ],
@@ -246,6 +287,16 @@ def test_a_kind_named_like_a_job_is_judged_like_one(kind, status, expected):
         ("example.com/v1", "Certificate", None, "unverified"),
         ("s3.services.k8s.aws/v1alpha1", "Bucket", None, "progressing"),
         ("monitoring.coreos.com/v1", "PrometheusRule", None, "unverified"),
+        ("pxc.percona.com/v1", "PerconaXtraDBCluster", None, "progressing"),
+        ("everest.percona.com/v1alpha1", "MonitoringConfig", None, "unverified"),
+        ("k8s.mariadb.com/v1alpha1", "PointInTimeRecovery", None, "unverified"),
+        ("core.cnrm.cloud.google.com/v1alpha1", "ServiceMapping", None, "unverified"),
+        (
+            "sparkoperator.k8s.io/v1",
+            "ScheduledSparkApplication",
+            {"scheduleState": "Scheduled"},
+            "unverified",
+        ),
         ("flagger.app/v1beta1", "Canary", {"phase": "Initialized"}, "unverified"),
     ],
 )
@@ -273,6 +324,22 @@ def test_a_condition_that_the_controller_has_moved_on_from_does_not_count(
         {"type": "Ready", "status": "True", field: readys},
     ]
     assert assess(widget({"conditions": entries})).status == expected
+
+
+@pytest.mark.parametrize(
+    ("written", "others", "expected"),
+    [
+        ({}, [], "ready"),
+        ({"lastUpdateTime": "2024-01-03"}, [], "progressing"),
+        ({}, [{"type": "HasErrors", "status": "False"}], "progressing"),
+    ],
+)
+def test_an_old_condition_counts_while_the_controller_keeps_it_up(written, others, expected):
+    entries = [
+        {"type": "RollingUpdate", "status": "True", "lastTransitionTime": "2024-01-01", **written},
+        {"type": "Ready", "status": "True", "lastTransitionTime": "2024-01-02"},
+    ]
+    assert assess(widget({"conditions": entries + others})).status == expected
 
 
 @pytest.mark.parametrize(

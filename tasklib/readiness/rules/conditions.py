@@ -13,12 +13,15 @@ from tasklib.readiness.rules.words import (
     VENDOR_PREFIX,
     Sense,
     Vocabulary,
+    is_positive,
     sense,
     words,
 )
 
 #: These types tell whether the latest spec took effect. Ready=True may still be about the previous one.
-CONVERGENCE = Vocabulary("synced *resourcesynced reconciled reconcilesucce* installed accepted programmed")
+CONVERGENCE = Vocabulary(
+    "synced *resourcesynced reconciled reconcilesucce* installed accepted programmed valid"
+)
 #: These types only inform, whatever their status: of an idle scaler, a feature, or a newer version.
 NOTICE = Vocabulary("""
     *enabled *disabled *deprecat* *advisory *limited *throttled *drifted *required *needed *deleted *overrid*
@@ -62,10 +65,18 @@ def is_left_over(obj: Fields, entry: Fields, entries: list[Fields]) -> bool:
         return False
     if is_stale(obj, entry):
         return any(number(other, "observedGeneration") and not is_stale(obj, other) for other in entries)
-    # Initializing=True or Error=True is history if Ready became True later. Degraded can go with Ready.
-    passing = sense(condition.type) in (Sense.BUSY, *ERRORS) and "degraded" not in plain(condition.type)
+    # A controller that sets one passing condition back to False would have reset this one too.
+    if not is_passing(entry) or any(is_passing(other) and not read(other).holds for other in entries):
+        return False
+    written = max(changed_at(entry), text(entry, "lastUpdateTime"))
     ready = [other for other in entries if plain(text(other, "type")) == "ready" and read(other).holds]
-    return passing and any("" < changed_at(entry) < changed_at(other) for other in ready)
+    return any("" < written < changed_at(other) for other in ready)
+
+
+def is_passing(entry: Fields) -> bool:
+    """Initializing and Error end when the object becomes ready. Degraded can go with Ready."""
+    name = text(entry, "type")
+    return sense(name) in (Sense.BUSY, *ERRORS) and "degraded" not in plain(name)
 
 
 def read(entry: Fields) -> Condition:
@@ -125,12 +136,16 @@ def rank_when_true(condition: Condition) -> Rank | None:
         # Available promises only a minimum of service, so a part that is not ready still counts.
         return Rank.PART_READY if condition.type == "Available" else Rank.READY
     if subject in FINE:
-        return Rank.PART_NOT_READY if is_at_work(condition) else Rank.PART_READY
+        return Rank.PART_NOT_READY if is_qualified(condition) else Rank.PART_READY
     return Rank.HINT if reason is Sense.BUSY or (subject is Sense.ONGOING and not reason) else None
 
 
-def is_at_work(condition: Condition) -> bool:
-    """Operators built on Ansible say Running=True throughout, and change only the reason and message."""
+def is_qualified(condition: Condition) -> bool:
+    """Tell whether the reason takes back what True says, as Updating and ListenersNotValid do."""
+    reason = words(condition.reason)
+    if {"not", "partially"} & {*reason} and is_positive(*reason):
+        return not NOT_ASKED_FOR.has("".join(reason))
+    # Operators built on Ansible say Running=True throughout, and change only the reason and message.
     reconciling = condition.type == condition.reason == "Running" and "reconcil" in condition.message.lower()
     return reconciling or sense(condition.reason) is Sense.BUSY
 
@@ -138,7 +153,7 @@ def is_at_work(condition: Condition) -> bool:
 def rank_when_not_true(condition: Condition) -> Rank | None:
     subject, reason = sense(condition.type), sense(condition.reason)
     name = plain(condition.type)
-    if subject in (*ERRORS, Sense.LACKING, Sense.PAUSED) or name == "active":
+    if subject in (*ERRORS, Sense.LACKING, Sense.PAUSED) or (name == "active" and reason not in ERRORS):
         return None
     if condition.reason == "ProgressDeadlineExceeded":
         return Rank.FAILED

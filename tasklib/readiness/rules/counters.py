@@ -1,8 +1,9 @@
 """Reads what a custom resource's replica counters say, however they are spelt."""
 
+import math
 from collections.abc import Iterator
 
-from tasklib.readiness.rules.fields import Fields, at, mapping, number, text
+from tasklib.readiness.rules.fields import Fields, at, count, mapping, mappings, number, text
 from tasklib.readiness.rules.signs import Rank, Sign
 from tasklib.readiness.rules.words import Vocabulary, words
 
@@ -10,9 +11,9 @@ from tasklib.readiness.rules.words import Vocabulary, words
 UNIT = Vocabulary("replicas? instances? members? nodes? pods? machines? shards? workers? brokers? servers?")
 FILLER = Vocabulary("number num count of scheduled")
 WANTED = ("desired", "expected")
-EXISTING = ("", "total", "size")
+EXISTING = ("", "total", "size", "matched")
 UP = ("ready", "available", "healthy")
-UPDATED = ("updated", "uptodate", "updatedready")
+UPDATED = ("updated", "uptodate", "updatedready", "updatedavailable")
 DOWN = ("unavailable", "unready", "notready", "unhealthy")
 #: The first field of each pair names what runs now, and the second what is being rolled out.
 VERSIONS = (
@@ -20,6 +21,7 @@ VERSIONS = (
     ("currentVersion", "desiredVersion"),
     ("currentVersion", "targetVersion"),
     ("observedVersion", "targetVersion"),
+    ("version", "targetVersion"),
     ("lastAppliedRevision", "lastAttemptedRevision"),
     ("stableRS", "currentPodHash"),
 )
@@ -28,15 +30,15 @@ Counts = dict[str, int]
 
 
 def counter_signs(holder: Fields, spec: Fields) -> Iterator[Sign]:
-    asked, staged = counters(spec), is_staged(spec)
+    asked = counters(spec)
     for unit, counts in counters(holder).items():
-        in_spec = asked.get(unit, {}).get("")
+        in_spec = asked.get(unit, {}).get("", pooled(spec, unit))
         if in_spec is None and unit in ("", "replica"):
             in_spec = asked.get("replica", {}).get("", number(spec, "size"))
         candidates = (*map(counts.get, WANTED), in_spec, *map(counts.get, EXISTING))
         wanted = next((found for found in candidates if found is not None), None)
-        yield from unit_signs(f"{unit or 'replica'}s", counts, wanted, staged)
-    for now, target in () if staged else VERSIONS:
+        yield from unit_signs(f"{unit or 'replica'}s", counts, wanted, spec)
+    for now, target in () if spared(spec) else VERSIONS:
         if text(holder, now) and text(holder, target) not in ("", text(holder, now)):
             yield Sign(Rank.PART_NOT_READY, f"{now} is {holder[now]}, but {target} is {holder[target]}")
 
@@ -59,14 +61,27 @@ def counters(holder: Fields) -> dict[str, Counts]:
     return found
 
 
-def is_staged(spec: Fields) -> bool:
-    """With a partition or the OnDelete strategy, some replicas stay on the old version on purpose."""
-    strategy = mapping(spec, "updateStrategy")
-    partition = at(strategy, "partition") or at(strategy, "rollingUpdate", "partition")
-    return partition not in (None, 0, "0%") or text(strategy, "type") == "OnDelete"
+def pooled(spec: Fields, unit: str) -> int | None:
+    """Add up the pools in which the spec asks for a unit, such as nodeSets for nodes."""
+    pools = mappings(spec, f"{unit}Sets") or mappings(spec, f"{unit}Pools")
+    return sum(count(pool, "count") or count(pool, "replicas") for pool in pools) or None
 
 
-def unit_signs(units: str, counts: Counts, wanted: int | None, staged: bool) -> Iterator[Sign]:
+def spared(spec: Fields) -> float:
+    """Count the replicas that may stay on the old version, given a partition or the OnDelete strategy."""
+    strategy = mapping(spec, "updateStrategy") or mapping(spec, "rolloutStrategy")
+    partition = next(filter(None, (at(place, "partition") for place in (strategy, *strategy.values()))), None)
+    uncounted = text(strategy, "type") == "OnDelete" or text(partition) not in ("", "0%")
+    return math.inf if uncounted else count(partition)
+
+
+def keeps_old(spec: Fields) -> bool:
+    """After a blue-green or weighted release too, old replicas stand by for a quick return."""
+    strategy = mapping(spec, "strategy")
+    return bool(spared(spec) or "blueGreen" in strategy or at(strategy, "canary", "trafficRouting"))
+
+
+def unit_signs(units: str, counts: Counts, wanted: int | None, spec: Fields) -> Iterator[Sign]:
     up = [state for state in UP if state in counts]
     updated = [state for state in UPDATED if state in counts]
     if wanted is None or not up:
@@ -74,17 +89,17 @@ def unit_signs(units: str, counts: Counts, wanted: int | None, staged: bool) -> 
         yield from (Sign(Rank.PART_NOT_READY, f"{units} {state}: {counts[state]}") for state in down)
     if wanted is None:
         return
-    for state in up if staged else (*updated, *up):
+    for state in (*updated, *up):
         message = f"{counts[state]} of {wanted} {units} {state}" if wanted else "scaled to zero"
-        if counts[state] < wanted:
+        if counts[state] < (wanted if state in up else wanted - spared(spec)):
             yield Sign(Rank.NOT_READY, message)
         elif state in up:
             yield Sign(Rank.PART_READY, message)
     existing = counts.get("", counts.get("current", 0))
-    if updated and not staged and (old := existing - counts[updated[0]]) > 0:
+    if updated and not keeps_old(spec) and (old := existing - counts[updated[0]]) > 0:
         yield Sign(Rank.NOT_READY, f"{old} of {existing} {units} still to stop")
     # Go leaves a zero out of JSON, so the ready count may be missing just when it matters.
-    if wanted and updated and not up:
+    if wanted and not up and (updated or (not existing and counts.keys() & {*WANTED})):
         yield Sign(Rank.PART_NOT_READY, f"0 of {wanted} {units} ready")
     elif existing < wanted and not up and counts.keys() & {"", "current", *WANTED}:
         yield Sign(Rank.HINT, f"{existing} of {wanted} {units} exist")

@@ -5,18 +5,27 @@ from collections.abc import Iterator
 
 from tasklib.readiness.rules.conditions import condition_signs
 from tasklib.readiness.rules.counters import counter_signs
-from tasklib.readiness.rules.fields import Fields, at, condition, flag, is_behind, mapping, mappings, text
+from tasklib.readiness.rules.fields import Fields, condition, flag, is_behind, mapping, mappings, number, text
 from tasklib.readiness.rules.reporting import is_crossplane, owes_status
 from tasklib.readiness.rules.signs import Rank, Sign, as_part
-from tasklib.readiness.rules.status_fields import PHASE, field_signs, is_not_now, message_signs
+from tasklib.readiness.rules.status_fields import (
+    PHASE,
+    field_signs,
+    is_not_now,
+    is_of_whole,
+    phases,
+    top_signs,
+)
 from tasklib.readiness.rules.verdict import BEHIND, UNSEEN, Verdict, verdict
 from tasklib.readiness.rules.words import CHORE, ERRORS, Sense, Vocabulary, sense, words
 
 DEEPEST = 3
 PAUSE_SWITCHES = ("suspend", "suspended", "pause", "paused")
 PAUSE_PLACES = ((), ("strategy",), ("updateStrategy",), ("updateStrategy", "rollingUpdate"))
-RUN = Vocabulary("job run workflow build backup restore migration")
-RECURRING = Vocabulary("cron scheduled scaled")
+RUN = Vocabulary("job run workflow build backup restore migration experiment")
+ENDLESS = Vocabulary("cron scheduled scaled session")
+#: All that stands under such a name reports on a main component, however deep it lies.
+REPORT = Vocabulary("status statuses health")
 #: A part of the status with such a name echoes settings or data, in which any word may stand.
 ECHO = Vocabulary(
     "config configuration settings template manifest labels annotations parameters values outputs"
@@ -28,14 +37,15 @@ SHORT_CELL = re.compile(r"[\w/-]+( [\w/-]+){0,3}")
 def by_convention(obj: Fields, group: str, columns: Fields) -> Verdict:
     if switch := pause_switch(obj):
         return verdict("suspended", f"{switch} is set")
-    if is_behind(obj, at(obj, "status")):
+    if is_behind(obj, obj.get("status")):
         return BEHIND
     signs = status_signs(obj)
     if not any(sign.rank <= Rank.READY for sign in signs):
         signs += column_signs(columns)
     strongest = min(signs, key=lambda sign: sign.rank, default=None)
-    phase = text(obj, "status", "phase") or text(obj, "status", "state")
-    if words(phase) and not sense(phase) and (not strongest or strongest.rank is Rank.PART_READY):
+    whole = (phase for key, phase in phases(mapping(obj, "status")).items() if is_of_whole(key))
+    phase = next((phase for phase in whole if not sense(phase)), "")
+    if phase and (not strongest or strongest.rank is Rank.PART_READY):
         # A ready part proves little while the object describes itself in a word that we do not know.
         return verdict("unverified", "shows no sign of health", f"the meaning of {phase!r} is not known")
     if strongest:
@@ -55,7 +65,7 @@ def awaits_report(columns: Fields) -> bool:
 
 def status_signs(obj: Fields) -> list[Sign]:
     status = mapping(obj, "status") or {"status": text(obj, "status")}
-    signs = [*own_signs(obj, status, mapping(obj, "spec")), *part_signs(obj, status), *message_signs(status)]
+    signs = [*own_signs(obj, status, mapping(obj, "spec")), *part_signs(obj, status), *top_signs(status)]
     if is_crossplane(obj):
         # Synced=True says only that the cloud was asked. Nothing but Ready=True outweighs this sign.
         signs.append(Sign(Rank.PART_NOT_READY, "not Ready yet"))
@@ -86,14 +96,19 @@ def pause_switch(obj: Fields) -> str:
 def run_signs(obj: Fields) -> Iterator[Sign]:
     """A kind that is named like a Job is judged like one: running is not yet done, and failure is final."""
     kind = words(text(obj, "kind"))
-    if not RUN.has(*kind[-1:]) or RECURRING.has(*kind):
+    if not RUN.has(*kind[-1:]) or ENDLESS.has(*kind):
         return
     outcome = condition(obj, "Succeeded")
     if outcome.holds is False and sense(outcome.reason) in ERRORS:
         yield Sign(Rank.FAILED, outcome.summary)
-    phase = text(obj, "status", "phase") or text(obj, "status", "state")
-    if phase.lower() == "running" or condition(obj, "Running").holds:
+    status = mapping(obj, "status")
+    done, wanted = number(status, "succeeded"), number(status, "desired") or 0
+    if done is not None and done < wanted:
+        yield Sign(Rank.NOT_READY, f"{done} of {wanted} succeeded")
+    if "running" in map(str.lower, phases(status).values()) or condition(obj, "Running").holds:
         yield Sign(Rank.PART_NOT_READY, "still running")
+    if condition(obj, "Created").holds:
+        yield Sign(Rank.HINT, "created, but not finished")
 
 
 def holds_conditions(key: str) -> bool:
@@ -111,19 +126,23 @@ def own_signs(obj: Fields, holder: Fields, spec: Fields) -> Iterator[Sign]:
     yield from counter_signs(holder, spec)
 
 
-def part_signs(obj: Fields, holder: Fields, depth: int = 1) -> Iterator[Sign]:
-    """Yield what the maps and lists inside the status say, each under its name."""
+def part_signs(obj: Fields, holder: Fields, depth: int = 1, main: bool = True) -> Iterator[Sign]:
+    """Yield what the maps and lists inside the status say, each under its name.
+
+    With `main`, they belong to a main component, so that an error in them outweighs Ready=True.
+    """
     for key, value in holder.items():
         name = words(key)
         if holds_conditions(key) or is_not_now(name) or ECHO.has(*name[-1:]):
             continue
         # A map directly under the status is a main component. An item of a list is only one of many.
         listed, chore = isinstance(value, list), CHORE.has(*name)
+        vital = main and not chore and not (listed and depth == 1)
         for part in mappings(value) or filter(None, [mapping(value)]):
-            signs = [*as_part(own_signs(obj, part, {}), vital=depth == 1 and not listed and not chore)]
+            signs = [*as_part(own_signs(obj, part, {}), vital=vital)]
             # A part that calls itself healthy has already weighed its own parts.
             if depth < DEEPEST and sense(text(part, "health")) is not Sense.DONE:
-                signs += part_signs(obj, part, depth + 1)
+                signs += part_signs(obj, part, depth + 1, vital and (depth > 1 or REPORT.has(*name[-1:])))
             # A good backup, or a good item in a list of other objects, does not show that this one works.
             if chore or "last" in name or (listed and "conditions" not in part):
                 signs = [sign for sign in signs if sign.rank is not Rank.PART_READY]

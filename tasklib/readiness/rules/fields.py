@@ -7,6 +7,7 @@ Fields = Mapping[str, object]
 
 INT64 = range(-(2**63), 2**63)
 TRUTH = {"true": True, "false": False}
+GENERATION_KEYS = ("observedGeneration", "lastObservedGeneration", "lastGeneration")
 
 
 def at(value: object, *path: str) -> object:
@@ -81,7 +82,7 @@ def condition(obj: object, name: str) -> Condition:
 
 def is_behind(obj: object, report: object) -> bool:
     """Tell whether a status or a condition describes an earlier spec than the object has now."""
-    observed = number(report, "observedGeneration")
+    observed = next((found for key in GENERATION_KEYS if (found := number(report, key)) is not None), None)
     return observed is not None and observed < count(obj, "metadata", "generation")
 
 

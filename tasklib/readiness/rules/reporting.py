@@ -6,12 +6,15 @@ Many kinds, such as a ServiceMonitor, never get one. Waiting for those would nev
 import re
 
 from tasklib.readiness.rules.fields import Fields, at, mapping, number, text
+from tasklib.readiness.rules.status_fields import phases
 
 #: These kinds of widely used operators always get a status. Both sides are regular expressions.
+#: Name the kinds unless a group has one shape throughout: operators add kinds that only hold settings.
 ALWAYS_REPORT = {
     # Delivery and GitOps
     r"argoproj\.io": "AnalysisRun|Application|ApplicationSet|EventBus|Experiment|Rollout|Workflow",
     r"flagger\.app": "Canary",
+    r"rollouts\.kruise\.io": "Rollout",
     r"(helm|image|kustomize)\.toolkit\.fluxcd\.io": ".+",
     r"source\.toolkit\.fluxcd\.io": "Bucket|GitRepository|HelmChart|OCIRepository",
     r"operators\.coreos\.com": "ClusterServiceVersion|Subscription",
@@ -24,13 +27,15 @@ ALWAYS_REPORT = {
     # Databases, queues and storage
     r"postgresql\.cnpg\.io": "Backup|Cluster|Database",
     r"acid\.zalan\.do": "postgresql",
-    r"k8s\.mariadb\.com|.+\.percona\.com|mongodbcommunity\.mongodb\.com|rabbitmq\.com": ".+",
+    r"k8s\.mariadb\.com": "Backup|Connection|Database|Grant|MariaDB|MaxScale|Restore|SqlJob|User",
+    r"(pgv2|ps|psmdb|pxc)\.percona\.com": ".+(Backup|Cluster|MongoDB|MySQL|Restore)",
+    r"mongodbcommunity\.mongodb\.com|rabbitmq\.com": ".+",
     r"(agent|apm|beat|elasticsearch|kibana|logstash)\.k8s\.elastic\.co": ".+",
     r"clickhouse(-keeper)?\.altinity\.com": ".+Installation",
     r"kafka\.strimzi\.io": "Kafka(Bridge|Connect|Connector|MirrorMaker2|Topic|User)?",
     r"ceph\.rook\.io": "Ceph(BlockPool|Cluster|Filesystem|ObjectStore)",
     r"snapshot\.storage\.k8s\.io": "VolumeSnapshot",
-    r"velero\.io": "Backup|Restore",
+    r"velero\.io": "Backup|Restore|Schedule",
     # Traffic
     r"gateway\.networking\.k8s\.io": "Gateway|GatewayClass|.+Route",
     r"projectcontour\.io": "ExtensionService|HTTPProxy",
@@ -38,10 +43,12 @@ ALWAYS_REPORT = {
     # Workloads and scaling
     r"keda\.sh": "ScaledJob|ScaledObject",
     r"monitoring\.coreos\.com": "Alertmanager|Prometheus",
-    r"flink\.apache\.org|sparkoperator\.k8s\.io|karpenter\.sh": ".+",
+    r"flink\.apache\.org|sparkoperator\.k8s\.io": ".+",
+    r"ray\.io": "Ray(Cluster|Job|Service)",
+    r"karpenter\.sh": "NodeClaim|NodePool",
     r"(cdi\.)?kubevirt\.io": "DataVolume|VirtualMachine|VirtualMachineInstance",
     # Cloud controllers
-    r".+\.services\.k8s\.aws|.+\.cnrm\.cloud\.google\.com": ".+",
+    r".+\.services\.k8s\.aws|.+\.cnrm\.cloud\.google\.com": "(?!ServiceMapping$).+",
     r"pkg\.crossplane\.io": "Configuration|Function|Provider",
     r"cluster\.x-k8s\.io": "Cluster|Machine(Deployment|Pool|Set)?",
 }
@@ -56,7 +63,7 @@ def is_crossplane(obj: Fields) -> bool:
 
 def owes_status(obj: Fields, group: str) -> bool:
     status, kind = mapping(obj, "status"), text(obj, "kind")
-    if any(status.get(key) for key in ("phase", "state", "status", "conditions")):
+    if phases(status) or any(status.get(key) for key in ("state", "status", "conditions")):
         return False
     begun = "observedGeneration" not in status and any(status.get(key) == [] for key in VERDICT_LISTS)
     runs_pods = number(obj, "spec", "replicas") and at(obj, "spec", "template", "spec", "containers")

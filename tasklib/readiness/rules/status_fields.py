@@ -11,6 +11,8 @@ from tasklib.readiness.rules.words import CHORE, ERRORS, Sense, Vocabulary, sens
 PHASE = Vocabulary("phase state status health result outcome condition ready compliant")
 #: With only these words beside it, a phase is that of the whole object, as in currentState.
 WHOLE = Vocabulary("current overall printable display lifecycle")
+#: These name one side of the object's health. They count only if they hold a word that we know.
+ASPECT = Vocabulary("progress robustness readiness availability")
 #: A field with one of these words describes the past or a wish, and not the present.
 NOT_NOW = Vocabulary("last previous prev old history histories events desired target requested spec")
 #: The last of these is the present all the same, as in lastOperation.
@@ -22,7 +24,9 @@ ERROR = Vocabulary("""
 #: A list with such a name holds the members that are not working.
 CASUALTIES = Vocabulary("(failed|unhealthy|unavailable|unready|notready)(replicas|members|nodes|pods|)")
 NO_ERROR = re.compile(r"(?i)\W*(none|nil|null|n/a|ok|false|no ?errors?|\d*)\W*")
-ERROR_TEXT = re.compile(r"(?i)^(error|failed|invalid)\b|\b(failed to|unable to|could not|error:) ")
+ERROR_TEXT = re.compile(
+    r"(?i)^(error|failed|invalid)\b|\b(failed to|unable to|could not|error:) |\bnot found\b"
+)
 FRACTION = re.compile(r"(\d{1,9}) ?/ ?(\d{1,9})( [A-Za-z ]+)?")
 
 PHASE_RANKS = {
@@ -40,7 +44,11 @@ FLAGS = (
     (Vocabulary("abort aborted failed"), Rank.FAILED, None),
     (Vocabulary("error errored degraded unhealthy invalid stalled"), Rank.NOT_READY, None),
     (Vocabulary("paused suspended controllerpause"), Rank.PAUSED, None),
-    (Vocabulary("*inprogress progressing reconciling updating upgrading pending"), Rank.PART_NOT_READY, None),
+    (
+        Vocabulary("*inprogress progressing reconciling updating upgrading rollingupdate pending"),
+        Rank.PART_NOT_READY,
+        None,
+    ),
     (
         Vocabulary("""
             ready readytouse healthy available applied synced succeeded success successful provisioned
@@ -70,31 +78,42 @@ def field_signs(holder: Fields) -> Iterator[Sign]:
         elif not name or is_not_now(name):
             continue
         elif fraction := FRACTION.fullmatch(text(value)):
-            if UNIT.has(*name) or PHASE.has(*name) or set(name) & set(UP):
+            # 0/0 is what a controller writes before it has made any pod.
+            if int(fraction[2]) and (UNIT.has(*name) or PHASE.has(*name) or set(name) & set(UP)):
                 short = int(fraction[1]) < int(fraction[2])
                 yield Sign(Rank.NOT_READY if short else Rank.PART_READY, f"{key} is {value}")
-        elif PHASE.has(name[-1]):
+        elif PHASE.has(name[-1]) or ASPECT.has(name[-1]):
             yield from phase_signs(holder, key, text(value))
         elif joined in ("level", "severity") and text(value).lower() == "error":
             # With no message beside it, this is more likely the level of a log.
-            if problem := text(holder, "message") or text(holder, "type", "name"):
+            named = text(holder, "type", "name") or text(holder, "type", "code")
+            if problem := text(holder, "message") or named:
                 yield Sign(Rank.PART_NOT_READY, problem)
         elif joined == "pauseconditions" and mappings(value):
             yield Sign(Rank.PAUSED, f"paused: {text(mappings(value)[0], 'reason')}")
 
 
+def phases(holder: Fields) -> dict[str, str]:
+    """Return the fields that are named like a phase and hold a word other than True or False."""
+    named = {key: text(holder, key) for key in holder if PHASE.has(*words(key)[-1:])}
+    return {key: phase for key, phase in named.items() if words(phase) and flag(phase) is None}
+
+
+def is_of_whole(key: str) -> bool:
+    return all(PHASE.has(word) or WHOLE.has(word) for word in words(key))
+
+
 def phase_signs(holder: Fields, key: str, phase: str) -> Iterator[Sign]:
-    meaning, name = sense(phase), words(key)
+    meaning, whole = sense(phase), is_of_whole(key)
     if meaning not in PHASE_RANKS:
         return
     detail = text(holder, "message") or text(holder, "reason")
     sign = Sign(PHASE_RANKS[meaning], f"{key} is {phase}: {detail}" if detail else f"{key} is {phase}")
-    whole = all(PHASE.has(word) or WHOLE.has(word) for word in name)
     if phase.lower() == "unknown" or (meaning is Sense.ONGOING and not whole):
         yield Sign(Rank.HINT, sign.message)
     elif not whole:
-        yield from as_part([sign], vital=not CHORE.has(*name))
-    elif phase.lower() in ("succeeded", "completed"):
+        yield from as_part([sign], vital=not CHORE.has(*words(key)))
+    elif phase.lower() in ("succeeded", "successful", "completed"):
         # The outcome of a run outweighs a step of it that failed and was retried.
         yield Sign(Rank.READY, sign.message)
     else:
@@ -119,8 +138,12 @@ def error_signs(key: str, error: object) -> Iterator[Sign]:
         yield Sign(rank, f"{key}: {detail or 'not empty'}")
 
 
-def message_signs(status: Fields) -> Iterator[Sign]:
-    """Some controllers report an error only as free text, beside a phase that stays as it was."""
+def top_signs(status: Fields) -> Iterator[Sign]:
+    """Yield what counts only at the top of the status. A part may well be Unknown for good."""
+    for key, phase in phases(status).items():
+        if is_of_whole(key) and phase.lower() == "unknown":
+            yield Sign(Rank.PART_NOT_READY, f"{key} is {phase}")
+    # Some controllers report an error only as free text, beside a phase that stays as it was.
     for key in ("reason", "message", "description", "statusMessage"):
         said = text(status, key)
         if ERROR_TEXT.search(said) or (said.isalpha() and sense(said) in ERRORS):

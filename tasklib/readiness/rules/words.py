@@ -22,7 +22,9 @@ FINE = (Sense.DONE, Sense.GOOD)
 WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 VENDOR_PREFIX = re.compile(r"^\S*[./](?=[A-Za-z])")
 #: These phrases mean something other than their words do, so each is read as one word.
-PHRASE = re.compile(r"\b(up to date|out of|not found|back off|rolled (back|out)|shut down|dead letter)\b")
+PHRASE = re.compile(
+    r"\b(up to date|out of|not found|no matching|back off|rolled (back|out)|shut down|dead letter)\b"
+)
 
 
 class Vocabulary:
@@ -51,7 +53,7 @@ TROUBLE_NOUNS = Vocabulary(
 )
 LACKING = Vocabulary("""
     unknown warn warning* yellow partial* notready incomplete inconclusive inconsistent noncompliant
-    outofsync outdated stale submitted requested approval
+    outofsync outdated stale submitted requested approval nomatching
 """)
 PAUSED = Vocabulary("paused suspended hibernated hibernation stopped halted shutdown")
 WAITING = Vocabulary("pending wait waiting awaiting queued enqueued")
@@ -64,7 +66,7 @@ BUSY = Vocabulary("""
 STEP = Vocabulary("""
     created initiali[sz]ed scheduled started launched registered allocated approved validated configured
 """)
-DONE = Vocabulary("ready available healthy succe* complete completed done finished")
+DONE = Vocabulary("ready available healthy success* succeed succeeded complete completed done finished")
 GOOD = Vocabulary("""
     ok okay green active running online up uptodate bound established deployed installed provisioned
     applied sync synced insync synchroni[sz]ed reconciled accepted admitted programmed resolved valid
@@ -76,11 +78,9 @@ GOOD = Vocabulary("""
 ALONE = {
     "down": Sense.TROUBLE,
     "red": Sense.TROUBLE,
-    "new": Sense.BUSY,
+    **dict.fromkeys(("new", "initial", "bootstrap", "upgrade", "scale"), Sense.BUSY),
     "terminal": Sense.FAILED,
-    "enabled": Sense.GOOD,
-    "exists": Sense.GOOD,
-    "updated": Sense.GOOD,
+    **dict.fromkeys(("enabled", "exists", "updated"), Sense.GOOD),
 }
 #: These name work on the side. A database whose last backup failed still serves.
 CHORE = Vocabulary("backup* snapshot* checkpoint* savepoint* archiv* maintenance telemetry")
