@@ -173,6 +173,7 @@ BOTH_VERSIONS = {"replicas": 4, "availableReplicas": 2, "updatedReplicas": 2}
         ({"conditions": []}, None, "progressing"),
         (conditions("Ready True", observedGeneration=0), None, "ready"),
         (conditions("Ready True", "CacheReady False Error", severity="Warning"), None, "ready"),
+        (conditions("IPsAvailable Unknown", message="250"), None, "unverified"),
         # Counters
         ({"numberReady": 1, "desiredNumberScheduled": 2}, None, "progressing"),
         ({"numberReady": 2, "desiredNumberScheduled": 2, "updatedNumberScheduled": 2}, None, "ready"),
@@ -187,6 +188,7 @@ BOTH_VERSIONS = {"replicas": 4, "availableReplicas": 2, "updatedReplicas": 2}
         ({"replicas": 3}, {"replicas": 3}, "unverified"),
         ({"ready": 2, "replicas": 3}, None, "progressing"),
         ({"currentHealthy": 3, "expectedMachines": 3}, None, "ready"),
+        ({"desiredReplicas": 2}, {"maxReplicas": 5}, "unverified"),
         ({"expectedNodes": 1}, None, "progressing"),
         (HALF_UPDATED, {"replicas": 2}, "progressing"),
         (HALF_UPDATED, {"replicas": 2, "updateStrategy": {"partition": 1}}, "ready"),
@@ -263,6 +265,7 @@ def test_other_conventions(status, spec, expected):
         ("TrainingJob", conditions("Running True", "Succeeded True"), "ready"),
         ("RayJob", {"jobStatus": "RUNNING"}, "progressing"),
         ("FlinkSessionJob", {"jobState": "RUNNING"}, "ready"),
+        ("Job", {"state": {"phase": "Running"}}, "progressing"),
         ("Experiment", {"phase": "Running"}, "progressing"),
         ("TrainingJob", conditions("Created True"), "progressing"),
         ("BroadcastJob", {"phase": "completed", "desired": 3, "succeeded": 1}, "progressing"),

@@ -155,6 +155,8 @@ def rank_when_not_true(condition: Condition) -> Rank | None:
     name = plain(condition.type)
     if subject in (*ERRORS, Sense.LACKING, Sense.PAUSED) or (name == "active" and reason not in ERRORS):
         return None
+    if condition.holds is None and condition.message.isdecimal():
+        return None  # The condition only carries a figure, such as the number of free addresses.
     if condition.reason == "ProgressDeadlineExceeded":
         return Rank.FAILED
     if reason is Sense.PAUSED and (subject in FINE or name == "progressing"):

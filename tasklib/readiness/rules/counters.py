@@ -98,8 +98,10 @@ def unit_signs(units: str, counts: Counts, wanted: int | None, spec: Fields) -> 
     existing = counts.get("", counts.get("current", 0))
     if updated and not keeps_old(spec) and (old := existing - counts[updated[0]]) > 0:
         yield Sign(Rank.NOT_READY, f"{old} of {existing} {units} still to stop")
+    if up or (not updated and "maxReplicas" in spec):
+        return  # The count was judged above, or it is an autoscaler's wish for another object.
     # Go leaves a zero out of JSON, so the ready count may be missing just when it matters.
-    if wanted and not up and (updated or (not existing and counts.keys() & {*WANTED})):
+    if wanted and (updated or (not existing and counts.keys() & {*WANTED})):
         yield Sign(Rank.PART_NOT_READY, f"0 of {wanted} {units} ready")
-    elif existing < wanted and not up and counts.keys() & {"", "current", *WANTED}:
+    elif existing < wanted and counts.keys() & {"", "current", *WANTED}:
         yield Sign(Rank.HINT, f"{existing} of {wanted} {units} exist")

@@ -105,7 +105,8 @@ def run_signs(obj: Fields) -> Iterator[Sign]:
     done, wanted = number(status, "succeeded"), number(status, "desired") or 0
     if done is not None and done < wanted:
         yield Sign(Rank.NOT_READY, f"{done} of {wanted} succeeded")
-    if "running" in map(str.lower, phases(status).values()) or condition(obj, "Running").holds:
+    said = phases(status) | phases(mapping(status, "state"))
+    if "running" in map(str.lower, said.values()) or condition(obj, "Running").holds:
         yield Sign(Rank.PART_NOT_READY, "still running")
     if condition(obj, "Created").holds:
         yield Sign(Rank.HINT, "created, but not finished")
