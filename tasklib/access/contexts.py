@@ -2,11 +2,11 @@
 
 import base64
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from tasklib.access import claims, documents, plugins
+from tasklib.access import claims, plugins
 from tasklib.access.documents import Document, Entry
 from tasklib.errors import AccessError, did_you_mean
 from tasklib.kube.client import RENEW_BEFORE_EXPIRY, Client
@@ -141,29 +141,6 @@ class Context:
 
     def _error(self, problem: str, hint: str = FETCH_AGAIN) -> AccessError:
         return AccessError(f"The context {self.name} {problem}.", hint)
-
-
-def from_files(
-    paths: Iterable[Path],
-    environ: Mapping[str, str],
-    *,
-    context: str | None = None,
-    cluster: str | None = None,
-    base: Path | None = None,
-) -> Context:
-    """Relative paths start at `base`, as the provider has it, or else at their file, as kubectl has it."""
-    return select(documents.read(paths, base), environ, context, cluster)
-
-
-def from_text(
-    text: str,
-    environ: Mapping[str, str],
-    *,
-    context: str | None = None,
-    cluster: str | None = None,
-    base: Path | None = None,
-) -> Context:
-    return select(documents.parse(text, "The inline text", base or Path.cwd()), environ, context, cluster)
 
 
 def select(

@@ -60,7 +60,10 @@ def parse(content: str | bytes, origin: str, base: Path) -> Document:
 
 
 def read(paths: Iterable[Path], base: Path | None = None) -> Document:
-    """Merges the files that exist. If several have an entry of the same name, the first one's is used."""
+    """Merges the files that exist. If several have an entry of the same name, the first one's is used.
+
+    Relative paths start at `base`, as the provider has it, or else at their file, as kubectl has it.
+    """
     paths = [(base or Path.cwd()) / path for path in paths]
     found = []
     for path in paths:

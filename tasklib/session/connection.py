@@ -160,18 +160,18 @@ class Connection:
         kubeconfig = kubeconfig or imports.files.get("KUBECONFIG")
         if kubeconfig is None:
             listed = [base / each for each in environ.get("KUBECONFIG", "").split(pathsep) if each]
-            paths = listed or [documents.default_path(environ)]
-            return contexts.from_files(paths, environ, context=context, cluster=cluster)
-        if is_inline(kubeconfig):
-            return contexts.from_text(kubeconfig, environ, context=context, cluster=cluster, base=base)
-        path = provider_path(kubeconfig, base)
-        if not path.is_file():
+            document = documents.read(listed or [documents.default_path(environ)])
+        elif is_inline(kubeconfig):
+            document = documents.parse(kubeconfig, "The inline text", base)
+        elif (path := provider_path(kubeconfig, base)).is_file():
+            document = documents.read([path], base)
+        else:
             raise AccessError(
                 f"{owner} has the kubeconfig {kubeconfig}, which is missing on this machine.",
                 "Put the file there or, if it was recorded from somebody's KUBECONFIG, move the stack to a "
                 f"value that works everywhere: {self._target.stack.command('pulumi.set-kubeconfig')}",
             )
-        return contexts.from_files([path], environ, context=context, cluster=cluster, base=base)
+        return contexts.select(document, environ, context, cluster)
 
 
 def _context_advice(owner: str, wanted: str | None, ours: str) -> str:

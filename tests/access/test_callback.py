@@ -9,7 +9,7 @@ from support import access
 from support.clusters import eventually
 
 from tasklib import files
-from tasklib.access import callback, claims, contexts, kubeconfig, source_types, tokens
+from tasklib.access import callback, claims, kubeconfig, source_types, tokens
 from tasklib.access.identity import Identity
 from tasklib.access.recipe import Recipe
 from tasklib.access.rights import whoami
@@ -27,7 +27,7 @@ def generated(tmp_path, deployer):
 def test_kubectl_works_with_the_generated_file(generated, environ, namespace):
     account = access.user_name(namespace, "deployer")
     assert access.kubectl_user({**environ, "KUBECONFIG": str(generated)}) == account
-    context = contexts.from_files([generated], environ)
+    context = access.from_files([generated], environ)
     assert (context.name, context.namespace, whoami(context.client())) == ("main", namespace, account)
 
 
@@ -152,7 +152,7 @@ def test_a_plugin_of_the_source_sees_the_users_own_kubeconfig(tmp_path, environ)
     for shell, seen in (({}, "unset"), ({"KUBECONFIG": str(own)}, str(own))):
         kubeconfig.write(path, access.identity(own, environ | shell, None, None))
         assert access.status_in(access.call_back(path, environ))["token"] == seen
-        assert contexts.from_files([own], environ | {"KUBECONFIG": str(path)}).credential().token == seen
+        assert access.from_files([own], environ | {"KUBECONFIG": str(path)}).credential().token == seen
 
 
 RECIPE_1 = (
@@ -181,7 +181,7 @@ CACHE_1 = {
 
 def test_version_1_of_the_recipe_stays_as_it_is(environ):
     source = source_types.KubeconfigFiles((Path("/no/such/config"),), "eu")
-    context = contexts.from_text(access.kubeconfig_text({"server": "https://127.0.0.1:1"}, {}, "eu"), environ)
+    context = access.from_text(access.kubeconfig_text({"server": "https://127.0.0.1:1"}, {}, "eu"), environ)
     recipe = Identity(source, context, "shop", "deployer", 3600, "web", "dev").recipe
     assert (recipe.encode(), Recipe.decode(RECIPE_1)) == (RECIPE_1, recipe)
     for stored, source in SOURCES_1:

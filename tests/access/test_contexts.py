@@ -16,7 +16,7 @@ import yaml
 from support import access
 from support.loopback import Server
 
-from tasklib.access import contexts, kubeconfig, programs
+from tasklib.access import kubeconfig, programs
 from tasklib.access.rights import whoami
 from tasklib.errors import AccessError
 from tasklib.kube.errors import TlsFailure
@@ -27,7 +27,7 @@ SECRET = "s3cret-t0ken"
 
 def agreed_user(paths, environ):
     """Who the server takes us for, which must be who it takes kubectl for."""
-    ours = whoami(contexts.from_files(paths, environ).client())
+    ours = whoami(access.from_files(paths, environ).client())
     assert ours == access.kubectl_user({**environ, "KUBECONFIG": os.pathsep.join(map(str, paths))})
     return ours
 
@@ -45,7 +45,7 @@ def test_the_first_file_wins_each_name_whole(tmp_path, environ, server, tokens):
     second.write_text(text.replace("current-context: main", "current-context: other"))
     paths = [tmp_path / "absent", first, second]
     assert agreed_user(paths, environ).endswith(":first")
-    assert contexts.from_files(paths, environ).namespace == "shop"
+    assert access.from_files(paths, environ).namespace == "shop"
 
 
 def test_paths_start_at_their_own_file(tmp_path, environ, cluster):
@@ -64,7 +64,7 @@ def test_paths_start_at_their_own_file(tmp_path, environ, cluster):
 def test_a_base_moves_the_file_and_the_paths_inside_it(tmp_path, environ):
     (tmp_path / "token").write_text(SECRET)
     access.write_kubeconfig(tmp_path / "sub/config", NOWHERE, {"tokenFile": "token"})
-    assert contexts.from_files(["sub/config"], environ, base=tmp_path).credential().token == SECRET
+    assert access.from_files(["sub/config"], environ, base=tmp_path).credential().token == SECRET
 
 
 def test_a_token_file_beats_a_token_which_beats_a_plugin(tmp_path, environ, server, tokens):
@@ -103,7 +103,7 @@ def test_a_plugin_is_asked_again_only_when_its_token_is_refused(tmp_path, enviro
         f"answer(token={tokens['first']!r} if calls.tell() else 'stale'); calls.write('.')"
     )
     text = access.kubeconfig_text(server, access.plugin(tmp_path / "plugin", body))
-    context = contexts.from_text(text, environ)
+    context = access.from_text(text, environ)
     assert whoami(context.client()).endswith(":first")
     assert context.credential().token == tokens["first"]
     assert calls.read_text() == ".."
@@ -156,7 +156,7 @@ def test_proxy_url_and_tls_server_name(tmp_path, environ, server, tokens, proxy,
     (entry if setting == "proxy-url" else environ)[setting] = scheme + address
     path = access.write_kubeconfig(tmp_path / "config", entry, {"token": tokens["first"]})
     with pytest.raises(TlsFailure):
-        whoami(contexts.from_files([path], environ).client())
+        whoami(access.from_files([path], environ).client())
 
     entry["tls-server-name"] = urlsplit(server["server"]).hostname
     access.write_kubeconfig(path, entry, {"token": tokens["first"]})
@@ -181,7 +181,7 @@ def test_without_an_authority_the_system_is_trusted(tmp_path, environ, cluster, 
         tmp_path / "config", {"server": cluster.endpoint.server}, {"token": tokens["first"]}
     )
     with pytest.raises(TlsFailure):
-        whoami(contexts.from_files([path], environ).client())
+        whoami(access.from_files([path], environ).client())
 
     (tmp_path / "system.pem").write_text(cluster.endpoint.certificate_authority)
     environ["SSL_CERT_FILE"] = str(tmp_path / "system.pem")
@@ -212,13 +212,13 @@ def test_kubectl_renews_an_expired_id_token(tmp_path, environ, server, tokens):
         path = access.write_kubeconfig(tmp_path / "config", server, user)
         assert "Any kubectl command" in refusal(path.read_text(), environ)
         access.kubectl({**environ, "KUBECONFIG": str(path)}, "get", "--raw", "/api")
-    assert whoami(contexts.from_files([path], environ).client()).endswith(":first")
+    assert whoami(access.from_files([path], environ).client()).endswith(":first")
 
 
 def test_the_cluster_of_a_context_can_be_overridden(environ):
     document = yaml.safe_load(access.kubeconfig_text(NOWHERE, {"token": SECRET}))
     document["clusters"].append({"name": "other", "cluster": {"server": "https://127.0.0.1:2"}})
-    context = contexts.from_text(yaml.safe_dump(document), environ, cluster="other")
+    context = access.from_text(yaml.safe_dump(document), environ, cluster="other")
     assert context.cluster_entry == {"server": "https://127.0.0.1:2"}
 
 
@@ -234,12 +234,12 @@ def test_the_cluster_of_a_context_can_be_overridden(environ):
 )
 def test_a_file_as_people_save_it(tmp_path, environ, saved):
     (tmp_path / "config").write_bytes(saved(access.kubeconfig_text(NOWHERE, {"token": SECRET})))
-    assert contexts.from_files([tmp_path / "config"], environ).credential().token == SECRET
+    assert access.from_files([tmp_path / "config"], environ).credential().token == SECRET
 
 
 def refusal(text, environ, **options):
     with pytest.raises(AccessError) as caught:
-        contexts.from_text(text, environ, **options).credential()
+        access.from_text(text, environ, **options).credential()
     assert SECRET not in f"{caught.value.message} {caught.value.hint}"
     assert caught.value.__cause__ is None
     return f"{caught.value.message} {caught.value.hint}"
@@ -326,6 +326,6 @@ def test_a_plugin_that_waits_is_stopped(tmp_path, environ, monkeypatch):
 def test_a_plugins_background_child_is_neither_awaited_nor_ended(tmp_path, environ):
     body = "child = os.fork()\nanswer(token=str(child)) if child else time.sleep(600)"
     text = access.kubeconfig_text(NOWHERE, access.plugin(tmp_path / "p", body))
-    child = int(contexts.from_text(text, environ).credential().token)
+    child = int(access.from_text(text, environ).credential().token)
     assert psutil.Process(child).status() != psutil.STATUS_ZOMBIE
     os.kill(child, signal.SIGKILL)

@@ -6,7 +6,7 @@ from support import access, keyrings
 from support.relay import Relay
 
 from tasklib import files
-from tasklib.access import authentication, claims, contexts, kubeconfig
+from tasklib.access import authentication, claims, kubeconfig
 from tasklib.access.rights import whoami
 from tasklib.errors import AccessError, UsageError
 from tasklib.kube.errors import Unauthorized
@@ -99,7 +99,7 @@ def test_a_standalone_kubeconfig_needs_nothing_else(deployer, admin_file, enviro
     credential = deployer.mint(60)
     assert credential.expires - datetime.now(UTC) > timedelta(minutes=5)  # the server's minimum
     assert cache_files() == []
-    context = contexts.from_text(kubeconfig.standalone(deployer, credential), {})
+    context = access.from_text(kubeconfig.standalone(deployer, credential), {})
     assert (context.namespace, whoami(context.client())) == (
         namespace,
         access.user_name(namespace, "deployer"),

@@ -12,9 +12,9 @@ from tasklib.access import kubeconfig
 
 WHOAMI = """
 import os, sys
-from tasklib.access import authentication, contexts, programs
+from tasklib.access import authentication, contexts, documents, programs
 programs.TIME_LIMIT = 0  # Nobody could answer within this.
-print("I am", authentication.whoami(contexts.from_files(sys.argv[1:], os.environ).client()))
+print("I am", authentication.whoami(contexts.select(documents.read(sys.argv[1:]), os.environ).client()))
 """
 BENEATH_A_TABLE = """
 import os, time

@@ -8,7 +8,7 @@ from support.clusters import eventually
 from support.repo import PROJECT_ROOT, Repo
 from support.resources import NEVER_PLACED
 
-from tasklib.access import contexts
+from tasklib.access import contexts, documents
 from tasklib.kube.errors import Forbidden
 
 pytestmark = pytest.mark.xdist_group("examples")
@@ -54,7 +54,7 @@ def test_it_leaves_git_the_users_kubeconfig_and_tmp_alone(clone):
 
 def test_the_token_is_the_service_accounts_and_is_refused_elsewhere(clone, cluster):
     generated = clone.root / "examples" / "myproject" / ".kube" / "dev.yaml"
-    client = contexts.from_files([generated], clone.environ).client()
+    client = contexts.select(documents.read([generated]), clone.environ).client()
     review = client.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
     assert review["status"]["userInfo"]["username"] == f"system:serviceaccount:{NAMESPACE}:deployer"
     assert client.get(f"/api/v1/namespaces/{NAMESPACE}/configmaps")["items"]

@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 from support.clusters import eventually
 
-from tasklib.access import sources
+from tasklib.access import contexts, documents, sources
 from tasklib.access.identity import Identity
 from tasklib.config.stack import Stack
 
@@ -42,6 +42,14 @@ def write_kubeconfig(path, *arguments, **context):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(kubeconfig_text(*arguments, **context))
     return path
+
+
+def from_files(paths, environ, base=None):
+    return contexts.select(documents.read(paths, base), environ)
+
+
+def from_text(text, environ, **names):
+    return contexts.select(documents.parse(text, "The inline text", Path.cwd()), environ, **names)
 
 
 def user_name(namespace, account):
