@@ -44,5 +44,5 @@ def whoami(client: Client) -> str:
     return str(answer["status"]["userInfo"]["username"])
 
 
-def account_user(namespace: str | None, account: str | None) -> str:
+def account_user(namespace: str, account: str | None) -> str:
     return f"system:serviceaccount:{namespace}:{account}"

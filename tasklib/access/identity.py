@@ -1,6 +1,5 @@
 """The identity that deploys a stack: a ServiceAccount whose tokens the source mints, or the source itself."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -33,12 +32,12 @@ class Identity:
 
     source: Source
     context: Context
-    namespace: str | None
+    namespace: str
     service_account: str | None
-    token_ttl: float = 3600
+    token_ttl: float
     #: These two only fill in the commands that hints suggest.
-    project: str = "PROJECT"
-    stage: str = "STAGE"
+    project: str
+    stage: str
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -46,10 +45,10 @@ class Identity:
             source=source_types.describe(sources.pinned(self.source, self.context)),
             server=self.context.endpoint.server,
             trust=trust_of(self.context.endpoint),
-            namespace=self.namespace or self.context.namespace,
+            namespace=self.namespace,
             service_account=self.service_account,
             token_ttl=float(self.token_ttl),
-            ambient=[str(path) for path in documents.ambient_paths(self._environ)],
+            ambient=[str(path) for path in documents.ambient_paths(self.context.environ)],
             project=self.project,
             stage=self.stage,
         )
@@ -58,9 +57,7 @@ class Identity:
         return self._client if self.service_account else self.context.client()
 
     def credential(self, refused: Credential | None = None) -> Credential:
-        if not self.service_account:
-            return self.context.credential(refused)
-        if self._source_is_the_account():
+        if not self.service_account or self._source_is_the_account():
             return self.context.credential(refused)
         if cached := self._cached(refused):
             return cached
@@ -77,10 +74,10 @@ class Identity:
         """Returns a credential that the server has just accepted, renewing it once if it was refused."""
         credential = self.credential()
         try:
-            authentication.check(self.context.endpoint, credential, self._environ)
+            authentication.check(self.context.endpoint, credential, self.context.environ)
         except Unauthorized:
             credential = self.credential(refused=credential)
-            authentication.check(self.context.endpoint, credential, self._environ)
+            authentication.check(self.context.endpoint, credential, self.context.environ)
         if self.service_account:
             self._cache.note_check(credential, caller)
         return credential
@@ -100,9 +97,9 @@ class Identity:
                 "This stack has no ServiceAccount to mint a token for.",
                 "Set its `service_account:` in stacks.yaml.",
             )
-        account = f"{self._account_namespace}/{self.service_account}"
+        account = f"{self.namespace}/{self.service_account}"
         path = (
-            f"/api/v1/namespaces/{quote(self._account_namespace, safe='')}"
+            f"/api/v1/namespaces/{quote(self.namespace, safe='')}"
             f"/serviceaccounts/{quote(self.service_account, safe='')}/token"
         )
         request = {"spec": {"expirationSeconds": max(int(ttl), SHORTEST_TTL)}}
@@ -123,7 +120,7 @@ class Identity:
 
     def _require_accepted(self, minted: Credential) -> None:
         endpoint = self.context.endpoint
-        if error := authentication.rejection(endpoint, minted, self._account_user, self._environ):
+        if error := authentication.rejection(endpoint, minted, self._account_user, self.context.environ):
             reason = f"{error.status}: {error.detail}" if isinstance(error, ApiError) else error.message
             raise AccessError(
                 f"{endpoint.server} accepts your own credential, but not the token that it has just minted "
@@ -149,20 +146,12 @@ class Identity:
 
     @cached_property
     def _client(self) -> Client:
-        return Client(self.context.endpoint, self.credential, self._environ)
+        return Client(self.context.endpoint, self.credential, self.context.environ)
 
     @cached_property
     def _cache(self) -> TokenCache:
-        return TokenCache(self.recipe, self._environ)
-
-    @property
-    def _environ(self) -> Mapping[str, str]:
-        return self.context.environ
-
-    @property
-    def _account_namespace(self) -> str:
-        return self.recipe.namespace or "default"
+        return TokenCache(self.recipe, self.context.environ)
 
     @property
     def _account_user(self) -> str:
-        return authentication.account_user(self._account_namespace, self.service_account)
+        return authentication.account_user(self.namespace, self.service_account)

@@ -1,6 +1,5 @@
 """Writes a stack's generated kubeconfig, which holds no secret, and standalone ones, which do."""
 
-import base64
 import stat
 import sys
 from pathlib import Path
@@ -46,15 +45,13 @@ def is_generated(path: Path) -> bool:
 
 
 def standalone(identity: Identity, credential: Credential) -> str:
-    """Renders a kubeconfig with the credential inside, so that it needs nothing else from this machine."""
-    pems = {"client-certificate-data": credential.certificate, "client-key-data": credential.key}
-    user = {key: base64.b64encode(pem.encode()).decode() for key, pem in pems.items() if pem}
-    return _render(identity, user | ({"token": credential.token} if credential.token else {}))
+    """Renders a kubeconfig with a minted token inside, so that it needs nothing else from this machine."""
+    return _render(identity, {"token": credential.token})
 
 
 def _render(identity: Identity, user: documents.Entry) -> str:
     context = identity.context
-    return documents.render(context.name, context.portable_cluster(), user, identity.recipe.namespace)
+    return documents.render(context.name, context.portable_cluster(), user, identity.namespace)
 
 
 def _ignore_in_git(folder: Path, name: str) -> None:

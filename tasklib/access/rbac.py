@@ -13,7 +13,7 @@ from tasklib.config.stack import Stack
 from tasklib.errors import AccessError
 from tasklib.kube.client import Client, Json
 from tasklib.kube.discovery import ApiResource
-from tasklib.kube.errors import Forbidden, KubeError, NotFound
+from tasklib.kube.errors import Forbidden, NotFound
 
 KINDS = {
     kind: ApiResource(api_version, kind, f"{kind.lower()}s", not kind.startswith(("Cluster", "Namespace")))
@@ -27,13 +27,9 @@ KINDS = {
 TAKES_EFFECT_WITHIN = 5.0
 
 
-def manifests(stack: Stack, namespace: str, client: Client | None = None) -> list[Json]:
-    """Lists the objects for an administrator to apply, without a namespace that `client` finds to exist."""
-    objects = [*_shared(stack, namespace), *roles.grants(stack, namespace)]
-    with contextlib.suppress(KubeError):
-        if client and stack.service_account and client.get(_path(objects[0])):
-            return objects[1:]
-    return objects
+def manifests(stack: Stack, namespace: str) -> list[Json]:
+    """Lists the objects for an administrator to apply."""
+    return [*_shared(stack, namespace), *roles.grants(stack, namespace)]
 
 
 def apply(client: Client, stack: Stack, namespace: str) -> list[str]:

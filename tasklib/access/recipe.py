@@ -19,7 +19,7 @@ class Recipe:
     server: str
     #: This hash of the certificate authority shows when another cluster takes the server's address.
     trust: str
-    namespace: str | None
+    namespace: str
     service_account: str | None
     token_ttl: float
     #: KUBECONFIG listed these files before a generated one took their place.

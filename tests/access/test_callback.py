@@ -33,7 +33,7 @@ def test_kubectl_works_with_the_generated_file(generated, environ, namespace):
 
 def test_without_an_account_the_sources_credential_is_relayed(admin_file, environ, cluster, tmp_path):
     path = tmp_path / ".kube/dev.yaml"
-    kubeconfig.write(path, access.identity(admin_file, environ, None, None))
+    kubeconfig.write(path, access.identity(admin_file, environ, "default", None))
     assert access.kubectl_user({**environ, "KUBECONFIG": str(path)}) == whoami(cluster.client)
     assert list(yaml.safe_load(path.read_text())["users"][0]["user"]) == ["exec"]
     assert not files.state_dir().exists()
@@ -150,7 +150,7 @@ def test_a_plugin_of_the_source_sees_the_users_own_kubeconfig(tmp_path, environ)
     own = access.write_kubeconfig(tmp_path / "own", {"server": "https://127.0.0.1:1"}, user)
     path = tmp_path / ".kube/dev.yaml"
     for shell, seen in (({}, "unset"), ({"KUBECONFIG": str(own)}, str(own))):
-        kubeconfig.write(path, access.identity(own, environ | shell, None, None))
+        kubeconfig.write(path, access.identity(own, environ | shell, "default", None))
         assert access.status_in(access.call_back(path, environ))["token"] == seen
         assert access.from_files([own], environ | {"KUBECONFIG": str(path)}).credential().token == seen
 

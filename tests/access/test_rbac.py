@@ -56,7 +56,7 @@ def test_the_default_role_is_enough_and_no_more(cluster, home, admin_file, envir
         assert not can(client, "create", resource, home)
     for resource in ("roles", "rolebindings"):
         assert not can(client, "create", resource, home, RBAC)
-    assert "*" not in str(rbac.manifests(WEB, home, None))
+    assert "*" not in str(rbac.manifests(WEB, home))
 
 
 def test_rules_reach_elsewhere_only_while_written_out(cluster, home, namespace, admin_file, environ):
@@ -132,10 +132,9 @@ def test_the_administrator_of_two_namespaces_can_grant_and_revoke(cluster, home,
 
 
 def test_printed_manifests_need_no_further_apply(cluster, home):
-    for manifest in rbac.manifests(WEB, home, cluster.client):
+    for manifest in rbac.manifests(WEB, home):
         cluster.create(manifest, home)
     assert rbac.apply(cluster.client, WEB, home) == []
-    assert rbac.manifests(WEB, home, cluster.client)[0]["kind"] == "ServiceAccount"
 
 
 def test_remove_deletes_what_apply_created(cluster, home):
@@ -178,7 +177,7 @@ def test_stacks_that_leave_at_once_leave_nothing(cluster, home):
 
 def test_remove_keeps_an_account_that_someone_else_has_bound(cluster, home):
     rbac.apply(cluster.client, WEB, home)
-    for manifest in rbac.manifests(replace(WEB, project="api"), home, None)[2:]:
+    for manifest in rbac.manifests(replace(WEB, project="api"), home)[2:]:
         cluster.create(manifest, home)
     assert kinds(rbac.remove(cluster.client, WEB, home)) == GRANTS
 

@@ -97,7 +97,7 @@ def test_in_cluster(tmp_path, environ, cluster, namespace, deployer_token):
         (tmp_path / name).write_text(text)
     url = urlsplit(cluster.endpoint.server)
     environ |= {"KUBERNETES_SERVICE_HOST": url.hostname, "KUBERNETES_SERVICE_PORT": str(url.port)}
-    identity = access.identity(InCluster(tmp_path), environ, None)
+    identity = access.identity(InCluster(tmp_path), environ, namespace)
     assert whoami(identity.client()) == access.user_name(namespace, "deployer")
 
     kubeconfig.write(tmp_path / ".kube/dev.yaml", identity)
