@@ -5,7 +5,6 @@ import json
 import os
 import pwd
 import tempfile
-from collections.abc import Mapping
 from pathlib import Path
 
 import platformdirs
@@ -21,10 +20,6 @@ def cache_dir() -> Path:
 def state_dir() -> Path:
     """This folder holds tokens, backups, logs and sandboxes. It lies outside every repository."""
     return platformdirs.user_state_path(APPLICATION)
-
-
-def home(environ: Mapping[str, str]) -> Path:
-    return Path(environ.get("HOME") or Path.home())
 
 
 def as_pulumi_expands(path: str) -> Path:

@@ -30,9 +30,9 @@ def load(key: str, environ: Mapping[str, str]) -> str | None:
     return value
 
 
-def load_first(keys: Iterable[str], environ: Mapping[str, str]) -> tuple[str, str] | None:
-    """Returns the first of the keys that has a value, together with that value."""
-    return next(((key, value) for key in keys if (value := load(key, environ)) is not None), None)
+def load_first(keys: Iterable[str], environ: Mapping[str, str]) -> str | None:
+    """Returns the value of the first of the keys that has one."""
+    return next((value for key in keys if (value := load(key, environ)) is not None), None)
 
 
 def store(key: str, value: str, environ: Mapping[str, str]) -> None:

@@ -10,7 +10,6 @@ import yaml
 
 from tasklib.access.recipe import Recipe, recipe_argument
 from tasklib.errors import AccessError
-from tasklib.files import home
 
 Entry = dict[str, Any]
 
@@ -101,7 +100,7 @@ def generated_recipe(path: Path) -> str | None:
 
 
 def default_path(environ: Mapping[str, str]) -> Path:
-    return home(environ) / ".kube" / "config"
+    return Path(environ.get("HOME") or Path.home(), ".kube", "config")
 
 
 def ambient_paths(environ: Mapping[str, str]) -> list[Path]:

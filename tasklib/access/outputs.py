@@ -64,7 +64,7 @@ def _ask_with_secrets(source: StackOutput, environ: Mapping[str, str]) -> Comple
 
 def _stored(source: StackOutput, names: set[str], environ: Mapping[str, str]) -> dict[str, str]:
     entries = {name: secrets.load_first(source.secret_keys[name], environ) for name in names}
-    return {name: entry[1] for name, entry in entries.items() if entry}
+    return {name: value for name, value in entries.items() if value is not None}
 
 
 def _ask(source: StackOutput, variables: Mapping[str, str]) -> CompletedProcess[str]:

@@ -48,8 +48,7 @@ def has_passphrase(environ: Mapping[str, str]) -> bool:
 
 
 def load_passphrase(target: Target) -> str | None:
-    stored = secrets.load_first(passphrase_keys(target), target.environ)
-    return stored and stored[1]
+    return secrets.load_first(passphrase_keys(target), target.environ)
 
 
 def find_passphrase(target: Target, encryption: Mapping[str, str], asker: Runtime | None) -> dict[str, str]:

@@ -36,7 +36,7 @@ def test_the_environment_comes_before_the_keyring_and_that_before_asking(
     monkeypatch, environ, encryption, stored, added
 ):
     def load_first(keys, _environ):
-        return next(((key, stored[key]) for key in keys if key in stored), None)
+        return next((stored[key] for key in keys if key in stored), None)
 
     monkeypatch.setattr(secrets, "load_first", load_first)
     found = find_passphrase(target_with(environ=environ), encryption, TYPIST)
