@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from tasklib import secrets
 from tasklib.config.stack import Stack
 from tasklib.config.workspace import Workspace
-from tasklib.errors import AccessError, UsageError
+from tasklib.errors import AccessError, TasklibError, UsageError
 from tasklib.events import Result, Step, Warn
-from tasklib.onboarding.stack_checks import Check, StackChecks, failed
+from tasklib.onboarding.stack_checks import Check, checking, failed
 from tasklib.options import Options
 from tasklib.runtime import Runtime
 
@@ -39,8 +39,11 @@ def examine(stacks: Sequence[Stack], result: Result, runtime: Runtime) -> None:
     """Raises if a check fails."""
 
     def checks_of(stack: Stack) -> list[Check]:
-        with StackChecks(stack, options_for(stacks), runtime) as checks:
-            return checks.run_all()
+        try:
+            with checking(stack, options_for(stacks), runtime) as checks:
+                return checks.run_all()
+        except TasklibError as error:
+            return [failed("project", str(stack.ref), error)]
 
     if not stacks:
         runtime.emit(Warn("There is no stack to check.", "Add a project to stacks.yaml, or name a stage."))

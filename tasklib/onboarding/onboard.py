@@ -16,10 +16,11 @@ from tasklib.events import OutputLine, Result, Step, Warn
 from tasklib.onboarding.doctor import examine, options_for
 from tasklib.onboarding.probes import sandbox_of
 from tasklib.onboarding.secret_entry import SecretEntry
-from tasklib.onboarding.stack_checks import StackChecks, Status, failed
+from tasklib.onboarding.stack_checks import Status, checking, failed
 from tasklib.pulumi.process import Command, hand_over, stream
 from tasklib.runtime import Runtime
 from tasklib.session import Session
+from tasklib.session.target import locate
 
 #: With no terminal, a login command that takes more seconds than this is waiting for nobody.
 UNATTENDED_LOGIN = 60.0
@@ -62,8 +63,12 @@ class _Onboarding:
         self._once: set[object] = set()
 
     def prepare(self, stack: Stack) -> None:
+        try:
+            locate(stack, self._runtime)
+        except TasklibError:
+            return  # Nothing here can mend a project that cannot be read, and the doctor reports it.
         with ExitStack() as cleanup:
-            checks = cache(lambda: cleanup.enter_context(StackChecks(stack, self._options, self._runtime)))
+            checks = cache(lambda: cleanup.enter_context(checking(stack, self._options, self._runtime)))
             for name, remedy in self._remedies(stack, lambda check: checks().status(check)):
                 # What a remedy has changed is looked at afresh.
                 cleanup.close()

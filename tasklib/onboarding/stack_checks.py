@@ -1,12 +1,11 @@
 """The checks on one stack: which apply, what each depends on, and how each came out."""
 
 import re
-import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal, Self
+from functools import cache
+from typing import Literal
 
 from tasklib.config.stack import Stack
 from tasklib.errors import AccessError, TasklibError, UsageError
@@ -40,45 +39,23 @@ def failed(name: str, stack: str | None, error: TasklibError) -> Check:
 
 
 class StackChecks:
-    """Runs a check when it is first asked for, after those that it depends on. Leaves no trace on exit."""
+    """Runs a check when it is first asked for, after those that it depends on."""
 
-    def __init__(self, stack: Stack, options: Options, runtime: Runtime) -> None:
-        self._ref = str(stack.ref)
-        self._cleanup = ExitStack()
-        self._runtime = self._cleanup.enter_context(read_only(runtime))
-        self._plan: dict[str, tuple[Probe, tuple[str, ...]]] = {}
-        self._done: dict[str, Check] = {}
-        self._locks: dict[str, threading.Lock] = {}
-        try:
-            self._session = self._cleanup.enter_context(Session(stack, options, self._runtime))
-        except TasklibError as error:
-            self._done["project"] = failed("project", self._ref, error)
-            return
-        self._plan = {name: (probe, needs) for name, probe, needs in _plan(self._session)}
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_error: object) -> None:
-        self._cleanup.close()
+    def __init__(self, session: Session) -> None:
+        self._session, self._ref = session, str(session.stack.ref)
+        self._plan = {name: (probe, needs) for name, probe, needs in _plan(session)}
+        self._check = cache(self._run)
 
     def run_all(self) -> list[Check]:
-        names = list(self._plan or self._done)
-        with ThreadPoolExecutor(len(names)) as pool:
-            return list(pool.map(self._check, names))
+        return list(map(self._check, self._plan))
 
     def status(self, name: str) -> Status | None:
         """Is None if the check does not apply to this stack."""
         return self._check(name).status if name in self._plan else None
 
-    def _check(self, name: str) -> Check:
-        with self._locks.setdefault(name, threading.Lock()):
-            if name not in self._done:
-                self._done[name] = self._run(name, *self._plan[name])
-            return self._done[name]
-
-    def _run(self, name: str, probe: Probe, needs: tuple[str, ...]) -> Check:
-        self._runtime.cancellation.check()
+    def _run(self, name: str) -> Check:
+        probe, needs = self._plan[name]
+        self._session.runtime.cancellation.check()
         if unmet := [each for each in needs if self.status(each) not in ("ok", None)]:
             return Check(name, self._ref, "skipped", f"needs {' and '.join(unmet)}")
         try:
@@ -91,6 +68,13 @@ class StackChecks:
             return Check(name, self._ref, "skipped", error.message, error.hint)
         except TasklibError as error:
             return failed(name, self._ref, error)
+
+
+@contextmanager
+def checking(stack: Stack, options: Options, runtime: Runtime) -> Iterator[StackChecks]:
+    """Leaves no trace on exit. Raises if the stack's project cannot be read."""
+    with read_only(runtime) as quiet, Session(stack, options, quiet) as session:
+        yield StackChecks(session)
 
 
 def _plan(session: Session) -> Iterator[tuple[str, Probe, tuple[str, ...]]]:

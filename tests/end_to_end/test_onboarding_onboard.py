@@ -46,6 +46,15 @@ def test_onboard_does_what_is_missing_once_and_carries_on_after_a_failure(repo):
     assert log.read_text() == "\n"
 
 
+def test_a_project_that_cannot_be_read_is_reported_and_nothing_is_tried(repo):
+    repo.write("pulumi/app/Pulumi.yaml", "runtime: python\n")
+    ran = repo.call("onboard dev --json", expect=2)
+    assert steps(ran) == []
+    [check] = [each for each in ran.json["checks"] if each["stack"]]
+    assert (check["check"], check["status"]) == ("project", "failed")
+    assert "gives the project no name" in check["message"]
+
+
 def test_onboard_does_not_bootstrap_a_protected_stage_unattended(repo):
     repo.configure(protected=True)
     ran = repo.inv("onboard dev", expect=3)
