@@ -11,15 +11,15 @@ from tasklib.errors import TasklibError
 from tasklib.events import Warn
 from tasklib.onboarding.discovery import stages_with_files
 from tasklib.onboarding.read_only import read_only
+from tasklib.options import Options
 from tasklib.pulumi.backends import Backend, choose_backend
 from tasklib.pulumi.cli import Pulumi
 from tasklib.pulumi.project import Project
-from tasklib.pulumi.run_folder import RunFolder
 from tasklib.pulumi.stack_file import StackFile
 from tasklib.pulumi.state import State
 from tasklib.redaction import HIDDEN
 from tasklib.runtime import Runtime
-from tasklib.session.cli import Cli
+from tasklib.session import Session
 from tasklib.session.target import Target
 
 FIRST_STAGE = "dev"
@@ -81,17 +81,14 @@ def _read_backend(
         return {}
     any_stack = Stack(project.name, FIRST_STAGE, root, project.directory)
     target = Target(any_stack, project, backend, "", environ=runtime.environ)
-    folder = RunFolder(runtime.environ)
     found: dict[str, tuple[State | None, str | None]] = {}
-    try:
-        pulumi = Cli(target, folder, runtime).open()
+    with Session(any_stack, Options(), runtime, target) as session:
+        pulumi = session.cli.open()
         for name in (each["name"] for each in pulumi.list_stacks()):
             org, _, stage = name.split("/")
             read = _state(replace(pulumi, name=name)), org if backend.is_service else None
             # Of namesakes in two organizations, we cannot tell which one is this repository's.
             found[stage] = (None, None) if stage in found else read
-    finally:
-        folder.remove()
     return found
 
 
