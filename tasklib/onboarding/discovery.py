@@ -2,15 +2,14 @@
 
 import os
 import re
-import shutil
 from collections.abc import Iterator, Set
 from pathlib import Path
 
 from tasklib.config.names import PROJECT_FILES, is_name
 from tasklib.errors import UsageError
 from tasklib.events import Warn
-from tasklib.pulumi.process import Command, capture
 from tasklib.pulumi.project import Project, read_project
+from tasklib.releases import git
 from tasklib.runtime import Runtime
 
 DEPENDENCY_FOLDERS = ("node_modules", "site-packages", "__pycache__")
@@ -79,9 +78,6 @@ def _named(project: Project) -> Project:
 
 def _ignored_by_git(root: Path, runtime: Runtime) -> Set[Path]:
     """Nothing, outside a git repository."""
-    git = shutil.which("git", path=runtime.environ.get("PATH"))
-    if git is None:
-        return set()
-    argv = [git, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
-    listed = capture(Command(argv, root, runtime.environ), runtime).stdout
+    arguments = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    listed = git.Repository(root, runtime).ask(*arguments) or ""
     return {root / name for name in listed.split("\0") if name}

@@ -14,8 +14,8 @@ from typing import Any
 from tasklib import files
 from tasklib.errors import UsageError
 from tasklib.pulumi.config_keys import qualify
-from tasklib.pulumi.process import Command, capture
 from tasklib.pulumi.stack_file import StackFile
+from tasklib.releases.git import Repository
 from tasklib.runtime import Runtime, once
 from tasklib.session.target import Target
 
@@ -108,7 +108,4 @@ class ConfigCopy:
 
     @once
     def _is_committed(self) -> bool:
-        listing = Command(["git", "ls-files", "--", self._path.name], self._path.parent, self._target.environ)
-        with suppress(UsageError):  # There is no git on this machine.
-            return bool(capture(listing, self._runtime).stdout)
-        return False
+        return bool(Repository(self._path.parent, self._runtime).ask("ls-files", "--", self._path.name))
