@@ -14,8 +14,6 @@ from tasklib.pulumi.urn import name_of
 from tasklib.session import Session
 from tasklib.session.target import Target
 
-ENCRYPTION = ("encryptionsalt", "secretsprovider", "encryptedkey")
-
 
 def undo_move(session: Session, result: Result) -> None:
     target, file = session.target, session.config.read()
@@ -78,10 +76,8 @@ def _refuse_new_providers(target: Target, state: State, saved: Backup) -> None:
 
 
 def _refuse_new_encryption(file: StackFile, state: State, saved: Backup, edits: list[Edit]) -> None:
-    earlier = replace(file, text=saved.stack_file_before).settings
-    same = State(saved.state).encryption == state.encryption and all(
-        earlier.get(name) == file.settings.get(name) for name in ENCRYPTION
-    )
+    earlier = replace(file, text=saved.stack_file_before)
+    same = State(saved.state).encryption == state.encryption and earlier.key == file.key
     if not same and any(is_encrypted(edit.after) for edit in edits):
         raise Refused(
             "The stack's passphrase or secrets provider has changed since the move, so its old kubeconfig "
