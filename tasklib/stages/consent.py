@@ -40,13 +40,12 @@ def to_ask_about(
 ) -> list[Job]:
     """Refuses at once where an answer will be needed and cannot be had."""
     unconfirmed = [job for job in jobs if job.writes and job.name not in confirm]
-    protected = [job for job in unconfirmed if job.stack.protected]
-    plain = [
-        job for job in unconfirmed if job.command == "destroy" and not (options.yes or job.stack.protected)
+    asked = [
+        job for job in unconfirmed if job.stack.protected or (job.command == "destroy" and not options.yes)
     ]
-    require_terminal(runtime, [job.name for job in protected], unprotected=bool(plain))
-    asked = {job.ref for job in (*protected, *plain)}
-    return [job for job in unconfirmed if job.ref in asked]
+    protected = [job.name for job in asked if job.stack.protected]
+    require_terminal(runtime, protected, unprotected=len(asked) > len(protected))
+    return asked
 
 
 def ask_to_apply(asked: Sequence[Job], runtime: Runtime) -> None:
