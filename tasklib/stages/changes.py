@@ -1,7 +1,6 @@
 """Finds the stacks that differ between the merge base and the work tree, for `--changed REF`."""
 
 import os
-import subprocess
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
@@ -14,8 +13,8 @@ from tasklib.config.watched import is_watched, parts_from
 from tasklib.config.workspace import Workspace
 from tasklib.errors import UsageError, first_few
 from tasklib.events import Warn
-from tasklib.pulumi.process import Command, capture
 from tasklib.pulumi.project import read_text
+from tasklib.releases.git import Repository
 from tasklib.runtime import Runtime
 
 DEEPEN = (
@@ -29,7 +28,7 @@ def changed_stacks(workspace: Workspace, stage: str, ref: str, runtime: Runtime)
     # An edit to stacks.yaml counts only for the stacks whose settings it changes. The local file never does.
     ours = {workspace.path.resolve(), workspace.root.resolve() / stacks_file.LOCAL_FILE_NAME}
     files = [each for each in tree.changed_files() if each not in ours]
-    settings = _changed_settings(workspace, stage, tree)
+    settings = _changed_settings(workspace, stage, tree, runtime)
     root = workspace.root.resolve()
     under = defaultdict(list)
     for file in files:
@@ -55,56 +54,49 @@ def changed_stacks(workspace: Workspace, stage: str, ref: str, runtime: Runtime)
     return {stack.ref: why for stack in workspace.stacks(stage) if (why := "; ".join(reasons(stack)))}
 
 
-class WorkTree:
+class WorkTree(Repository):
     """Compares a git work tree with the commit at which it parted from `ref`."""
 
     def __init__(self, folder: Path, ref: str, runtime: Runtime) -> None:
-        self.runtime = runtime
-        self.top = folder
-        self.top = Path(self._ask("rev-parse", "--show-toplevel").removesuffix("\n")).resolve()
-        commit = self._run("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
-        if commit.returncode:
+        super().__init__(folder, runtime)
+        self._folder = Path(self._read("rev-parse", "--show-toplevel").removesuffix("\n")).resolve()
+        if not (commit := self._resolve(ref)):
             fetch = "Check its spelling, or run `git fetch`. A remote's branch is written origin/main."
             raise self._no_base(f"git knows no commit {ref!r}", fetch)
-        base = self._run("merge-base", commit.stdout.strip(), "HEAD")
-        if base.returncode:
+        if not (base := self.ask("merge-base", commit, "HEAD")):
             raise self._no_base(f"{ref} and HEAD share no history", "Name the branch that this one left.")
-        self.base = base.stdout.strip()
+        self.base = base
 
     def changed_files(self) -> list[Path]:
         """Lists what changed. A file that moved is listed under both its names."""
-        tracked = self._ask("diff", "--name-only", "--no-renames", "-z", self.base, "--")
-        untracked = self._ask("ls-files", "--others", "--exclude-standard", "-z")
-        return [self.top / name for name in sorted(set((tracked + untracked).split("\0")) - {""})]
+        tracked = self._read("diff", "--name-only", "--no-renames", "-z", self.base, "--")
+        untracked = self._read("ls-files", "--others", "--exclude-standard", "-z")
+        return [self._folder / name for name in sorted(set((tracked + untracked).split("\0")) - {""})]
 
     def old_text(self, file: Path) -> str | None:
-        name = PurePath(os.path.relpath(file.resolve(), self.top)).as_posix()
-        shown = self._run("cat-file", "blob", f"{self.base}:{name}")
-        return None if shown.returncode else shown.stdout
+        name = PurePath(os.path.relpath(file.resolve(), self._folder)).as_posix()
+        return self.ask("cat-file", "blob", f"{self.base}:{name}")
 
     def _no_base(self, problem: str, hint: str) -> UsageError:
-        shallow = self._ask("rev-parse", "--is-shallow-repository").strip() == "true"
-        return UsageError(f"--changed: {problem}.", DEEPEN if shallow else hint)
+        return UsageError(f"--changed: {problem}.", DEEPEN if self._is_shallow() else hint)
 
-    def _ask(self, *arguments: str) -> str:
+    def _read(self, *arguments: str) -> str:
         done = self._run(*arguments)
         if done.returncode:
             raise UsageError(
-                f"--changed needs a git work tree at {self.top}. git said: {done.stderr.strip()}",
+                f"--changed needs a git work tree at {self._folder}. git said: {done.stderr.strip()}",
                 "Without git, name the projects with --only.",
             )
         return done.stdout
-
-    def _run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
-        argv = ["git", "--no-optional-locks", *arguments]
-        return capture(Command(argv, self.top, self.runtime.environ), self.runtime)
 
 
 def _listed(files: Sequence[Path], root: Path) -> str:
     return first_few([os.path.relpath(each, root) for each in files], 1)
 
 
-def _changed_settings(workspace: Workspace, stage: str, tree: WorkTree) -> dict[StackRef, str]:
+def _changed_settings(
+    workspace: Workspace, stage: str, tree: WorkTree, runtime: Runtime
+) -> dict[StackRef, str]:
     path = workspace.path
     new = {each.ref: each for each in stacks_file.parse(read_text(path), path).stacks(stage)}
     text = tree.old_text(path)
@@ -114,7 +106,7 @@ def _changed_settings(workspace: Workspace, stage: str, tree: WorkTree) -> dict[
         return dict.fromkeys(new, f"the earlier {path.name} had no valid stage {stage}")
     for gone in sorted(map(str, old.keys() - new.keys())):
         hint = "If it is deployed, put it back and destroy it first."
-        tree.runtime.emit(Warn(f"{gone} is no longer in {path.name}, and nothing destroys it.", hint))
+        runtime.emit(Warn(f"{gone} is no longer in {path.name}, and nothing destroys it.", hint))
     reasons = dict.fromkeys(new.keys() - old.keys(), f"it is new in {path.name}")
     for ref in new.keys() & old.keys():
         names = [each.name for each in fields(Stack)]

@@ -142,6 +142,13 @@ def test_a_shallow_clone_gets_the_fix(checkout, tmp_path, branches):
     assert "fetch-depth: 0" in caught.value.hint
 
 
+def test_it_works_in_a_git_hook(checkout):
+    """With the GIT_DIR that a hook of a linked work tree gets, git takes any folder for the top."""
+    checkout.write("infra/pulumi/app/main.py", "edited")
+    checkout.environ["GIT_DIR"] = str(checkout.top / ".git")
+    assert checkout.changed() == {"app": "pulumi/app/main.py changed"}
+
+
 def test_outside_git_it_says_so(checkout, tmp_path):
     (checkout.top / ".git").rename(tmp_path / "elsewhere")
     with pytest.raises(UsageError, match="needs a git work tree"):
