@@ -1,7 +1,7 @@
 """Finds the Pulumi CLI, and gets it into the stack's backend."""
 
 from tasklib.pulumi import version
-from tasklib.pulumi.backends.logins import stand_in_home
+from tasklib.pulumi.backends.logins import stand_in_home, stand_in_logins
 from tasklib.pulumi.cli import Pulumi, find_pulumi
 from tasklib.pulumi.run_folder import RunFolder
 from tasklib.runtime import Runtime, once
@@ -22,8 +22,7 @@ class Cli:
         added = stand_in_home(target.environ, self._folder.make()) if runtime.dry else {}
         if token:
             runtime.redactor.add([token])
-            # Pulumi saves the token that it is given, and older versions prefer the one that they saved.
-            added |= {ACCESS_TOKEN: token, "PULUMI_CREDENTIALS_PATH": str(self._folder.new_path("logins"))}
+            added |= {ACCESS_TOKEN: token, **stand_in_logins(target.environ, self._folder.new_path("logins"))}
             added |= {"PULUMI_BACKEND_URL": target.backend.url} if target.backend.url else {}
         pulumi = Pulumi(executable, target.stack, target.project, target.name, target.environ, runtime)
         return pulumi.with_environ(added)

@@ -4,8 +4,12 @@ import json
 import shlex
 
 import pytest
+import urllib3
 from support import keyrings
+from support.loopback import Server, self_signed
 from support.repo import PASSPHRASE
+
+from tasklib.pulumi.backends.cloud import CloudBackend
 
 pytestmark = pytest.mark.pulumi_version
 
@@ -35,6 +39,25 @@ def test_our_token_is_not_saved_and_wins_over_one_that_is(cloud_repo, cloud):
     assert saved.read_text() == text and not list(repo.tmp.iterdir())
     refused = repo.inv("pulumi.output app dev", env={"PULUMI_ACCESS_TOKEN": "expired"}, expect=3)
     assert "Set a valid PULUMI_ACCESS_TOKEN" in refused.err
+
+
+@pytest.mark.slow
+def test_a_login_with_insecure_holds_for_our_token_too(cloud_repo, cloud):
+    def relay(request):
+        headers = {"Authorization": request.headers["Authorization"]}
+        answer = urllib3.request(request.command, cloud.url + request.path, headers=headers)
+        request.reply(answer.status, answer.json())
+
+    without_cluster(repo := cloud_repo)
+    cloud.request("POST", "stacks/acme/app", {"stackName": "dev"})
+    with Server(relay, self_signed(repo.home)[0]).start() as front:
+        repo.environ["PULUMI_BACKEND_URL"] = front.url
+        assert "certificate" in repo.inv("pulumi.run app dev -- whoami", expect=1).err
+        backend = CloudBackend(front.url, repo.environment())
+        assert backend.lock_holders(repo.name()) is None
+        repo.run("pulumi", "login", "--insecure", front.url)
+        assert backend.lock_holders(repo.name()) == []
+        assert repo.inv("pulumi.run app dev -- whoami", env={"PULUMI_ACCESS_TOKEN": "pul-ci"}).out == "ci\n"
 
 
 @pytest.mark.slow

@@ -94,6 +94,8 @@ class CloudBackend(Backend):
             request = Request(url, None if body is None else json.dumps(body).encode(), headers)
             request.add_unredirected_header("Authorization", f"token {token.strip()}")
             trust = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            if self.url in read_logins(self.environ).insecure:
+                trust.check_hostname, trust.verify_mode = False, ssl.CERT_NONE
             with urlopen(request, timeout=TIME_LIMIT, context=trust) as answer:
                 return dict(json.load(answer))
         except HTTPError as error:

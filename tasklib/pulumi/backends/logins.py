@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tasklib.errors import UsageError
-from tasklib.files import as_pulumi_expands
+from tasklib.files import as_pulumi_expands, private_dir
 
 
 class Logins(NamedTuple):
     current: str | None
     #: This has the access token of each backend that takes one, by URL.
     tokens: dict[str, str]
+    #: These URLs were given to `pulumi login --insecure`, so their certificates are not checked.
+    insecure: list[str]
 
 
 def read_logins(environ: Mapping[str, str]) -> Logins:
@@ -22,11 +24,24 @@ def read_logins(environ: Mapping[str, str]) -> Logins:
     try:
         credentials = json.loads(file.read_bytes() or "{}")
     except FileNotFoundError:
-        return Logins(None, {})
+        return Logins(None, {}, [])
     except (OSError, ValueError) as error:
         raise UsageError(f"Cannot read Pulumi's logins in {file}.", "Run `pulumi login` again.") from error
     tokens = {url.rstrip("/"): token for url, token in (credentials.get("accessTokens") or {}).items()}
-    return Logins(credentials.get("current") or None, tokens)
+    insecure = [
+        url for url, account in (credentials.get("accounts") or {}).items() if account.get("insecure")
+    ]
+    return Logins(credentials.get("current") or None, tokens, insecure)
+
+
+def stand_in_logins(environ: Mapping[str, str], scratch: Path) -> dict[str, str]:
+    """Pulumi saves the token that it is given, and older versions prefer one that they saved before.
+
+    This variable lends it a place for logins that holds no token, but still knows of `--insecure`.
+    """
+    accounts = {url: {"insecure": True} for url in read_logins(environ).insecure}
+    (private_dir(scratch) / "credentials.json").write_text(json.dumps({"accounts": accounts}))
+    return {"PULUMI_CREDENTIALS_PATH": str(scratch)}
 
 
 def stand_in_home(environ: Mapping[str, str], scratch: Path) -> dict[str, str]:
