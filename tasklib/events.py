@@ -22,8 +22,10 @@ class Finding:
     #: Kept apart from the other evidence because reports include pod logs only on request.
     logs: tuple[str, ...] = ()
     addresses: tuple[str, ...] = ()
-    #: The object is ignored, marked skipAwait, or outside --target, so it cannot fail the run.
+    #: The object is ignored, marked skipAwait, outside --target or only in doubt, so it cannot fail the run.
     advisory: bool = False
+    #: These pods and unused claims, as `kind/name`, keep it broken after its cause is mended.
+    leftovers: tuple[str, ...] = ()
 
     def passes(self, strict: bool = False) -> bool:
         if self.advisory or self.status == "ready":

@@ -1,17 +1,20 @@
 """The `data` guard. It refuses a loss that nobody asked for, and names the data that goes on request."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
 from tasklib.errors import first_few, first_lines
 from tasklib.guards import moves
-from tasklib.guards.interface import Facts, Guard, Objection, PreviewNeed
-from tasklib.guards.live import Key, LiveObject, keys_of
-from tasklib.pulumi.objects import DeployedObject
+from tasklib.guards.interface import Cluster, Facts, Guard, Objection, PreviewNeed
+from tasklib.guards.live import POLICY, RELEASE_NAME, Key, LiveObject, keys_of
+from tasklib.pulumi.objects import DeployedObject, deployed_releases
 from tasklib.pulumi.removals import Removal, has_fixed_name, is_deletable
-from tasklib.pulumi.urn import kind_of, label_of
+from tasklib.pulumi.selectors import matching_objects
+from tasklib.pulumi.state import metadata_of, provider_urn
+from tasklib.pulumi.urn import is_default_provider, kind_of, label_of
 
 LISTED = 20
 CLAIM, DEFINITION = "PersistentVolumeClaim", "CustomResourceDefinition"
@@ -32,6 +35,8 @@ class Loss(NamedTuple):
     declared: list[str]
     #: These objects belong to no stack.
     stray: list[str]
+    #: `keep:` lists these objects, which state need not have, such as a StatefulSet's claims.
+    kept: list[str]
 
     @property
     def is_unasked(self) -> bool:
@@ -40,6 +45,8 @@ class Loss(NamedTuple):
 
 def check(facts: Facts) -> Iterator[Objection]:
     losses = list(_losses(facts))
+    if kept := [f"{label}{_within(each, label)}" for each in losses for label in each.kept]:
+        yield refuse_kept(kept)
     if foreign := [each for each in losses if each.foreign]:
         lines = [f"{label}{_within(each, label)}" for each in foreign for label in each.foreign + each.stray]
         yield Objection(
@@ -56,13 +63,21 @@ def check(facts: Facts) -> Iterator[Objection]:
             f"This would lose what the program still wants:{first_lines(lines, LISTED)}",
             f"To keep it:{first_lines(advice, LISTED)}\nTo go on regardless: --allow data",
         )
-    asked = [each for each in losses if not (each.foreign or each.is_unasked)]
+    asked = [each for each in losses if not (each.kept or each.foreign or each.is_unasked)]
     if lines := [f"{label}{_within(each, label)}" for each in asked for label in each.data + each.stray]:
         yield Objection(
             f"This deletes data:{first_lines(list(dict.fromkeys(lines)), LISTED)}",
             "To have that refused, list it under `keep:` in stacks.yaml.",
             stops="no run",
         )
+
+
+def refuse_kept(lines: Sequence[str]) -> Objection:
+    return Objection(
+        f"This would delete or replace what `keep:` lists:{first_lines(lines, LISTED)}",
+        "If it has moved, give it its old URN as an alias. If it may go, take it out of `keep:` in "
+        "stacks.yaml.",
+    )
 
 
 def check_downtime(facts: Facts) -> Iterator[Objection]:
@@ -97,6 +112,14 @@ def grave_doubts(facts: Facts) -> set[str]:
     return set() if hooks and hooks.before else _holders(facts).intersection(doubts(facts))
 
 
+def holds_data(cluster: Cluster, deployed: DeployedObject) -> bool:
+    """Whether data may go with the object. A namespace counts unseen, as looking takes many requests."""
+    if deployed.kind in (*VOLUMES, "Namespace"):
+        return True
+    contents, is_complete = cluster.list_contents(deployed) if _may_hold(deployed) else ((), True)
+    return bool(contents) or (deployed.kind == DEFINITION and not is_complete)
+
+
 def _holders(facts: Facts) -> set[str]:
     return {each.urn for each in facts.objects if each.kind in VOLUMES or _may_hold(each)}
 
@@ -116,12 +139,12 @@ def _losses(facts: Facts) -> Iterator[Loss]:
         going[each.urn].append(each)
     if not going:
         return
-    own = {*facts.destroyed_too, *keys_of(facts.objects)}
+    own = {*facts.destroyed_too, *keys_of([*facts.objects, *deployed_releases(facts.state)])}
     live = facts.cluster.find([each for objects in going.values() for each in objects])
     wanted = {each.urn for each in facts.objects if not (each.external or each.outlives_stack)}
     wanted -= {each.urn for each in facts.removals}
     for removal in (each for each in facts.removals if each.urn in going):
-        loss = Loss(removal, [], [], [], [])
+        loss = Loss(removal, [], [], [], [], [])
         for each in going[removal.urn]:
             found = live.get(each)
             # If the cluster cannot tell, state's word stands.
@@ -133,7 +156,7 @@ def _losses(facts: Facts) -> Iterator[Loss]:
 
 
 def _add_object(facts: Facts, loss: Loss, deployed: DeployedObject, found: LiveObject | None) -> None:
-    if loss.removal.collides:
+    if loss.removal.collides or (deployed.in_release and _is_declared(facts, deployed, found)):
         loss.declared.append(deployed.label)
     if deployed.kind in VOLUMES and not _never_bound(loss.removal, found):
         loss.data.append(deployed.label)
@@ -142,13 +165,32 @@ def _add_object(facts: Facts, loss: Loss, deployed: DeployedObject, found: LiveO
         loss.foreign.append(deployed.label)
 
 
+def _is_declared(facts: Facts, deployed: DeployedObject, found: LiveObject | None) -> bool:
+    """A release's object may live on as a resource, as when the release becomes a `helm.sh/v4:Chart`."""
+    keys = {found.key} if found else set(keys_of([deployed]))
+    for change in facts.preview.changes.values() if facts.preview else ():
+        if kind_of(change.urn) != deployed.kind or not change.new.get("custom") or change.op == "read":
+            continue
+        metadata, both = metadata_of(change.new), {provider_urn(change.new["provider"]), deployed.provider}
+        is_here = len(both) == 1 or all(map(is_default_provider, both))
+        if is_here and (deployed.kind, metadata.get("namespace"), metadata.get("name")) in keys:
+            return True
+    return False
+
+
 def _add_contents(facts: Facts, loss: Loss, holder: DeployedObject, own: set[Key], wanted: set[str]) -> None:
     contents, is_complete = facts.cluster.list_contents(holder)
     if not is_complete and holder.kind in CONTAINERS:
         loss.data.append(f"whatever you may not list in {holder.label}")
+    inside = [
+        replace(holder, api_version=each.api_version, kind=each.kind, name=each.name, namespace=each.key[1])
+        for each in contents
+        if each.kind in VOLUMES or not each.is_incidental
+    ]
+    loss.kept.extend(each.label for each in matching_objects(facts.target.stack.keep, inside))
     for each in contents:
         is_data = each.kind in VOLUMES or holder.kind != "Namespace"
-        if each.key in own:
+        if each.key in own or each.release in own:
             loss.data.extend([each.label] * is_data)
         elif each.is_deployed:
             loss.foreign.append(each.label)
@@ -174,11 +216,14 @@ def holds(holder: DeployedObject, other: DeployedObject) -> bool:
 
 
 def _outlives_release(deployed: DeployedObject, found: LiveObject | None) -> bool:
-    """Helm leaves what is marked to be kept, and what it did not annotate, such as a `crds` folder's."""
+    """Helm leaves what it did not annotate, such as a `crds` folder's, and what the chart marks to be kept.
+
+    An uninstall reads that mark from the manifest, so one that was added in the cluster does not count.
+    """
     if not found:
         return deployed.outlives_stack
-    is_kept = found.annotations.get("helm.sh/resource-policy") == "keep"
-    return is_kept or "meta.helm.sh/release-name" not in found.annotations
+    is_of_chart = found.writers_of(POLICY) <= found.writers_of(RELEASE_NAME)
+    return (found.annotations.get(POLICY) == "keep" and is_of_chart) or RELEASE_NAME not in found.annotations
 
 
 def _never_bound(removal: Removal, found: LiveObject | None) -> bool:

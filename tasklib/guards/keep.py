@@ -2,12 +2,11 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from tasklib.errors import first_lines
-from tasklib.guards.data import CONTAINERS, LISTED, PURPOSE, holds
+from tasklib.guards.data import CONTAINERS, PURPOSE, holds, refuse_kept
 from tasklib.guards.interface import Facts, Guard, Objection, PreviewNeed
 from tasklib.pulumi.objects import deployed_objects
 from tasklib.pulumi.removals import is_deletable
-from tasklib.pulumi.selectors import Catalog
+from tasklib.pulumi.selectors import Catalog, matching_objects
 from tasklib.pulumi.state import State
 from tasklib.pulumi.urn import label_of
 
@@ -47,45 +46,18 @@ def objections(
             if each.urn in kept and holds(holder, each):
                 lost.setdefault(each.urn, f"{kept[each.urn]}, with {holder.label}")
     if lost:
-        yield Objection(
-            f"This would delete or replace what `keep:` lists:{first_lines(list(lost.values()), LISTED)}",
-            "If it has moved, give it its old URN as an alias. If it may go, take it out of `keep:` in "
-            "stacks.yaml.",
-        )
+        yield refuse_kept(list(lost.values()))
 
 
 def _kept(selectors: Sequence[str], state: State) -> dict[str, str]:
     """Labels what the selectors match, by URN. An object of a Helm release stands for the release."""
     if not selectors:
         return {}
-    in_releases = {
-        f"{number}::::kubernetes:{each.api_version}:{each.kind}::{each.name}": each
-        for number, each in enumerate(deployed_objects(state))
-        if each.in_release
-    }
-    catalogs = (
-        Catalog(state.resources),
-        Catalog(
-            {
-                "urn": urn,
-                "type": _token(each.api_version, each.kind),
-                "custom": True,
-                "id": f"{each.namespace}/{each.name}",
-            }
-            for urn, each in in_releases.items()
-        ),
-    )
-    kept: dict[str, str] = {}
-    for entry in (entry for each in catalogs for selector in selectors for entry in each.matches(selector)):
-        if inner := in_releases.get(entry.urn):
-            kept.setdefault(inner.urn, f"{inner.label}, with {label_of(inner.urn)}")
-        else:
-            kept[entry.urn] = f"{label_of(entry.urn)} ({entry.urn})"
-    return kept
-
-
-def _token(api_version: str, kind: str) -> str:
-    return f"kubernetes:{api_version if '/' in api_version else f'core/{api_version}'}:{kind}"
+    catalog, kept = Catalog(state.resources), dict[str, str]()
+    for each in matching_objects(selectors, [each for each in deployed_objects(state) if each.in_release]):
+        kept.setdefault(each.urn, f"{each.label}, with {label_of(each.urn)}")
+    urns = (entry.urn for selector in selectors for entry in catalog.matches(selector))
+    return kept | {urn: f"{label_of(urn)} ({urn})" for urn in urns}
 
 
 SELECTORS = Guard("data", check_selectors, needs_cluster=False)

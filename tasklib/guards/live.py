@@ -8,6 +8,7 @@ from tasklib.pulumi.objects import DeployedObject
 
 #: An object's kind, namespace and name.
 Key = tuple[str, str | None, str]
+RELEASE_NAME, POLICY = "meta.helm.sh/release-name", "helm.sh/resource-policy"
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class LiveObject:
     #: The cluster made it by itself, or it goes with an owner.
     is_incidental: bool = False
     predates_run: bool = True
+    api_version: str = "v1"
 
     @property
     def name(self) -> str:
@@ -33,6 +35,17 @@ class LiveObject:
     @property
     def annotations(self) -> Mapping[str, str]:
         return self.metadata.get("annotations") or {}
+
+    @property
+    def release(self) -> Key:
+        """The key of the Helm release that made it."""
+        namespace = self.annotations.get("meta.helm.sh/release-namespace")
+        return "Release", namespace, self.annotations.get(RELEASE_NAME, "")
+
+    def writers_of(self, annotation: str) -> set[str]:
+        path = "f:metadata", "f:annotations", f"f:{annotation}"
+        entries = self.metadata.get("managedFields") or ()
+        return {each["manager"] for each in entries if path in _leaves(each.get("fieldsV1") or {})}
 
     @property
     def pulumi_managers(self) -> dict[str, set[tuple[str, ...]]]:

@@ -31,7 +31,7 @@ class Inspector:
         """Takes objects of one collection. The result is empty if nobody may read that."""
         live = self._ask(
             lambda client: {
-                each["name"]: self._live(client, group[0].kind, each) for each in read_metadata(client, group)
+                each["name"]: self._live(client, group[0], each) for each in read_metadata(client, group)
             }
         )
         return {} if live is None else {each: live.get(each.name) for each in group}
@@ -58,16 +58,18 @@ class Inspector:
                 found = [each for each in list_metadata(client, path) if not each.get("deletionTimestamp")]
             except NotFound:
                 return []  # Its CRD has just been deleted.
-            return [self._live(client, resource.kind, each, resource.plural) for each in found]
+            return [self._live(client, resource, each, resource.plural) for each in found]
 
         if (path := resource.path(namespace)) not in self._listed:
             self._listed[path] = self._ask(read)
         return self._listed[path]
 
-    def _live(self, client: Client, kind: str, metadata: Json, plural: str = "") -> LiveObject:
+    def _live(
+        self, client: Client, of: ApiResource | DeployedObject, metadata: Json, plural: str = ""
+    ) -> LiveObject:
         created = datetime.fromisoformat(metadata.get("creationTimestamp") or "1970-01-01T00:00:00Z")
         predates_run = created.timestamp() - client.skew + NOTICEABLE_SKEW + 1 < self._began
-        return LiveObject(kind, metadata, _is_incidental(plural, metadata), predates_run)
+        return LiveObject(of.kind, metadata, _is_incidental(plural, metadata), predates_run, of.api_version)
 
     def _ask(self, question: Callable[[Client], T]) -> T | None:
         for client in self._clients:

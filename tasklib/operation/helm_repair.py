@@ -19,7 +19,7 @@ from tasklib.kube.errors import NotFound
 from tasklib.kube.helm import PENDING, Revision, list_history, objects_in, phase_of, read_revision, status_of
 from tasklib.operation import recovery
 from tasklib.operation.helm_drift import Drift, find_drift
-from tasklib.operation.selection import Selection
+from tasklib.operation.selection import Selection, reaches
 from tasklib.pulumi.objects import DeployedObject, deployed_releases, installs_cut_short
 from tasklib.pulumi.state import SECRET_KEY, SECRET_SIGNATURE, State
 from tasklib.readiness.comparison import as_stored, leaves
@@ -53,6 +53,10 @@ def find_broken(session: Session, *, with_drift: bool) -> list[Broken]:
         with suppress(AccessError):  # The guards have said what is wrong with access.
             if not release.external:
                 found += inspect(session.connect().client_for(release.provider), release, with_drift)
+    # --target adds to the targets that follow `--`, but is resolved only later.
+    found = [
+        each for each in found if session.options.target or is_selected(session, each.release, Selection())
+    ]
     for each in found:
         what = {"deployed": "has drifted", "failed": "has failed"}.get(
             each.newest.status, f"is {each.newest.status}"
@@ -81,7 +85,7 @@ def is_unknown(revision: Revision, release: DeployedObject) -> bool:
 
 
 def repair(session: Session, broken: Sequence[Broken], selection: Selection, *, refreshes: bool) -> None:
-    chosen = [each for each in broken if is_selected(each.release, selection)]
+    chosen = [each for each in broken if is_selected(session, each.release, selection)]
     for each in chosen:
         _require_abandoned(each, session.state.read())
     # Pulumi retries by itself what it knows to have failed, but a refresh makes it forget that.
@@ -102,8 +106,9 @@ def repair(session: Session, broken: Sequence[Broken], selection: Selection, *, 
                 drift.patch(each.client)
 
 
-def is_selected(release: DeployedObject, selection: Selection) -> bool:
-    return release.urn not in selection.exclude and (not selection.target or release.urn in selection.target)
+def is_selected(session: Session, release: DeployedObject, selection: Selection, task: str = "up") -> bool:
+    arguments = [*session.stack.flags.get(task, ()), *selection.arguments(), *session.options.arguments]
+    return reaches(arguments, release.urn)
 
 
 def with_installs(state: State, urns: Collection[str]) -> State:

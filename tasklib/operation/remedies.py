@@ -1,7 +1,7 @@
 """Gets a stack out of the states in which one of Pulumi's steps fails however often it is tried."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from shlex import quote
 from typing import NamedTuple
 
@@ -13,6 +13,8 @@ from tasklib.pulumi.state import State, metadata_of, provider_urn
 from tasklib.pulumi.urn import is_default_provider, kind_of, label_of, name_of, type_of
 
 EXISTS = r'"([^"]+)" already exists'
+#: A command that starts with this word and a URN is a kubectl command for the cluster of that resource.
+KUBECTL = "<kubectl>"
 NAME_IN_USE = "cannot re-use a name"
 PROTECTED = r"because it is protected|marked for protection"
 FORCE = "PULUMI_K8S_ENABLE_PATCH_FORCE=true"
@@ -111,11 +113,16 @@ def remedy_for_steps(stack: Stack, steps: Iterable[FailedStep]) -> tuple[str, li
             )
         )
     ]
+    return combined(found) if found else None
+
+
+def combined(found: Sequence[Remedy]) -> tuple[str, list[list[str]]]:
+    """Gives the hint and the commands."""
     why = " ".join(dict.fromkeys(each.why for each in found))
     if any(each.first is None for each in found):
         return why, []
     first = [command for each in found for command in each.first or ()]
-    return (why, [*first, [UP, *(flag for each in found for flag in each.flags)]]) if found else None
+    return why, [*first, [UP, *(flag for each in found for flag in each.flags)]]
 
 
 def _conflict(stack: Stack, step: FailedStep) -> Remedy:

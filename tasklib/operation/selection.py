@@ -7,8 +7,9 @@ from typing import Any
 from tasklib.errors import UsageError, first_lines
 from tasklib.events import Note, Warn
 from tasklib.options import Options
-from tasklib.pulumi.objects import DeployedObject
-from tasklib.pulumi.selectors import Catalog, Entry
+from tasklib.pulumi.arguments import values_of
+from tasklib.pulumi.objects import DeployedObject, as_resource
+from tasklib.pulumi.selectors import Catalog, Entry, urn_pattern
 from tasklib.pulumi.state import State
 from tasklib.pulumi.urn import label_of
 from tasklib.runtime import Runtime
@@ -30,6 +31,13 @@ class Selection:
         flags = {"--replace": self.replace, "--target": target, "--exclude": self.exclude}
         chosen = [word for flag, urns in flags.items() for urn in urns for word in (flag, urn)]
         return chosen + (["--target-dependents"] if self.dependents else [])
+
+
+def reaches(arguments: Sequence[str], urn: str) -> bool:
+    """Whether Pulumi acts on the resource when it is given these arguments."""
+    targets = [*values_of(arguments, "--target", "t"), *values_of(arguments, "--target-replace")]
+    is_excluded = any(urn_pattern(each).fullmatch(urn) for each in values_of(arguments, "--exclude"))
+    return not is_excluded and (not targets or any(urn_pattern(each).fullmatch(urn) for each in targets))
 
 
 def flags_used(options: Options) -> list[str]:
@@ -70,13 +78,6 @@ def select_objects(
     catalog = Catalog([*state.resources, *(as_resource(each) for each in objects if each.in_release)])
     urns = {entry.urn for entry in catalog.matches(selector) or catalog.resolve(selector)}
     return [each for each in objects if each.urn in urns or as_resource(each)["urn"] in urns]
-
-
-def as_resource(deployed: DeployedObject) -> dict[str, Any]:
-    """The objects of a Helm release share its URN, so each gets a made-up one for selectors to match."""
-    token = f"kubernetes:{deployed.api_version}:{deployed.kind}"
-    urn = f"urn:release::{deployed.namespace}::{token}::{deployed.name}"
-    return {"urn": urn, "type": token, "custom": True, "id": f"{deployed.namespace}/{deployed.name}"}
 
 
 def _resolve(runtime: Runtime, flag: str, selectors: Sequence[str], catalog: Catalog) -> list[str]:

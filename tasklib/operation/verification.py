@@ -7,9 +7,8 @@ from tasklib.config.stack import Stack
 from tasklib.errors import AccessError
 from tasklib.events import Finding, Result, Step, Warn
 from tasklib.kube.client import Client
-from tasklib.operation.next_steps import not_ready
-from tasklib.operation.selection import as_resource
-from tasklib.pulumi.objects import DeployedObject, deployed_releases
+from tasklib.operation.stuck import not_ready
+from tasklib.pulumi.objects import DeployedObject, as_resource, deployed_releases
 from tasklib.pulumi.selectors import Catalog
 from tasklib.pulumi.urn import type_of
 from tasklib.readiness.verify import Checks, Subject, snapshot, verify

@@ -72,6 +72,13 @@ def without_config_file(arguments: Sequence[str]) -> list[str]:
     return kept
 
 
+def values_of(arguments: Sequence[str], flag: str, letter: str = "") -> list[str]:
+    """Lists the values of a flag that may be repeated. `letter` is its short form."""
+    short = f"|-[yfdjeQr]*{letter}=?" if letter else ""
+    pattern, words = re.compile(f"(?:{flag}(?:=|$){short})(.*)", re.DOTALL), iter(arguments)
+    return [found[1] or next(words, "") for found in map(pattern.fullmatch, words) if found]
+
+
 def narrows(arguments: Sequence[str]) -> bool:
     """Whether Pulumi is told to leave some resources out."""
     flag = r"--(target|target-replace|exclude|exclude-protected)(=|$)|-[yfdjeQr]*t"

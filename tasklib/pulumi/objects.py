@@ -83,6 +83,14 @@ def planned_object(step: ResourceStep) -> DeployedObject | None:
     )
 
 
+def as_resource(deployed: DeployedObject) -> dict[str, Any]:
+    """Makes up a resource for selectors to match, for an object that has no URN of its own."""
+    group = "" if "/" in deployed.api_version else "core/"
+    token = f"kubernetes:{group}{deployed.api_version}:{deployed.kind}"
+    urn = f"urn:release::{deployed.namespace}::{token}::{deployed.name}"
+    return {"urn": urn, "type": token, "custom": True, "id": f"{deployed.namespace}/{deployed.name}"}
+
+
 def kind_from_type(token: str) -> tuple[str, str]:
     """The apiVersion and kind that a token like `kubernetes:apps/v1:Deployment` stands for."""
     _, api_version, kind = token.split(":", 2)

@@ -3,12 +3,13 @@
 import fnmatch
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tasklib.errors import UsageError, did_you_mean, first_lines
 from tasklib.pulumi.kinds import spelled_out, spellings
+from tasklib.pulumi.objects import DeployedObject, as_resource
 from tasklib.pulumi.state import STACK_TYPE
 from tasklib.pulumi.urn import is_default_provider, name_of
 
@@ -30,6 +31,11 @@ class Entry:
     @property
     def kind(self) -> str:
         return self.type.rpartition(":")[2]
+
+    @property
+    def types(self) -> tuple[str, str]:
+        """Pulumi gives the core group a name, which a manifest's apiVersion leaves out."""
+        return self.type, self.type.replace("kubernetes:core/", "kubernetes:")
 
 
 class Catalog:
@@ -82,7 +88,7 @@ class Catalog:
         """Lists the others that Pulumi would select too, as it reads any `*` in a URN as a wildcard."""
         if "*" not in urn:
             return []
-        pattern = re.compile(re.escape(urn).replace(r"\*\*", ".*").replace(r"\*", "[^:]*"), re.DOTALL)
+        pattern = urn_pattern(urn)
         return [each for each in self.entries if each.urn != urn and pattern.fullmatch(each.urn)]
 
     def _named(self, selector: str) -> list[Entry]:
@@ -99,7 +105,7 @@ class Catalog:
 
     def _grouped(self, selector: str) -> list[Entry]:
         if "*" not in selector:
-            return [entry for entry in self.entries if entry.type == selector]
+            return [entry for entry in self.entries if selector in entry.types]
         # Only `*` is special, since names may hold `?` and `[`.
         glob = re.sub(r"[?\[]", r"[\g<0>]", selector)
         kind, slash, name = glob.partition("/")
@@ -112,7 +118,7 @@ class Catalog:
             for entry in self.entries
             if fnmatch.filter((entry.name, *entry.live_names[:1]), glob)
             or (entry.kind in kinds and fnmatch.filter((entry.name, *entry.live_names), name))
-            or (on_types and fnmatch.filter((entry.type, entry.urn) if on_urns else (entry.type,), glob))
+            or (on_types and fnmatch.filter((*entry.types, entry.urn) if on_urns else entry.types, glob))
         ]
 
     def _with_children(self, entries: list[Entry]) -> list[Entry]:
@@ -139,6 +145,18 @@ class Catalog:
         if not guess and not slash:
             guess = did_you_mean(selector, (each.name for each in near))
         return f"{guess or ''} `inv pulumi.urns` lists every resource.".lstrip()
+
+
+def urn_pattern(urn: str) -> re.Pattern[str]:
+    """Gives what Pulumi's own flags make of a URN with wildcards."""
+    return re.compile(re.escape(urn).replace(r"\*\*", ".*").replace(r"\*", "[^:]*"), re.DOTALL)
+
+
+def matching_objects(selectors: Sequence[str], objects: Sequence[DeployedObject]) -> list[DeployedObject]:
+    """Serves objects that have no URN of their own, such as a Helm release's."""
+    catalog = Catalog(map(as_resource, objects if selectors else ()))
+    urns = {entry.urn for selector in selectors for entry in catalog.matches(selector)}
+    return [each for each in objects if as_resource(each)["urn"] in urns]
 
 
 def _entry(resource: Mapping[str, Any]) -> Entry:

@@ -1,5 +1,6 @@
 """The `admission` check: a dry run must get through, once the webhook that it is meant for is registered."""
 
+from dataclasses import replace
 from functools import partial
 
 from tasklib.config.stack import AdmissionCheck
@@ -7,7 +8,7 @@ from tasklib.kube.client import Client, Json
 from tasklib.kube.discovery import ApiResource
 from tasklib.kube.errors import ApiError, Forbidden, Unauthorized
 from tasklib.kube.watch import Collection
-from tasklib.readiness.health import ALWAYS, Health, Problem, pending, ready, with_problems
+from tasklib.readiness.health import ALWAYS, Health, pending, ready
 from tasklib.readiness.index import EVERYTHING
 from tasklib.readiness.view import View
 
@@ -33,10 +34,9 @@ def judge_admission(check: AdmissionCheck, manifests: list[Json], namespace: str
         return webhooks
     ask = partial(_dry_run, view.client, list(zip(resources, manifests, strict=True)), namespace)
     health = view.poll(check, ask, lambda answer: answer.passes)
-    if {webhook.get("failurePolicy") for webhook in webhooks} == {"Ignore"}:
-        return with_problems(
-            health, [Problem("that proves little, as the webhook's failurePolicy is Ignore")]
-        )
+    if health.passes and {webhook.get("failurePolicy") for webhook in webhooks} == {"Ignore"}:
+        doubt = "that proves little, as the webhook's failurePolicy is Ignore"
+        return replace(health, status="unverified", message=f"{health.message}; {doubt}")
     return health
 
 

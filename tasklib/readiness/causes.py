@@ -1,8 +1,10 @@
 """Finds out why a pod is not ready, and whether that is a definite failure or might be a slow start."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from tasklib.config.values import parse_duration
 from tasklib.kube.client import Json
 from tasklib.kube.discovery import ApiResource
 from tasklib.kube.watch import Collection
@@ -18,6 +20,8 @@ SETUP_ERRORS = ("CreateContainerConfigError", "CreateContainerError", "ErrImageN
 #: A restarted container has to outlive its previous run by this much, if that run was a short one.
 OUTLIVE = 2.0
 SHORT_RUN = 60.0
+#: After this many restarts, or seconds of failing to pull, the kubelet waits 40 s or more for its next try.
+MANY_RESTARTS, LONG_PULL = 3, 60.0
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,10 @@ class Cause:
     restarts: int = 0
     log: LogSource | None = None
     evidence: tuple[str, ...] = ()
+    #: The kubelet will be slow to notice a fix.
+    backs_off: bool = False
+    retry_at: float = RETRYING
+    leftovers: tuple[str, ...] = ()
 
     @property
     def message(self) -> str:
@@ -89,7 +97,9 @@ def _crash(view: View, pod: Json, title: str, container: Json) -> Cause | None:
     log = None if never_ran else _log(pod, container, previous="terminated" not in state, crashed=True)
     cause = Cause(what, began, container.get("restartCount", 0), log)
     if "running" not in state:
-        return cause
+        pause = re.match(r"back-off ((?:\d+[ms]){1,2}) ", text(state, "waiting", "message"))
+        retry_at = view.moment(ended.get("finishedAt")) + parse_duration(pause[1]) if pause else RETRYING
+        return replace(cause, backs_off=cause.restarts >= MANY_RESTARTS, retry_at=retry_at)
     if container.get("ready") and not view.settle:
         return None
     lasted = view.moment(ended.get("finishedAt")) - began
@@ -115,7 +125,8 @@ def _cannot_start(view: View, pod: Json, title: str, container: Json) -> Cause |
         return Cause(what)  # The node has hit its own rate limit, which is temporary.
     evidence = () if failures else (detail,)
     at = _unless_pulling(view, pod, failures[0]) if failures else view.changed(pod)
-    return Cause(what, at, evidence=evidence)
+    backs_off = at - view.moment(text(pod, "status", "startTime")) > LONG_PULL
+    return Cause(what, at, evidence=evidence, backs_off=backs_off)
 
 
 def _missing_volume(view: View, pod: Json) -> Cause | None:
@@ -156,11 +167,15 @@ def _failing_probe(view: View, pod: Json, container: Json) -> str | None:
     return None
 
 
-def _unbound_claims(view: View, pod: Json) -> Iterator[str]:
+def claims_of(view: View, pod: Json) -> Iterator[Json]:
+    claims = Collection(CLAIMS, pod["metadata"]["namespace"])
     for volume in pod["spec"].get("volumes") or ():
         if name := text(volume, "persistentVolumeClaim", "claimName"):
-            claims = view.find_if_allowed(Collection(CLAIMS, pod["metadata"]["namespace"]), named(name))
-            for claim in claims or ():
-                if text(claim, "status", "phase") != "Bound":
-                    yield f"claim {name} is not bound"
-                    yield from warnings_of(view, claim)
+            yield from view.find_if_allowed(claims, named(name)) or ()
+
+
+def _unbound_claims(view: View, pod: Json) -> Iterator[str]:
+    for claim in claims_of(view, pod):
+        if text(claim, "status", "phase") != "Bound":
+            yield f"claim {claim['metadata']['name']} is not bound"
+            yield from warnings_of(view, claim)

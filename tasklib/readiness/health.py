@@ -46,6 +46,9 @@ class Health:
     at_deadline: tuple[Status, str] | None = None
     #: These lines say how to get an `unverified` kind verified. The last one differs between its objects.
     advice: tuple[str, ...] = ()
+    leftovers: tuple[str, ...] = ()
+    #: The time at which the kubelet tries again, if it has said so.
+    retry_at: float = -math.inf
 
     @property
     def passes(self) -> bool:
@@ -61,7 +64,7 @@ class Problem:
 
 
 def with_problems(health: Health, problems: Iterable[Problem]) -> Health:
-    """A definite problem fails, though a fix may still arrive. A doubt turns `ready` into `unverified`."""
+    """A definite problem fails, though a fix may still arrive. A doubt is a note, even under --strict."""
     ordered = sorted(dict.fromkeys(problems), key=lambda problem: not problem.definite)
     if not ordered:
         return health
@@ -70,13 +73,12 @@ def with_problems(health: Health, problems: Iterable[Problem]) -> Health:
     if ordered[0].definite:
         return Health("failed", first, "failing", ALWAYS, evidence, addresses=health.addresses)
     if health.at_deadline and health.at_deadline[0] == "ready":
-        return replace(
-            health, at_deadline=("unverified", f"{health.at_deadline[1]}; {first}"), evidence=evidence
-        )
+        return replace(health, at_deadline=("ready", f"{health.at_deadline[1]}; {first}"), evidence=evidence)
     if not health.passes:
         return replace(health, evidence=(*health.evidence, first, *rest))
     message = first if health.message == "exists" else f"{health.message}; {first}"
-    return replace(health, status="unverified", message=message, evidence=evidence)
+    advisory = health.advisory or health.status == "ready"
+    return replace(health, status="unverified", message=message, evidence=evidence, advisory=advisory)
 
 
 def ready(message: str) -> Health:

@@ -50,7 +50,7 @@ class ReleaseStatus:
         except Forbidden:
             return self._as_recorded()
         if newest is None:
-            return Health("unverified", "Helm has no record of it in the cluster", "steady")
+            return Health("unverified", "Helm has no record of it in the cluster", "steady", advisory=True)
         status = status_of(newest)
         summary = f"revision {number_of(newest)} {'has' if status == 'failed' else 'is'} {status}"
         if status == "deployed":

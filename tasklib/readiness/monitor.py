@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from tasklib.config.stack import KindRule
-from tasklib.errors import TasklibError
-from tasklib.events import Finding, Verdicts
+from tasklib.errors import TasklibError, first_few
+from tasklib.events import Finding, Verdicts, Warn
 from tasklib.kube.client import Client
 from tasklib.kube.errors import ApiError
 from tasklib.readiness.cache import Cache
-from tasklib.readiness.health import Health, pending
+from tasklib.readiness.health import ALWAYS, Health, pending
 from tasklib.readiness.view import NotLoaded, View
 from tasklib.runtime import Runtime
 
@@ -53,6 +53,7 @@ class Item:
             health.evidence,
             addresses=health.addresses,
             advisory=bool(self.advisory) or health.advisory,
+            leftovers=health.leftovers,
         )
         if self.advisory and status != "ready":
             return replace(finding, message=f"{message} ({self.advisory})")
@@ -67,6 +68,7 @@ class Monitor:
         self._progress = -math.inf
         self._stuck_since = math.inf
         self._evidence_since: float | None = None
+        self._backing_off: set[Item] = set()
 
     def add(self, item: Item) -> None:
         self._views[item] = View(self.cache, item.client, self._settle, self._kinds, self._runtime.redactor)
@@ -97,20 +99,23 @@ class Monitor:
         """Record that something became ready, which may fix the items that are failing."""
         self._progress = max(self._progress, moment)
 
-    def should_give_up(self, fail_after: float) -> bool:
+    def should_give_up(self, fail_after: float, deadline: float = math.inf) -> bool:
         """Tell whether something has failed for that long while nothing progressed. Call it after `refresh`.
 
         Each failure must come from an attempt begun after the last progress: a pod that crashed for want
-        of its database sits out its back-off looking just as broken once the database is up.
+        of its database sits out its back-off looking just as broken once the database is up. But an
+        attempt that is due only after the deadline is not waited for.
         """
         watched = [item for item in self._views if not (item.once or item.advisory)]
         halted = [item.health for item in watched if item.health and item.health.trend != "moving"]
-        attempts = [each.at for each in halted if each.trend == "failing" and not each.advisory]
+        failing = [each for each in halted if each.trend == "failing" and not each.advisory]
+        attempts = [ALWAYS if each.retry_at > deadline else each.at for each in failing]
         now = time.monotonic()
         if len(halted) < len(watched) or not attempts:
             self._stuck_since = math.inf
             return False
         self._stuck_since = min(self._stuck_since, now)
+        self._tell_of_back_offs(watched)
         waited = now - max(self._stuck_since, self._progress)
         return waited >= fail_after and min(attempts) > self._progress
 
@@ -136,6 +141,13 @@ class Monitor:
             if item.health is None
             or ((item.health.passes or not item.slow) and not view.is_fetched_since(since))
         ]
+
+    def _tell_of_back_offs(self, items: Iterable[Item]) -> None:
+        for item in (each for each in items if each not in self._backing_off):
+            if (health := item.health) and health.leftovers and -math.inf < health.at <= self._progress:
+                self._backing_off.add(item)
+                said = f"{item.resource} has not tried again since the last change, and may not for minutes."
+                self._runtime.emit(Warn(said, f"To end that back-off, delete {first_few(health.leftovers)}."))
 
     def _judge(self, item: Item) -> None:
         view = self._views[item]

@@ -7,7 +7,7 @@ from tasklib.kube.discovery import ApiResource
 from tasklib.kube.errors import ApiError, Forbidden
 from tasklib.kube.watch import Collection
 from tasklib.readiness.index import belonging_to, labelled, selectable_labels
-from tasklib.readiness.rules.fields import Fields, at, count, mappings, text
+from tasklib.readiness.rules.fields import Fields, at, condition, count, mappings, text
 from tasklib.readiness.rules.verdict import verdict
 from tasklib.readiness.view import View
 
@@ -66,7 +66,11 @@ def pods_of(view: View, workload: Json) -> Pods:
     else:
         creator, owned = workload, view.find(pods_in(namespace), belonging_to(workload))
         wanted = _wanted_revision(view, workload)
-        current = [pod for pod in owned if wanted in (None, text(pod, "metadata", "labels", REVISION_HASH))]
+        current = [
+            pod
+            for pod in owned
+            if wanted in (None, text(pod, "metadata", "labels", REVISION_HASH)) or _may_lag(workload, pod)
+        ]
     names = {pod["metadata"]["name"] for pod in current}
     return Pods(
         [pod for pod in current if not is_leaving(pod)],
@@ -136,9 +140,16 @@ def unreadable(what: str, error: ApiError) -> str:
     return f"no permission to read its {what}" if isinstance(error, Forbidden) else f"{what}: {error.detail}"
 
 
-def _wanted_revision(view: View, workload: Json) -> str | None:
+def _may_lag(workload: Json, pod: Json) -> bool:
+    """Tell whether the update strategy means a pod to stay at an earlier revision."""
     if text(workload, "spec", "updateStrategy", "type") == "OnDelete":
-        return None
+        return bool(condition(pod, "Ready").holds)
+    partition = count(workload, "spec", "updateStrategy", "rollingUpdate", "partition")
+    ordinal = pod["metadata"]["name"].rpartition("-")[2]
+    return ordinal.isdigit() and int(ordinal) - count(workload, "spec", "ordinals", "start") < partition
+
+
+def _wanted_revision(view: View, workload: Json) -> str | None:
     if workload["kind"] == "StatefulSet":
         return text(workload, "status", "updateRevision")
     if workload["kind"] != "DaemonSet":

@@ -68,7 +68,7 @@ def _wait(
             changed = monitor.refresh()
             overdue = time.monotonic() - deadline
             _raise_if_unreadable(items, is_late=overdue >= 0)
-            has_verdict = monitor.should_give_up(fail_after) or _is_decided(items) or overdue >= 0
+            has_verdict = monitor.should_give_up(fail_after, deadline) or _is_decided(items) or overdue >= 0
             if monitor.confirm(has_verdict):
                 break
             if overdue >= LAST_LOOK:

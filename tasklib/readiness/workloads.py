@@ -7,9 +7,10 @@ from tasklib.kube.client import Json
 from tasklib.kube.errors import Forbidden
 from tasklib.kube.watch import CHANGED_AT
 from tasklib.readiness.causes import Cause, cause_of, is_settling
-from tasklib.readiness.health import ALWAYS, RETRYING, Health
+from tasklib.readiness.health import RETRYING, Health
+from tasklib.readiness.leftovers import outdated_pods, with_leftovers
 from tasklib.readiness.related import Pods, events_of, pods_in, pods_of, unreadable, warnings_of
-from tasklib.readiness.rules.fields import condition, count, is_unseen, mappings, text
+from tasklib.readiness.rules.fields import condition, count, is_unseen, text
 from tasklib.readiness.view import View
 
 WORKLOADS = {
@@ -44,10 +45,9 @@ def judge_workload(view: View, obj: Json, own: Health) -> Health:
             return own
         settling = f"{own.message}; watching that it stays up"
         return Health("progressing", settling, "moving", at_deadline=(own.status, own.message))
+    unready = [*with_leftovers(view, obj, unready), *outdated_pods(view, obj, pods)]
     if refusal := _refusal(view, obj, pods):
         unready = [*unready, (pods.creator, refusal)]
-    if blocker := _blocker(view, obj, pods):
-        unready = [*unready, blocker]
     health = with_causes(view, own, unready)
     if kind == "Job" or (kind == "Pod" and text(obj, "spec", "restartPolicy") != "Always"):
         return _as_task(obj, own, health, unready)
@@ -87,6 +87,8 @@ def with_causes(view: View, own: Health, unready: PodCauses) -> Health:
     logs = [log for group in groups if (log := group[0][1].log)]
     message = own.message if worst.what == "starting" else worst.message
     health = replace(own, message=message, evidence=tuple(dict.fromkeys(evidence)), logs=tuple(logs))
+    leftovers = tuple(each for _, cause in unready for each in cause.leftovers)
+    health = replace(health, leftovers=leftovers, retry_at=max(cause.retry_at for _, cause in unready))
     attempts = [cause.failed_at for _, cause in unready if cause.failed_at is not None]
     if len(attempts) == len(unready):
         at = max(attempts)  # Replicas are alike, so the latest failure stands for all of them.
@@ -128,38 +130,3 @@ def _refusal(view: View, obj: Json, pods: Pods) -> Cause | None:
     else:
         return None
     return Cause(f"cannot create pods: {why.rpartition(' is forbidden: ')[2]}", None if may_pass else at)
-
-
-def _blocker(view: View, obj: Json, pods: Pods) -> tuple[Json, Cause] | None:
-    """A StatefulSet waits for every pod to be ready before it replaces one, even a pod that never will be."""
-    in_order = text(obj, "spec", "podManagementPolicy") != "Parallel"
-    if (
-        obj["kind"] != "StatefulSet"
-        or not in_order
-        or text(obj, "spec", "updateStrategy", "type") == "OnDelete"
-    ):
-        return None
-    for pod in pods.outdated:
-        if condition(pod, "Ready").holds or "deletionTimestamp" in pod["metadata"]:
-            continue
-        what = (
-            f"{BLOCKING_POD.format(pod['metadata']['name'])}, which holds up the rollout until it is deleted"
-        )
-        cause = cause_of(view, pod)
-        is_lost = (cause and cause.failed_at is not None) or _was_never_ready(view, pod)
-        return obj, Cause(what, ALWAYS if is_lost else None)
-    return None
-
-
-def _was_never_ready(view: View, pod: Json) -> bool:
-    """The kubelet first reports a pod as not ready in the moment that it starts it."""
-    since = next(
-        (
-            text(each, "lastTransitionTime")
-            for each in mappings(pod, "status", "conditions")
-            if each.get("type") == "Ready"
-        ),
-        "",
-    )
-    started = text(pod, "status", "startTime")
-    return not (since and started) or view.moment(since) - view.moment(started) < 2

@@ -51,7 +51,7 @@ def _drift_in_releases(session: Session, applied: Applied) -> Iterator[dict[str,
     if session.runtime.dry or applied.offline or not session.stack.cluster:
         return
     for release in deployed_releases(session.state.read()):
-        if release.external or not is_selected(release, applied.selection):
+        if release.external or not is_selected(session, release, applied.selection, "drift"):
             continue
         for broken in inspect(session.connect().client_for(release.provider), release, with_drift=True):
             changes = [(each.label, each.fields) for each in broken.drift]

@@ -1,5 +1,6 @@
 """Helm releases, charts and YAML files whose pods really run: failing, drifting, stuck, and mended."""
 
+import re
 import signal
 from contextlib import suppress
 from zlib import crc32
@@ -12,7 +13,9 @@ from support.clusters import eventually, unique
 from support.interrupts import record_signals
 from support.resources import config_file, helm_chart, helm_release
 
+from tasklib.guards.live import POLICY
 from tasklib.kube.helm import list_history, read_revision, status_of
+from tasklib.operation.helm_repair import OUTDATED
 from tasklib.pulumi.state import SECRET_KEY, SECRET_SIGNATURE
 
 pytestmark = pytest.mark.slow
@@ -116,6 +119,8 @@ def test_a_failed_hook_shows_its_log_and_fails_every_run_until_it_has_passed(liv
         ran = repo.inv(task, expect=code)
         finding = found(ran)["Release/site"]
         assert "pre-upgrade hook Job/migrate" in finding["message"] and "no column " in finding["evidence"]
+    ran_elsewhere = repo.inv(UP, "--no-verify", "--", "--target", "**::other")
+    assert "upgrades it" not in ran_elsewhere.err and OUTDATED not in str(repo.state())
     assert statuses(repo) == ["deployed", "failed", "failed"]
 
     repo.cluster.patch("configmap", "page", repo.namespace, {"data": {"COLUMN": "id"}})
@@ -126,6 +131,37 @@ def test_a_failed_hook_shows_its_log_and_fails_every_run_until_it_has_passed(liv
     release(repo, page, migration("echo table is locked; sleep 8; exit 1", "hook-failed"), atomic=True)
     ran = repo.inv(UP, expect=1)
     assert "table is locked" in found(ran)["Release/site"]["evidence"]
+
+
+def test_an_upgrade_spares_the_data_that_it_drops(repo):
+    def marked():
+        live = repo.live("pvc").items()
+        return {name for name, each in live if POLICY in each["metadata"]["annotations"]}
+
+    old, new, same, kept = (manifests.claim(name, "none") for name in ("old", "new", "same", "kept"))
+    repo.configure(keep=["cm/page"])
+    release(repo, old, same, kept, *map(manifests.config_map, ("page", "other")), skipAwait=True)
+    repo.inv(UP, "--no-verify")
+    before = repo.uids("pvc")
+
+    kept["metadata"]["annotations"] = {POLICY: "keep"}
+    release(repo, new, same, kept, skipAwait=True)
+    ran = repo.inv(UP, "--no-verify")
+    assert "PersistentVolumeClaim/old, of Release/site" in ran.err and "Claim/same" not in ran.err
+    assert marked() == {"old", "kept"} and set(repo.live("configmap")) == {"page"}
+
+    # The release takes the claim back. As a plain chart it would be applied, and then uninstalled.
+    release(repo, old, same, kept, skipAwait=True)
+    repo.inv(UP, "--no-verify", "--allow", "data")
+    claims = repo.live("pvc")
+    assert {
+        name: each["metadata"]["uid"]
+        for name, each in claims.items()
+        if "deletionTimestamp" not in each["metadata"]
+    } == before
+    repo.declare(helm_chart("site", "chart"))
+    ran = repo.inv(UP, expect=4)
+    assert re.search("takes with it .*Claim/old", ran.err) and "retain_on_delete" in ran.err
 
 
 def test_a_releases_failed_job_is_run_again(live_repo):

@@ -123,6 +123,20 @@ def test_a_stateful_set_that_waits_for_its_broken_pod_is_recognised_at_once(live
     live_repo.follow(stuck)
 
 
+def test_a_claim_from_a_mended_template_is_made_anew(live_repo, tmp_path, request):
+    repo = live_repo
+    repo.cluster.create(manifests.volume(repo.namespace, tmp_path / "volume"))
+    request.addfinalizer(lambda: repo.cluster.delete("pv", repo.namespace))
+    repo.configure(fail_after="1s")
+    repo.declare(resource("apps/v1", "StatefulSet", "db", manifests.stateful_set("db", "typo")))
+    assert "data-db-0 is not bound" in repo.inv(UP, "--timeout", "3s", expect=5).out
+    repo.declare(resource("apps/v1", "StatefulSet", "db", manifests.stateful_set("db", repo.namespace)))
+    stuck = repo.inv(UP, expect=5)
+    assert "from an earlier template" in stuck.out
+    repo.follow(stuck)
+    assert repo.live("pvc")["data-db-0"]["status"]["phase"] == "Bound"
+
+
 def test_a_server_that_goes_away_during_the_update_is_no_fault_of_the_objects(repo, tmp_path):
     repo.inv("kube.bootstrap app dev")
     repo.declare(deployment("web", pod=NEVER_PLACED))

@@ -17,8 +17,11 @@ from support.facts import (
 )
 
 from tasklib.guards import GUARDS
+from tasklib.guards.data import holds_data
 from tasklib.guards.interface import DEPLOY, DESTROY, PREVIEW, REFRESH
 from tasklib.guards.live import LiveObject
+from tasklib.operation.selection import select_objects
+from tasklib.operation.verification import is_ignored
 from tasklib.pulumi.event_log import EventLog
 from tasklib.pulumi.objects import RELEASE_TYPE
 
@@ -124,6 +127,17 @@ BUCKET = {
 WITH_DISK = Holding(contents={name: [live(CLAIM, "disk")] for name in (NAMESPACE, "set", "one")})
 WITH_THEIRS = Holding(contents={NAMESPACE: [live("Secret", "theirs", {THEIRS: "data"})]})
 BOOTSTRAPPED = {NAMESPACE: live("Namespace", NAMESPACE, {"python": "labels"})}
+KEEP = {"helm.sh/resource-policy": "keep"}
+MARKS = {
+    "manager": "kubectl",
+    "fieldsV1": {"f:metadata": {"f:annotations": {"f:helm.sh/resource-policy": {}}}},
+}
+KEPT_BY_HAND = live(CLAIM, "disk", annotations=OF_HELM | KEEP, managedFields=[MARKS])
+OF_OURS = {
+    "meta.helm.sh/release-name": HELM["id"].rpartition("/")[2],
+    "meta.helm.sh/release-namespace": NAMESPACE,
+}
+WITH_DROPPED = Holding(contents={NAMESPACE: [live(CLAIM, "dropped", {"helm": "spec"}, annotations=OF_OURS)]})
 WITH_DB = Holding(contents={"dbs.acme.io": [live("Db", "one", {OURS: "spec"})]})
 
 
@@ -277,6 +291,12 @@ WITH_DB = Holding(contents={"dbs.acme.io": [live("Db", "one", {OURS: "spec"})]})
         ),
         ([HELM], replacing(HELM, release("db", "other"), first=False), None, REFUSED, f"{CLAIM}/disk"),
         ([HELM], None, None, NAMED, f"{CLAIM}/disk, with Release/db"),
+        ([HELM], None, Holding(live={"disk": KEPT_BY_HAND}), NAMED, f"{CLAIM}/disk"),
+        ([HELM], swap(HELM, DISK), None, REFUSED, "retain_on_delete"),
+        ([HELM], swap(HELM, recorded("disk", CLAIM, "other")), None, NAMED, f"{CLAIM}/disk"),
+        ([HELM], swap(HELM, recorded("disk", CLAIM, by=FAR)), None, NAMED, f"{CLAIM}/disk"),
+        ([SPACE, HELM], None, WITH_DROPPED, NAMED, f"{CLAIM}/dropped"),
+        ([SPACE], None, WITH_DROPPED, REFUSED, f"{CLAIM}/dropped"),
         (
             [HELM],
             None,
@@ -370,6 +390,35 @@ SITE = component("site")
 )
 def test_keep(keep, resources, steps, verdict):
     assert judge(resources, steps, stack=f"keep: [{keep}]")[0] == verdict
+
+
+@pytest.mark.parametrize("holder", [SPACE, SET, DB])
+def test_keep_covers_a_claim_that_state_does_not_have(holder):
+    verdicts = [judge([holder], None, WITH_DISK, stack=f"keep: ['{each}/*']")[0] for each in ("pvc", "svc")]
+    assert verdicts == [REFUSED, NAMED]
+
+
+@pytest.mark.parametrize("selector", ["kubernetes:core/v1:Service", "kubernetes:v1:Service", "svc/db"])
+@pytest.mark.parametrize("held", [release("site", "site", Service="db"), recorded("db", "Service")])
+def test_a_selector_means_the_same_in_every_setting(selector, held):
+    facts = facts_of(held, stack=f"ignore: ['{selector}']")
+    assert judge([held], None, stack=f"keep: ['{selector}']")[0] == REFUSED
+    assert is_ignored(facts.target.stack, *facts.objects)
+    assert select_objects(facts.state, facts.objects, selector) == facts.objects
+
+
+@pytest.mark.parametrize(
+    ("held", "cluster", "expected"),
+    [
+        *((each, Holding(), True) for each in (DISK, SPACE)),
+        *((each, Holding(), False) for each in (PAGE, SET, CRD, DB)),
+        (SET, WITH_DISK, True),
+        (CRD, WITH_DB, True),
+        (CRD, Holding(may_list=False), True),
+    ],
+)
+def test_what_an_upgrade_must_spare(held, cluster, expected):
+    assert holds_data(cluster, *facts_of(held).objects) is expected
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from tasklib.kube.helm import Revision, objects_in
 from tasklib.operation.helm_drift import is_autoscaled
 from tasklib.operation.helm_repair import has_added
 from tasklib.operation.monitor import with_earlier
+from tasklib.operation.selection import reaches
 from tasklib.readiness.comparison import as_stored, differences
 from tasklib.redaction import HIDDEN
 
@@ -96,6 +97,19 @@ def test_secrets_are_those_of_its_secrets_its_hooks_and_pulumis_secret_values():
 )
 def test_a_failed_revision_is_the_baseline_only_if_it_has_put_more_in_the_cluster(failed, expected):
     assert has_added(failed, revision(workload("web"))) is expected
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        *((each, True) for each in ("", "--target-dependents", "--exclude-protected", "--exclude a::b")),
+        *((each, True) for each in ("-t a::b --target a::site", "--target=**site", "-yt a::s*", "-ta::site")),
+        *((each, False) for each in ("--target a::b", "--target=*", "-t=a::b", "--target-replace a::b")),
+        ("--exclude **::site", False),
+    ],
+)
+def test_a_release_is_repaired_only_if_pulumis_own_flags_reach_it(line, expected):
+    assert reaches(line.split(), "a::site") is expected
 
 
 def test_a_log_that_helm_has_deleted_since_is_kept():

@@ -44,7 +44,7 @@ CATALOG = Catalog(RESOURCES.values())
         *((each, "web") for each in ("Deployment/web", "DEPLOYMENT/web", "deploy/web", "deployments/web")),
         *((each, "web") for each in ("web-7f3a2c1b", "deploy/web-7f3a2c1b", "ns/web-7f3a2c1b")),
         (RESOURCES["web"]["urn"], "web"),
-        ("svc/web", "service"),
+        *((each, "service") for each in ("svc/web", SERVICE, "kubernetes:v1:Service", "kubernetes:v1:*")),
         (DEPLOYMENT, "web worker"),
         ("app", "app part web service"),
         ("part", "part service"),

@@ -48,6 +48,22 @@ def claim(name, storage_class):
     return manifest("v1", "PersistentVolumeClaim", name, spec={**spec, "storageClassName": storage_class})
 
 
+def stateful_set(name, storage_class, **spec):
+    """Its pod has the claim `data`."""
+    made = workload(
+        name, container(volumeMounts=[{"name": "data", "mountPath": "/data"}]), kind="StatefulSet"
+    )
+    template = {"metadata": {"name": "data"}, "spec": claim("data", storage_class)["spec"]}
+    made["spec"] |= {"volumeClaimTemplates": [template], **spec}
+    return made
+
+
+def volume(name, path):
+    """Serves a claim whose storage class has the same name."""
+    spec = {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Mi"}, "storageClassName": name}
+    return manifest("v1", "PersistentVolume", name, spec={**spec, "hostPath": {"path": str(path)}})
+
+
 def definition(group):
     """The CRD of the kind Database."""
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}

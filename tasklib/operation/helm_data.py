@@ -1,0 +1,98 @@
+"""Keeps the upgrade of a Helm release from deleting data.
+
+A preview does not render the chart, so nothing tells beforehand which objects an upgrade drops. But Helm
+spares one that is annotated in the cluster. So what holds data is annotated for as long as the update runs.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+
+from tasklib.errors import AccessError, TasklibError, first_lines
+from tasklib.events import Warn
+from tasklib.guards import data
+from tasklib.guards.live import POLICY, Key, LiveObject, keys_of
+from tasklib.kube.client import Client
+from tasklib.kube.errors import NotFound
+from tasklib.kube.helm import list_history, read_revision
+from tasklib.operation.facts import LiveCluster
+from tasklib.operation.live_objects import METADATA
+from tasklib.pulumi.objects import DeployedObject, deployed_releases
+from tasklib.pulumi.selectors import matching_objects
+from tasklib.pulumi.urn import label_of
+from tasklib.readiness.rules.fields import text
+from tasklib.session import Session
+
+#: This field manager tells our annotation from anybody else's, even after a run was killed.
+MANAGER = "invoke-pulumi-upgrade"
+
+Marked = dict[DeployedObject, tuple[Client, LiveObject]]
+
+
+@contextmanager
+def sparing_data(session: Session) -> Iterator[None]:
+    marked: Marked = {}
+    for each, found in ({} if data.GUARD.name in session.options.allow else _find_unmarked(session)).items():
+        try:
+            _mark(client := session.connect().client_for(each.provider), each, "keep")
+            marked[each] = client, found
+        except AccessError as error:
+            session.runtime.emit(Warn(f"An upgrade that drops {each.label} will delete it. {error.message}"))
+    try:
+        yield
+    finally:
+        # A mark that stays does no harm, and the next update removes it.
+        with session.runtime.cancellation.shielded(), suppress(TasklibError):
+            if marked:
+                _settle(session, marked)
+
+
+def _find_unmarked(session: Session) -> dict[DeployedObject, LiveObject]:
+    cluster = LiveCluster(session.stack, session.connect)
+    objects = [each for each in session.state.list_objects() if each.in_release and not each.external]
+    kept = matching_objects(session.stack.keep, objects)
+    live = cluster.find([each for each in objects if each in kept or data.holds_data(cluster, each)])
+    return {
+        each: found
+        for each, found in live.items()
+        if found and (POLICY not in found.annotations or MANAGER in found.writers_of(POLICY))
+    }
+
+
+def _settle(session: Session, marked: Marked) -> None:
+    """What a release has dropped stays marked, as the retry of a failed upgrade would delete it again."""
+    objects, releases = session.state.list_objects(), set(keys_of(deployed_releases(session.state.read())))
+    in_releases, in_stack = set(keys_of(each for each in objects if each.in_release)), set(keys_of(objects))
+    marked_by_chart, dropped = cache(_read_charts_marks), []
+    for each, (client, found) in marked.items():
+        if found.key in in_releases or found.release not in releases:
+            if each.label not in marked_by_chart(client, found.release):
+                _mark(client, each, None)
+        elif found.key not in in_stack:
+            dropped.append(f"{each.label}, of {label_of(each.urn)}")
+    if dropped:
+        session.runtime.emit(
+            Warn(
+                "The upgrade has dropped these, and Helm would have deleted them. They are left in the "
+                f"cluster, outside the stack:{first_lines(dropped, data.LISTED)}",
+                "If one is still needed, give it its place in the chart or its values again, and the release "
+                "takes it back. If not, delete it with kubectl.",
+            )
+        )
+
+
+def _read_charts_marks(client: Client, release: Key) -> set[str]:
+    """The new chart may set the same annotation, and then it is no longer ours to remove."""
+    history = list_history(client, *release[1:])
+    objects = read_revision(client, history[-1]).objects if history else []
+    kept = (each for each in objects if text(each, "metadata", "annotations", POLICY))
+    return {f"{each['kind']}/{each['metadata']['name']}" for each in kept}
+
+
+def _mark(client: Client, deployed: DeployedObject, policy: str | None) -> None:
+    headers = {"Content-Type": "application/merge-patch+json", "Accept": METADATA.format("")}
+    if resource := client.discovery.by_kind(deployed.api_version, deployed.kind):
+        path = resource.path(deployed.namespace, deployed.name)
+        body = {"metadata": {"annotations": {POLICY: policy}}}
+        with suppress(NotFound):
+            client.request("PATCH", path, body, query={"fieldManager": MANAGER}, headers=headers)
