@@ -1,9 +1,12 @@
 """Lends the terminal to a program that may need the person at it, such as a login or a keychain dialog."""
 
+import math
 import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Protocol
 
 #: A person gets this many seconds to answer. Microsoft's device codes last as long.
@@ -21,11 +24,30 @@ class Display(Protocol):
 #: A display holds this lock while it starts or stops, and is in `displays` in between.
 lock = threading.RLock()
 displays: set[Display] = set()
+_deadline = ContextVar("deadline", default=math.inf)
 
 
 def is_attended() -> bool:
-    """Tells whether standard input or standard error is a terminal."""
-    return os.isatty(0) or os.isatty(2)
+    """Tells whether standard input or standard error is a terminal that this thread may use."""
+    return takes_input() or (_deadline.get() == math.inf and os.isatty(2))
+
+
+def takes_input() -> bool:
+    return _deadline.get() == math.inf and os.isatty(0)
+
+
+def time_left() -> float:
+    return _deadline.get() - time.monotonic()
+
+
+@contextmanager
+def withheld(*, until: float) -> Iterator[None]:
+    """Inside, this thread's programs get no terminal, and are ended at that time of the monotonic clock."""
+    token = _deadline.set(until)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
 
 
 @contextmanager

@@ -20,7 +20,7 @@ def problem_with(plugin: Entry) -> str | None:
         return "has an exec plugin with no command"
     if plugin.get("apiVersion") not in API_VERSIONS:
         return f"has an exec plugin of version {plugin.get('apiVersion')}, which is not supported"
-    if plugin.get("interactiveMode") == "Always" and not os.isatty(0):
+    if plugin.get("interactiveMode") == "Always" and not terminal.takes_input():
         return "has an exec plugin that always needs a terminal, and standard input is not one"
     if not all(each and each.get("name") for each in plugin.get("env") or []):
         return "has an exec plugin with a nameless variable"
@@ -30,7 +30,7 @@ def problem_with(plugin: Entry) -> str | None:
 def run(plugin: Entry, cluster_info: Entry, environ: Mapping[str, str]) -> Credential:
     command = plugin["command"]
     argv = [command, *map(str, plugin.get("args") or [])]
-    interactive = plugin.get("interactiveMode") != "Never" and os.isatty(0)
+    interactive = plugin.get("interactiveMode") != "Never" and terminal.takes_input()
     variables = _environment(plugin, cluster_info, environ, interactive)
     try:
         if terminal.is_attended():

@@ -30,7 +30,7 @@ def run(
         start_new_session=True,
     ) as child:
         try:
-            return _collect(child, argv, TIME_LIMIT)
+            return _collect(child, argv, min(TIME_LIMIT, terminal.time_left()))
         finally:
             if child.returncode is None:
                 with contextlib.suppress(ProcessLookupError, PermissionError):

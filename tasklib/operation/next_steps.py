@@ -23,9 +23,15 @@ RUN_ONCE = ("Job/",)
 #: In these tasks providers connect with what state recorded for them.
 USE_STATE = ("pulumi.refresh", "pulumi.drift", "pulumi.destroy", "pulumi.verify")
 #: These tasks have the flag --lock-timeout.
-CAN_WAIT = ("pulumi.up", "pulumi.diff", "pulumi.destroy", "pulumi.refresh", "pulumi.drift", "pulumi.rollback")
+CAN_WAIT = tuple(
+    f"pulumi.{each}" for each in ("up", "diff", "destroy", "refresh", "drift", "rollback", "promote")
+)
 #: After these `up` would undo what was asked for, so UP is the task itself. It lacks the flags beside it.
-NOT_UP = {"pulumi.rollback": {"--target"}, "pulumi.destroy": {"--target", "--replace"}}
+NOT_UP = {
+    "pulumi.rollback": {"--target"},
+    "pulumi.destroy": {"--target", "--replace"},
+    "pulumi.promote": {"--target", "--replace"},
+}
 
 
 @contextmanager
@@ -34,6 +40,9 @@ def advising(session: Session, task: str | None, result: Result) -> Iterator[Non
     try:
         yield
     except TasklibError as raised:
+        # Once a promotion has written the stack file, a plain `up` finishes it. Before that, it would not.
+        if source := result.details.get("source"):
+            task = "pulumi.up" if "file" in result.details else "pulumi.promote"
         error = _lost_cluster(session, raised, result) or _dead_provider(session, raised, task) or raised
         if isinstance(error, Locked) or (
             isinstance(error, PulumiError) and _has_unreadable_lock(session.target)
@@ -57,15 +66,20 @@ def advising(session: Session, task: str | None, result: Result) -> Iterator[Non
         options = (
             replace(session.options, replace=()) if has_replaced and task == "pulumi.up" else session.options
         )
-        spell_out(error, session.stack, task, options)
+        spell_out(error, session.stack, task, options, source)
         if error is raised:
             raise
         raise error from raised
 
 
-def spell_out(error: TasklibError, stack: Stack, task: str | None, options: Options) -> None:
-    """Puts real commands in place of AGAIN and UP, and prints them all in the hint."""
+def spell_out(
+    error: TasklibError, stack: Stack, task: str | None, options: Options, source: str | None = None
+) -> None:
+    """Puts real commands in place of AGAIN and UP, and prints them all. `source` is a promotion's stage."""
     error.commands = spelled(error.commands, stack, task, options)
+    for command in error.commands:
+        if source and "pulumi.promote" in command:
+            command.insert(command.index("pulumi.promote") + 2, source)
     print_in_hint(error)
 
 

@@ -65,13 +65,14 @@ class Recorder:
         )
 
     def _last_run(self) -> LastRun:
-        return LastRun(
+        run = LastRun(
             started=self._entry.time,
             state_time=self._session.state.read().written,
             inputs=self._inputs,
             needs=self._needs,
             objects=self._list_objects(),
         )
+        return run.model_copy(update={"checksum": run.find_checksum(self._entry.version)})
 
     def _list_objects(self) -> tuple[tuple[str, str, str, str | None], ...] | None:
         """With these, `stacks.status` needs no Pulumi process. It looks for them on the stage's cluster."""

@@ -1,15 +1,58 @@
-"""Reads a stack's record for a task that deploys nothing, and says what it shows."""
+"""Reads a stack's record and history for a task that deploys nothing."""
 
-from contextlib import suppress
+import json
+import os
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 
-from tasklib.errors import TasklibError
-from tasklib.events import Warn
+from tasklib import terminal
+from tasklib.config.stack import Stack, StackRef
+from tasklib.errors import AccessError, Interrupted, Refused, TasklibError, UsageError
+from tasklib.events import Silent, Warn
 from tasklib.guards import cluster
 from tasklib.guards.interface import Intent
+from tasklib.kube.client import Client
+from tasklib.kube.errors import Forbidden
 from tasklib.operation.review import Review
+from tasklib.options import Options
+from tasklib.pulumi.cli import Pulumi
+from tasklib.pulumi.project import read_project
+from tasklib.pulumi.stack_file import StackFile
+from tasklib.releases.config import is_secret, plain_parts
 from tasklib.releases.history import Release
 from tasklib.releases.record import Entry, Record
+from tasklib.releases.store import TIMEOUT
+from tasklib.runtime import Runtime
 from tasklib.session import Session
+
+#: A task whose answer needs no cluster waits this many seconds for a verdict, and then for a plugin to die.
+PATIENCE, GRACE = 3.0, 0.3
+#: Credential plugins open a browser to log in, which nobody expects of a task that needs no cluster.
+NO_BROWSER = {"BROWSER": "false", "DISPLAY": "", "WAYLAND_DISPLAY": ""}
+
+
+class SharedClient:
+    """The user's client for one cluster. If that is down, only the first stack waits to find out."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._found: Client | TasklibError | None = None
+
+    def open(self, session: Session) -> Client:
+        with self._lock:
+            if self._found is None:
+                try:
+                    check_server(session)
+                    self._found = session.connect().account.context.client()
+                    self._found.get("/api", timeout=TIMEOUT)
+                except (AccessError, Refused) as error:
+                    self._found = error
+        if isinstance(self._found, TasklibError):
+            raise self._found
+        return self._found
 
 
 def check_server(session: Session) -> None:
@@ -17,26 +60,85 @@ def check_server(session: Session) -> None:
     Review(session, Intent(writes=True), [cluster.PIN]).check(with_state=False)
 
 
-def look_up_record(session: Session) -> Record:
-    if session.releases.are_recorded:
-        check_server(session)
-    return session.releases.read_record_as_user()
+def look_up_record(session: Session, shared: SharedClient) -> Record:
+    if not session.releases.are_recorded:
+        return Record()
+    try:
+        return session.releases.open_store(shared.open(session)).read()
+    except Forbidden:  # The user may only be allowed to act as the stack's account.
+        return session.releases.open_store().read()
 
 
-def find_last_release(session: Session) -> Entry | None:
-    """Serves a task whose own answer needs no cluster, and so must not fail for the lack of one."""
-    with suppress(TasklibError):
-        return look_up_record(session).last
-    return None
+def find_last_releases(stacks: Sequence[Stack], runtime: Runtime) -> Mapping[StackRef, Entry | None]:
+    """Serves a task whose own answer needs no cluster, so it never fails, asks, or waits long for one."""
+    clusters = {each.cluster.name: SharedClient() for each in stacks if each.cluster}
+    quiet = replace(runtime, observer=Silent(), environ={**runtime.environ, **NO_BROWSER})
+    deadline, found, threads = time.monotonic() + PATIENCE, {}, []
+
+    def look_up(session: Session, shared: SharedClient) -> None:
+        with suppress(TasklibError, Interrupted, OSError), terminal.withheld(until=deadline):
+            found[session.stack.ref] = look_up_record(session, shared).last
+
+    with ExitStack() as sessions:
+        for stack in stacks:
+            if stack.cluster and not _may_start_sandbox(stack):
+                session = sessions.enter_context(
+                    Session(stack, Options(spans_clusters=len(clusters) > 1), quiet)
+                )
+                arguments = session, clusters[stack.cluster.name]
+                threads.append(threading.Thread(target=look_up, args=arguments, daemon=True))
+                threads[-1].start()
+        for thread in threads:
+            thread.join(max(0, deadline + GRACE - time.monotonic()))
+    return dict(found)
 
 
-def read_releases(session: Session, *, decrypt: bool = False) -> list[Release]:
+def read_releases(session: Session) -> list[Release]:
     """Lists the releases, with the oldest first. Without the record they only lack their verdicts."""
     if not session.state.read().exists:
         return []
     try:
-        record = look_up_record(session)
+        record = look_up_record(session, SharedClient())
     except TasklibError as error:
         session.runtime.emit(Warn(f"The verdicts of {session.target.name} cannot be read. {error.message}"))
         record = Record()
-    return session.releases.read_history(record, decrypt=decrypt)
+    return session.releases.read_history(record)
+
+
+def read_committed_file(session: Session, release: Release) -> StackFile:
+    """Returns the stack file of the release's commit. It is empty if git cannot give that."""
+    file, repository = session.config.read(), session.releases.repository
+    name = os.path.relpath(file.path, session.target.project.directory)
+    is_here = release.commit and repository.obtain(release.commit)
+    return replace(file, text=(is_here and repository.ask("show", f"{release.commit}:./{name}")) or "")
+
+
+def with_plain_parts(session: Session, release: Release) -> Release:
+    """History hides all of an object that holds a secret. This gives the release the rest of each."""
+    hidden = [key for key, value in release.config.items() if is_secret(value)]
+    configs = [session.config.find().config] if hidden else []
+    with suppress(UsageError):  # The file may have been broken in that commit.
+        configs += [read_committed_file(session, release).config] if hidden else []
+    versions = {key: [each[key] for each in configs if key in each] for key in hidden}
+    if all(is_secret(each) for key in hidden for each in versions[key]):
+        return release
+    releases = session.releases.read_history(Record(), "--show-secrets", pulumi=_open_elsewhere(session))
+    decrypted = next((each.decrypted for each in releases if each.key == release.key), {})
+    opened = {key: plain_parts(decrypted[key], versions[key]) for key in hidden if key in decrypted}
+    return replace(release, config={**release.config, **opened})
+
+
+def _open_elsewhere(session: Session) -> Pulumi:
+    """To decrypt history Pulumi takes the key from the stack file, and writes a new one if that has none."""
+    folder, target = session.folder.new_path("project"), session.target
+    folder.mkdir()
+    (folder / "Pulumi.json").write_text(json.dumps({"name": target.project.name, "runtime": "python"}))
+    project = read_project(folder)
+    project.stack_file(session.stack.stage).write_text(json.dumps(session.encryption.read_keyed_file().key))
+    backend = {"PULUMI_BACKEND_URL": url} if (url := target.backend.absolute_url) else {}
+    return replace(session.encryption.open().with_environ(backend), project=project)
+
+
+def _may_start_sandbox(stack: Stack) -> bool:
+    source = stack.cluster and stack.cluster.from_stack
+    return bool(source and source.stack.cluster and source.stack.cluster.sandbox)

@@ -2,16 +2,17 @@
 
 from contextlib import suppress
 
-from tasklib.errors import AccessError
+from tasklib.errors import AccessError, TasklibError
 from tasklib.guards.interface import Running
+from tasklib.releases.history import Release
 from tasklib.releases.program import Revision
-from tasklib.releases.record import Record
+from tasklib.releases.record import Entry, Record
 from tasklib.session import Session
 
 
 class LiveRevisions:
     def __init__(self, session: Session) -> None:
-        self._releases, self._is_strict = session.releases, bool(session.stack.deploy_from)
+        self._session, self._releases = session, session.releases
 
     def find_record(self) -> Record:
         with suppress(AccessError):  # The deploy itself says what is wrong with access.
@@ -19,15 +20,16 @@ class LiveRevisions:
         return Record()
 
     def find_running(self) -> Running | None:
-        """History takes another Pulumi process, so it stands in for the record only under `deploy_from`."""
-        record = self._releases.read_record()
-        if entry := record.last:
-            return Running(entry.commit, entry.describe()) if entry.commit else None
-        if self._is_strict and (releases := self._releases.read_history(record)):
-            last = releases[-1]
-            by = last.stamp.by or "plain Pulumi"
-            return Running(last.commit, f"by {by} at {last.time}") if last.commit else None
-        return None
+        """History takes another Pulumi process, so for a mere warning a record that is up to date will do."""
+        last: Entry | Release | None = None
+        if self._session.stack.deploy_from:
+            last = self._releases.read_latest(Record())
+        elif self._releases.are_recorded:
+            record, written = self._releases.read_record(), self._session.state.read().written
+            is_current = record.last_run and record.last_run.state_time == written
+            with suppress(TasklibError):
+                last = record.last if is_current else self._releases.read_latest(record)
+        return Running(last.commit, last.describe()) if last and last.commit else None
 
     def read_own(self) -> Revision:
         return self._releases.read_revision()

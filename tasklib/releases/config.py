@@ -51,12 +51,18 @@ def leaves(config: Mapping[str, Any], path: KeyPath = ()) -> Iterator[tuple[KeyP
             yield (*path, key), value
 
 
+def blanked(value: Any, mark: Any = SECRET) -> Any:
+    """Puts the mark in place of each secret."""
+    if is_secret(value):
+        return mark
+    if isinstance(value, Mapping):
+        return {key: blanked(item, mark) for key, item in value.items()}
+    return [blanked(item, mark) for item in value] if isinstance(value, list) else value
+
+
 def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> dict[KeyPath, tuple[Any, Any]]:
     """Gives both values of each key that differs, with None where it is missing. All secrets are alike."""
-    sides = [
-        {path: SECRET if holds_secret(value) else value for path, value in leaves(config)}
-        for config in (one, other)
-    ]
+    sides = [dict(leaves(blanked(config))) for config in (one, other)]
     paths = sorted((sides[0].keys() | sides[1].keys()) - {(KUBECONFIG_KEY,)})
     pairs = {path: (sides[0].get(path), sides[1].get(path)) for path in paths}
     return {path: pair for path, pair in pairs.items() if pair[0] != pair[1]}
@@ -68,28 +74,76 @@ def spell_key(path: KeyPath, project: str) -> str:
     return str(path[0]).removeprefix(f"{project}:") + "".join(parts)
 
 
-def restored(
-    today: StackFile,
-    old: Mapping[str, Any],
-    decrypted: Mapping[str, Any],
-    kept: Collection[str],
-    committed: Mapping[str, Any] | None = None,
-) -> StackFile:
-    """Returns today's file with the old plain values. What is or was a secret stays as it is today.
+def plain_parts(decrypted: Any, versions: list[Any]) -> Any:
+    """Puts SECRET in place of whatever may have been secret in an object that history has decrypted.
 
-    History hides all of an object that holds a secret, so its plain parts are taken from `decrypted`.
-    Only `committed`, the config in the old commit's stack file, still tells which parts were secret.
+    History does not say which parts were, so a text is kept only if the object's `versions` in stack files
+    show it to be plain.
     """
-    file = today
-    for key in (key for key in today.config | dict(old) if key not in kept):
-        now, then = today.config.get(key), old.get(key)
-        if holds_secret(now):
-            for path, value in leaves({key: now}):
-                earlier = value_at({**old, **decrypted}, path)
-                if earlier is not None and not holds_secret([value, earlier, value_at(committed, path)]):
-                    file = file.with_config(path, earlier)
-        elif then is None:
+
+    def masked(value: Any, known: list[Any], in_clear: str = "") -> Any:
+        known = [each for each in known if each is not None]
+        if isinstance(value, Mapping):
+            inside = {key: [value_at(each, (key,)) for each in known] for key in value}
+            return {key: masked(item, inside[key], in_clear) for key, item in value.items()}
+        if known and not holds_secret(known):
+            return value
+        if isinstance(value, list):  # Items move, so their place says nothing.
+            return [masked(item, [], in_clear or json.dumps(blanked(known))) for item in value]
+        return SECRET if isinstance(value, str) and (known or json.dumps(value) not in in_clear) else value
+
+    found = masked(decrypted, versions)
+    return found if holds_secret(found) else SECRET
+
+
+def restored(today: StackFile, old: Mapping[str, Any], kept: Collection[str]) -> StackFile:
+    """Returns today's file with the old plain values. What is or was a secret stays as it is today."""
+    file, config = today, today.typed_config
+    for key in (key for key in config | dict(old) if key not in kept):
+        value = _merged(config.get(key), old.get(key))
+        # History has a value that is no object as text, whatever its type.
+        if value != (today.config if isinstance(value, str) else config).get(key):
             file = file.without_config(key)
-        elif then != now and not is_secret(then):
-            file = (file if now is None else file.without_config(key)).with_config((key,), then)
+            file = file if value is None else file.with_config((key,), value)
     return file
+
+
+def edits(now: Any, wanted: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    """Yields the values to set, with None for one to remove."""
+    if isinstance(now, Mapping) and isinstance(wanted, Mapping):
+        for key in {**now, **wanted}:
+            yield from edits(now.get(key), wanted.get(key), (*path, key))
+    elif now != wanted:
+        yield path, wanted
+
+
+def _merged(now: Any, then: Any) -> Any:
+    """None stands for a value that is missing."""
+    if then is None:
+        return now if all(is_secret(each) for _, each in leaves({"": now})) else None
+    if not holds_secret([now, then]):
+        return then
+    if is_secret(now) or is_secret(then):
+        return now
+    if isinstance(then, Mapping) and isinstance(now or {}, Mapping):
+        merged = {key: _merged(value_at(now, (key,)), then.get(key)) for key in {**(now or {}), **then}}
+        return {key: value for key, value in merged.items() if value is not None} or (None if then else {})
+    return _merged_list(now, then) if isinstance(now, list) and isinstance(then, list) else now
+
+
+def _merged_list(now: list[Any], then: list[Any]) -> list[Any]:
+    """The list stays as it is today unless it is clear which of today's secrets belongs to which item."""
+
+    def label(item: Any) -> Any:
+        return blanked(value_at(item, ("name",)) or item)
+
+    def successor(index: int, item: Any) -> Any:
+        alike = [each for each in now if label(each) == label(item)]
+        is_unique = len(alike) == 1 == list(map(label, then)).count(label(item))
+        return alike[0] if is_unique else now[index] if len(now) == len(then) else None
+
+    successors = [successor(*each) for each in enumerate(then)]
+    gone = [item for item, found in zip(then, successors, strict=True) if found is None]
+    if gone and holds_secret([gone, [each for each in now if each not in successors]]):
+        return now
+    return list(map(_merged, successors, then))

@@ -7,13 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tasklib.errors import UsageError
+from tasklib.events import Note
 from tasklib.pulumi.process import Command, capture
 from tasklib.runtime import Runtime
 
 #: Git sets these for its hooks, and they would point a temporary checkout at the user's own index.
 HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-#: A shallow clone is deepened a little first, which nearly always settles the question.
-DEEPENINGS = ("--deepen=50", "--unshallow")
+#: A shallow clone is deepened only as far as a question needs, and the first step nearly always does.
+DEEPENINGS = ("--deepen=50", "--deepen=500", "--deepen=5000", "--unshallow")
 
 
 class Repository:
@@ -43,23 +44,35 @@ class Repository:
 
     def contains(self, tip: str, commit: str) -> bool | None:
         """Whether the commit is in the history of `tip`. Is None if a shallow clone cannot be deepened."""
-        for deepening in (*DEEPENINGS, None):
-            if self._is_ancestor(commit, tip):
-                return True
-            # A commit that descends from the tip is not in its history, however much of that is missing.
-            if not self._is_shallow() or self._is_ancestor(tip, commit):
-                return False
-            # Asking for the oldest commits works even if the tip itself was never pushed.
-            oldest = (self.ask("rev-list", "--max-parents=0", tip) or "").split()
-            if not deepening or self.ask("fetch", "--no-tags", deepening, self._remote(), *oldest) is None:
+        if self.is_ancestor(commit, tip):
+            return True
+        # A commit that descends from the tip is not in its history, however much of that is missing.
+        if not self._is_shallow() or self.is_ancestor(tip, commit):
+            return False
+        if not self._deepen(DEEPENINGS[0], self._list_oldest(tip)):
+            return None
+        # The remote has answered, so a commit that it does not give is in no history of its own.
+        is_sure = self.is_ancestor(commit, tip) or not self.obtain(commit) or self.join(tip, commit)
+        return self.is_ancestor(commit, tip) if is_sure else None
+
+    def join(self, one: str, other: str) -> bool:
+        """Deepens a shallow clone until it has all that lies between two commits, and says if it has."""
+        for deepening in DEEPENINGS:
+            if not (self._is_shallow() and (cut := self._list_oldest(f"{one}...{other}"))):
                 break
-        return None
+            if not self._deepen(deepening, cut):
+                return False
+        return True
+
+    def is_ancestor(self, commit: str, tip: str) -> bool:
+        """Answers from the history that is here."""
+        return self.ask("merge-base", "--is-ancestor", commit, tip) is not None
 
     def is_on_branch(self, branch: str, commit: str) -> bool | None:
         """The remote's branch counts, or else the local one. Is None if git knows neither."""
         remote = self._remote()
         tracking = f"refs/remotes/{remote}/{branch}"
-        if self._is_ancestor(commit, tracking):
+        if self.is_ancestor(commit, tracking):
             return True
         self.ask("fetch", "--no-tags", remote, f"+refs/heads/{branch}:{tracking}")
         tip = self._resolve(tracking) or self._resolve(f"refs/heads/{branch}")
@@ -70,8 +83,14 @@ class Repository:
         listed = self.ask("rev-list", "--no-merges", "--oneline", f"{since}..{until}", "--", *pathspecs)
         return [line.partition(" ")[::2] for line in (listed or "").splitlines()]
 
-    def changes_secrets(self, since: str, until: str, stack_file: str) -> bool:
-        return bool(self.ask("diff", "--name-only", '-Gsecure"?:', since, until, "--", stack_file))
+    def list_files(self, command: str, *arguments: str) -> set[str]:
+        """Runs `diff` or `show`, and gives the files that differ, as paths from the top of the work tree."""
+        flags = ("-z", "--name-only", "--no-renames", "--no-relative", "--format=")
+        return set((self.ask(command, *flags, *arguments) or "").split("\0")) - {""}
+
+    def list_untracked(self, *pathspecs: str) -> set[str]:
+        flags = ("-z", "--others", "--exclude-standard", "--full-name")
+        return set((self.ask("ls-files", *flags, "--", *pathspecs) or "").split("\0")) - {""}
 
     @contextmanager
     def checked_out(self, commit: str, folder: Path) -> Iterator[None]:
@@ -90,8 +109,13 @@ class Repository:
     def _resolve(self, name: str) -> str | None:
         return self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
 
-    def _is_ancestor(self, commit: str, tip: str) -> bool:
-        return self.ask("merge-base", "--is-ancestor", commit, tip) is not None
+    def _list_oldest(self, commits: str) -> list[str]:
+        return (self.ask("rev-list", "--max-parents=0", commits) or "").split()
+
+    def _deepen(self, flag: str, oldest: list[str]) -> bool:
+        """Asking for the oldest commits works even if the newest were never pushed."""
+        self._runtime.emit(Note(f"Fetching older commits into this shallow clone (git fetch {flag})."))
+        return self.ask("fetch", "--no-tags", flag, self._remote(), *oldest) is not None
 
     def _is_shallow(self) -> bool:
         return self.ask("rev-parse", "--is-shallow-repository") == "true"

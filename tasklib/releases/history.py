@@ -5,6 +5,7 @@ writers cannot change. The record adds only the verdict.
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from datetime import datetime
 from typing import Any, Self
 from urllib.parse import parse_qsl, urlencode
 
@@ -49,6 +50,8 @@ class Release:
     config: Mapping[str, Any]
     succeeded: bool
     verdict: Verdict | None = None
+    #: The record has the version even if it shares an object with a secret. It is only ever shown.
+    recorded_version: str | None = None
     #: The objects of the config that hold a secret, if history was asked to decrypt them.
     decrypted: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
@@ -60,6 +63,11 @@ class Release:
     @property
     def commit(self) -> str | None:
         return self.stamp.revision.commit
+
+    def describe(self) -> str:
+        return (
+            f"by {self.stamp.by or 'plain Pulumi'} at {datetime.fromisoformat(self.time):%Y-%m-%d %H:%M %Z}"
+        )
 
     def repeats(self, other: "Release") -> bool:
         mine, theirs = (
@@ -82,14 +90,18 @@ def list_releases(updates: Sequence[Mapping[str, Any]], record: Record) -> list[
             # An update that Pulumi saw fail is no place to return to, whatever the record says.
             verdict = entry.verdict if release.succeeded or entry.is_bad else "failed"
             # The record does not count plain Pulumi's updates, and history misses a mere change of verdict.
-            releases.append(replace(release, number=max(release.number, entry.number), verdict=verdict))
+            number = max(release.number, entry.number)
+            releases.append(replace(release, number=number, verdict=verdict, recorded_version=entry.version))
         elif changed or not (releases and release.repeats(releases[-1])):
             releases.append(release)
     return releases
 
 
 def last_ready(releases: Sequence[Release]) -> Release | None:
-    return next((each for each in reversed(releases) if each.verdict == "ready"), None)
+    """It passes over what a rollback has left behind, even if that rollback did not work."""
+    while releases and releases[-1].verdict != "ready":
+        releases = before_current(releases)
+    return releases[-1] if releases else None
 
 
 def before_current(releases: Sequence[Release]) -> Sequence[Release]:

@@ -4,6 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StringConstraints
 
+from tasklib.files import hashed_name
+
 Verdict = Literal["ready", "not-ready", "failed", "unverified"]
 #: A commit is handed to git, so it must not be able to pass for an option.
 COMMIT = r"^[0-9a-f]{40}([0-9a-f]{24})?$"
@@ -54,6 +56,11 @@ class LastRun(_Frozen):
     needs: str | None
     #: The apiVersion, kind, name and namespace of each object, unless only state can tell them.
     objects: tuple[tuple[str, str, str, str | None], ...] | None
+    #: A digest of the objects and the version. It shows an edit by hand, though it cannot stop a forger.
+    checksum: str | None = None
+
+    def find_checksum(self, version: str | None) -> str:
+        return hashed_name(self.objects, version)
 
 
 class Record(_Frozen):

@@ -10,6 +10,7 @@ from typing import Any
 from tasklib.errors import AccessError
 from tasklib.kube.client import Client
 from tasklib.kube.errors import Forbidden
+from tasklib.pulumi.cli import Pulumi
 from tasklib.pulumi.config_keys import parse_key
 from tasklib.releases.config import plain_text, value_at
 from tasklib.releases.git import Repository
@@ -25,6 +26,7 @@ from tasklib.session.target import Target
 
 #: GitHub Actions and GitLab CI name the person who started a job in these.
 CI_ACTORS = ("GITHUB_ACTOR", "GITLAB_USER_LOGIN")
+RECENT = 10
 
 
 class Releases:
@@ -59,6 +61,9 @@ class Releases:
             value_at(config, parse_key(self._target.stack.version_key, self._target.project.name))
         )
 
+    def version_of(self, release: Release) -> str | None:
+        return self.version_in(release.config) or release.recorded_version
+
     def open_store(self, client: Client | None = None) -> RecordStore:
         """Unless given a client, it connects as the stack's own identity."""
         target, connect = self._target, self._connect
@@ -82,8 +87,12 @@ class Releases:
         except Forbidden:
             return self.open_store().read()
 
-    def read_history(self, record: Record, *, decrypt: bool = False) -> list[Release]:
+    def read_history(self, record: Record, *flags: str, pulumi: Pulumi | None = None) -> list[Release]:
         """Lists the releases, with the oldest first. The stack must exist."""
-        pulumi, flags = (self._encryption.open(), ["--show-secrets"]) if decrypt else (self._cli.open(), [])
-        updates = json.loads(pulumi.ask("stack", "history", "--json", "--page-size=0", *flags))
-        return list_releases(updates or [], record)
+        listed = (pulumi or self._cli.open()).ask("stack", "history", "--json", "--page-size=0", *flags)
+        return list_releases(json.loads(listed) or [], record)
+
+    def read_latest(self, record: Record) -> Release | None:
+        """A bucket has a file for each update, so a long history is read only if its end has no release."""
+        releases = self.read_history(record, f"--page-size={RECENT}") or self.read_history(record)
+        return releases[-1] if releases else None

@@ -8,12 +8,8 @@ from tasklib.config.stack import Stack, StackRef
 from tasklib.config.workspace import Workspace
 from tasklib.errors import TasklibError, UsageError
 from tasklib.events import Result, Warn
-from tasklib.operation.records import find_last_release
-from tasklib.options import Options
-from tasklib.pulumi.state import State
-from tasklib.releases.record import Entry
+from tasklib.operation.records import find_last_releases
 from tasklib.runtime import Runtime
-from tasklib.session import Session
 from tasklib.session.target import locate
 from tasklib.stages import deployed
 from tasklib.stages.jobs import plan
@@ -26,6 +22,10 @@ def list_stacks(workspace: Workspace, stage: str | None = None, runtime: Runtime
     stacks = find_stacks(workspace, stage, runtime)
     with ThreadPoolExecutor(deployed.READERS) as pool:
         rows = list(pool.map(lambda stack: _row(workspace, stack, runtime), stacks))
+    pairs = [(stack, row) for stack, row in zip(stacks, rows, strict=True) if row["resources"]]
+    releases = find_last_releases([stack for stack, _ in pairs], runtime)
+    for stack, row in pairs:
+        row["verdict"] = (last := releases.get(stack.ref)) and last.verdict
     return Result("stacks.list", details={"stacks": rows})
 
 
@@ -114,19 +114,10 @@ def _row(workspace: Workspace, stack: Stack, runtime: Runtime) -> dict[str, Any]
         row["stack"] = locate(stack, runtime).name
         if runtime.would(f"read the state of {row['stack']}"):
             return row
-        state, last = _read(stack, runtime)
+        state = deployed.read_state(stack, runtime)
     except TasklibError as error:
         runtime.emit(Warn(f"Cannot read {stack.ref}. {error.message}", error.hint))
         return row | {"error": {"message": error.message, "hint": error.hint}}
     for warning in deployed.undeclared_references(workspace, stack, state, runtime):
         runtime.emit(warning)
-    row["verdict"] = last and last.verdict
     return row | {"resources": len(state.resources), "last_update": state.written or None}
-
-
-def _read(stack: Stack, runtime: Runtime) -> tuple[State, Entry | None]:
-    with Session(stack, Options(), runtime) as session:
-        state = session.state.read()
-        # Reaching a cluster that is another stack's output would start that stack's sandbox.
-        is_direct = not (stack.cluster and stack.cluster.from_stack)
-        return state, find_last_release(session) if state.resources and is_direct else None

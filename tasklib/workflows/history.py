@@ -6,7 +6,8 @@ from tasklib.config.stack import Stack
 from tasklib.events import Result, Warn
 from tasklib.operation.records import read_releases
 from tasklib.options import Options
-from tasklib.releases.config import differences, is_secret, spell_key
+from tasklib.redaction import HIDDEN
+from tasklib.releases.config import blanked, differences, spell_key
 from tasklib.releases.history import Release
 from tasklib.session import Session
 
@@ -43,7 +44,7 @@ def compare(session: Session, result: Result, other: Stack) -> None:
     result.details["config"] = [
         {
             "key": spell_key(key, project),
-            "values": ["[secret]" if is_secret(each) else each for each in values],
+            "values": [blanked(each, HIDDEN) for each in values],
         }
         for key, values in differences(*configs).items()
     ]
@@ -59,7 +60,7 @@ def _describe(session: Session, release: Release) -> dict[str, Any]:
         "by": release.stamp.by,
         "commit": release.commit,
         "dirty": release.stamp.revision.dirty,
-        "version": session.releases.version_in(release.config),
+        "version": session.releases.version_of(release),
         "verdict": release.verdict,
     }
 
@@ -71,9 +72,7 @@ def _commits_between(
     repository, (one, other) = session.releases.repository, commits
     if not (one and other):
         return None
-    # A shallow clone gets the history that it needs from asking whether one commit leads to the other.
-    is_here = repository.obtain(one) and repository.obtain(other)
-    if not is_here or (one != other and repository.contains(one, other) is None):
+    if not (repository.obtain(one) and repository.obtain(other) and repository.join(one, other)):
         text = f"The commits between {one[:8]} and {other[:8]} are not here, and could not be fetched."
         session.runtime.emit(Warn(text))
         return None

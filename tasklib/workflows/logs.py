@@ -5,13 +5,14 @@ import time
 from collections import defaultdict
 from functools import partial
 
-from tasklib.errors import UsageError
+from tasklib.errors import TasklibError, UsageError
 from tasklib.events import Note, OutputLine, Result, Warn
 from tasklib.kube import pod_logs
 from tasklib.kube.errors import ApiError, Forbidden, KubeError, is_transient
 from tasklib.kube.pod_logs import Container, Follower, PodFinder, Query
 from tasklib.operation.review import check_cluster
 from tasklib.operation.selection import select_objects
+from tasklib.pulumi.state import secret_texts
 from tasklib.runtime import Runtime
 from tasklib.session import Session
 
@@ -38,7 +39,7 @@ def logs(
     state = session.state.require()
     check_cluster(session, writes=False)
     session.connect().log_in()
-    session.secret_values.register()
+    _hide_secrets(session)
     places = defaultdict(set)
     for each in select_objects(state, session.state.list_objects(), selector):
         if each.namespace:
@@ -64,6 +65,19 @@ def logs(
             raise
         except ApiError as error:  # The pod has just gone, or its node has.
             runtime.emit(Warn(f"Cannot read the log of {container.pod}. {error.message}"))
+
+
+def _hide_secrets(session: Session) -> None:
+    """A program may put a secret of its config into a pod as plain text, so that state does not mark it."""
+    session.secret_values.register()
+    try:
+        secrets = session.encryption.decrypt_config()
+        if not secrets and any(secret_texts(session.state.read().deployment)):
+            session.encryption.open(may_ask=False).export(show_secrets=True)  # This tries the passphrase.
+        session.runtime.redactor.add(secrets)
+    except TasklibError as error:
+        text = f"Only the values of Kubernetes Secrets are hidden, and not Pulumi's own. {error.message}"
+        session.runtime.emit(Warn(text, error.hint))
 
 
 def _follow(finders: list[PodFinder], query: Query, runtime: Runtime) -> None:

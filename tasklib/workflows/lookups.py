@@ -2,7 +2,7 @@
 
 from tasklib.errors import UsageError, did_you_mean
 from tasklib.events import Result, Warn
-from tasklib.operation.records import find_last_release
+from tasklib.operation.records import find_last_releases
 from tasklib.pulumi.selectors import Catalog
 from tasklib.pulumi.state import secret_texts
 from tasklib.session import Session
@@ -38,7 +38,9 @@ def output(session: Session, result: Result, key: str | None = None, show_secret
         hint = did_you_mean(key, outputs) or f"It has: {', '.join(outputs) or 'none'}."
         raise UsageError(f"{session.target.name} has no output {key!r}.", hint)
     result.outputs = outputs if key is None else {key: outputs[key]}
-    last = find_last_release(session) if state.resources else None
+    last = find_last_releases([session.stack] if state.resources else [], session.runtime).get(
+        session.stack.ref
+    )
     result.details |= {"key": key, "verdict": last and last.verdict}
     if last and last.is_bad:
         text = f"The last release, {last.describe()}, is {last.verdict}, so these outputs may never have run."

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tasklib.errors import AGAIN, UP, Refused, TasklibError, UsageError
+from tasklib.errors import AGAIN, UP, NotReady, Refused, TasklibError, UsageError
 from tasklib.events import Result, Warn
 from tasklib.operation.next_steps import spelled
 from tasklib.operation.questions import question_for
-from tasklib.operation.rollback import read_restorable, roll_back, say_what_git_holds
+from tasklib.operation.records import read_releases, with_plain_parts
+from tasklib.operation.rollback import roll_back
+from tasklib.operation.undo import say_what_git_holds
 from tasklib.options import Options
 from tasklib.releases.history import Release, before_current, last_ready
 from tasklib.session import Session
@@ -30,7 +32,8 @@ def rollback(session: Session, result: Result) -> None:
     ):
         return
     session.state.require()
-    release = _choose(session, read_restorable(session))
+    releases = read_releases(session)
+    release = with_plain_parts(session, _choose(session, releases))
     question = question and replace(
         question, text=f"{name} is protected. Return to release {release.number}?"
     )
@@ -39,7 +42,7 @@ def rollback(session: Session, result: Result) -> None:
     except TasklibError as error:
         _aim_at(error, release)
         raise
-    say_what_git_holds(session, result, release)
+    say_what_git_holds(session, result, release, releases)
 
 
 def why_no_way_back(session: Session) -> str | None:
@@ -64,8 +67,10 @@ def roll_back_after(session: Session, result: Result, failure: TasklibError) -> 
     session.runtime.emit(Warn(failure.message))
     second, release = Result("rollback"), None
     try:
-        if (release := last_ready(read_restorable(session))) is None:
+        releases = read_releases(session)
+        if (release := last_ready(releases)) is None:
             raise Refused("Pulumi's history has no ready release.", _see_history(session))
+        release = with_plain_parts(session, release)
         roll_back(session, second, release, options)
     except TasklibError as error:
         _aim_at(error, release)
@@ -77,7 +82,10 @@ def roll_back_after(session: Session, result: Result, failure: TasklibError) -> 
         result.details |= {"rolled_back_to": release.number, "rollback": {"ok": True, "error": None}}
         result.outputs, result.secrets = second.outputs, [*result.secrets, *second.secrets]
         failure.message += f" Rolled back to release {release.number}, which is ready."
-        say_what_git_holds(session, result, release)
+        if isinstance(failure, NotReady):  # Its advice was about objects that have now gone back.
+            failure.hint = "Mend the cause above or, if it only needed more time, raise --timeout."
+            failure.commands = [[UP]]
+        say_what_git_holds(session, result, release, releases)
 
 
 def _choose(session: Session, releases: Sequence[Release]) -> Release:

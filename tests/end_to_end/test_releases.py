@@ -1,16 +1,21 @@
 """Releases are recorded, listed, rolled back and promoted, by the real `inv`."""
 
-import re
+import json
 import signal
 
 import pytest
+import yaml
+from support import manifests
 from support.clusters import eventually
-from support.resources import NEVER_PLACED, config_map, deployment
+from support.resources import NEVER_PLACED, config_map, deployment, resource
 from support.stages import add_projects, by_project
+from support.tcp_proxy import TcpProxy
+from support.terminal import Terminal
 
 pytestmark = pytest.mark.slow
 
 HEALTHY = config_map("healthy", metadata={"name": "healthy"})
+UNAWAITED = {"pulumi.com/skipAwait": "true"}
 
 
 def page(text):
@@ -38,6 +43,18 @@ def record_name(repo):
     return next(name for name in names if name.startswith("invoke-pulumi-releases-"))
 
 
+def edit_record(repo, edit):
+    name = record_name(repo)
+    record = json.loads(repo.cluster.get("configmap", name, repo.namespace)["data"]["record.json"])
+    edit(record)
+    repo.cluster.patch("configmap", name, repo.namespace, {"data": {"record.json": json.dumps(record)}})
+
+
+def status(repo, *fields, **options):
+    (row,) = repo.inv("stacks.status --json", **options).json["stacks"]
+    return tuple(row[name] for name in fields)
+
+
 def release(repo, version, *resources, flags="", **options):
     """Commits a program, bumps the version without committing that, and deploys."""
     repo.declare(*resources)
@@ -52,7 +69,9 @@ def test_a_rollback_restores_program_and_config_but_no_secret(repo):
     repo.write(".gitignore", ".state\n")
     for key in ("password", "db.password"):
         repo.inv(f"pulumi.set app dev {key} --secret", stdin="the first password")
-    repo.inv("pulumi.set app dev db.host old-host")
+    repo.call("pulumi.set app dev db.host old-host")
+    repo.call("pulumi.set app dev db.options --value=--old")
+    repo.call("pulumi.set app dev tier basic")
     release(repo, "1", page("one"))
     first = git(repo, "rev-parse", "HEAD")
     release(repo, "2", page("two"))
@@ -60,7 +79,10 @@ def test_a_rollback_restores_program_and_config_but_no_secret(repo):
     repo.inv("pulumi.refresh app dev")
     for key in ("password", "db.password"):
         repo.inv(f"pulumi.set app dev {key} --secret", stdin="the rotated password")
-    repo.inv("pulumi.set app dev db.host new-host")
+    settings = yaml.safe_load(repo.stack_file().read_text())
+    db = {"host": "new-host", "pool": 5, "password": settings["config"]["app:db"]["password"]}
+    settings["config"] |= {"app:db": db, "app:tier": "gold"}
+    repo.stack_file().write_text(yaml.safe_dump(settings))
     release(repo, "3", page("three"))
     repo.write("pulumi/app/resources.json", "half an edit")
     before = repo.stack_file().read_text(), git(repo, "status", "--porcelain=v2", "--branch")
@@ -72,7 +94,11 @@ def test_a_rollback_restores_program_and_config_but_no_secret(repo):
     assert (shown(repo), again.json["rolled_back_to"]) == ("one", 1)
     outputs = repo.inv("pulumi.output app dev --json --show-secrets").json["outputs"]
     assert (outputs["version"], outputs["password"]) == ("1", "the rotated password")
-    assert "old-host" in outputs["db"] and "the rotated password" in outputs["db"]
+    assert json.loads(outputs["db"]) == {
+        "host": "old-host",
+        "options": "--old",
+        "password": "the rotated password",
+    }
     assert (repo.stack_file().read_text(), git(repo, "status", "--porcelain=v2", "--branch")) == before
     assert list(repo.tmp.glob("invoke-pulumi-run-*")) == []
     assert history(repo, "number", "version", "dirty", "verdict", "rolled_back_to") == [
@@ -85,15 +111,13 @@ def test_a_rollback_restores_program_and_config_but_no_secret(repo):
     assert "password" not in str(repo.cluster.get("configmap", record_name(repo), repo.namespace))
 
     assert "git still holds the bad change" in again.err
-    git(repo, "checkout", "--", ".")
     git(repo, "config", "user.name", "Test")
     git(repo, "config", "user.email", "test@example.com")
-    rotated = re.findall(r"v1:[\w+/=]+:[\w+/=]{20,}", repo.stack_file().read_text())
     for command in again.json["undo"]:
         repo.run(*command)
-    assert len(rotated) > 1 and all(each in repo.stack_file().read_text() for each in rotated)
-    assert '"one"' in (repo.directory() / "resources.json").read_text()
-    assert "version: '1'" in repo.stack_file().read_text().replace('"', "'")
+    assert "half an edit" in git(repo, "stash", "show", "--patch")
+    assert repo.inv("pulumi.up app dev --json").json["changes"] == {}
+    assert repo.inv("pulumi.output app dev --json --show-secrets").json["outputs"] == outputs
 
 
 def test_a_failed_up_rolls_itself_back(backend_repo):
@@ -109,6 +133,29 @@ def test_a_failed_up_rolls_itself_back(backend_repo):
     ]
     assert (shown(repo), failed.json["outputs"]["version"]) == ("one", "1")
     assert history(repo, "version", "verdict") == [("1", "ready"), ("2", "not-ready"), ("1", "ready")]
+    assert failed.json["error"]["commands"] == [["inv", "pulumi.up", "app", "dev"]]
+    assert status(repo, "version", "verdict", "ready") == ("1", "ready", True)
+
+
+def test_a_shallow_clone_rolls_back_under_todays_guards(repo):
+    claim = resource("v1", "PersistentVolumeClaim", "data", manifests.claim("data", "absent"))
+    claim["inputs"]["metadata"]["annotations"] = UNAWAITED
+    repo.configure(ready=[{"resource": "configmap/healthy"}], timeout="2s")
+    release(repo, "1", page("one"), HEALTHY)
+    repo.declare(page("two"))
+    repo.commit()
+    clone = repo.root.with_name("clone")
+    git(repo, "clone", "--quiet", "--depth=1", repo.root.as_uri(), clone)
+    repo.root = clone
+
+    failed = by_project(repo.inv("stacks.up dev --rollback-on-failure --json", expect=5))["app"]
+    assert (failed["rolled_back_to"], shown(repo)) == (1, "one")
+
+    release(repo, "3", page("three"), HEALTHY, claim, flags="--no-verify")
+    repo.configure(protected=True, keep=["pvc/data"])
+    assert "--confirm" in repo.inv("pulumi.rollback app dev", expect=4).err
+    assert "--allow data" in repo.inv("pulumi.rollback app dev --confirm", repo.name(), expect=4).err
+    assert shown(repo) == "three"
 
 
 def test_an_interrupt_starts_no_rollback(repo):
@@ -159,6 +206,7 @@ def test_the_record_guards_against_an_old_checkout_and_another_backend(repo, tmp
     repo.commit()
     release(repo, "1", page("one"), env={"GITHUB_ACTOR": "alice"})
     git(repo, "checkout", "--quiet", "--detach", "HEAD~")
+    edit_record(repo, lambda record: record["releases"][-1].update(commit=git(repo, "rev-parse", "HEAD")))
 
     repo.configure(deploy_from="main")
     assert "deployed by alice at" in repo.inv("pulumi.up app dev", expect=4).err
@@ -168,9 +216,58 @@ def test_the_record_guards_against_an_old_checkout_and_another_backend(repo, tmp
     assert shown(repo) == "one"
 
     repo.configure(deploy_from=None)
+    repo.pulumi("refresh --yes --skip-preview")  # The record is now older than state, so history is asked.
     assert "warning: organization/app/dev runs commit" in repo.inv("pulumi.up app dev").err
     removed = repo.inv("pulumi.destroy app dev --yes --remove --json").json["removed"]
     assert f"Namespace/{repo.namespace}" in removed
+
+
+@pytest.mark.pulumi_version
+def test_status_sees_past_a_record_that_is_edited_or_out_of_date(repo):
+    release(repo, "1", HEALTHY)
+    calls = repo.home / "calls"
+    spy = repo.write("spy/pulumi", f'#!/bin/sh\necho $1 $2 >>{calls}\nPATH=${{PATH#*:}} exec pulumi "$@"\n')
+    spy.chmod(0o755)
+    assert status(repo, "ready", env={"PATH": f"{spy.parent}:{repo.environ['PATH']}"}) == (True,)
+    assert calls.read_text() == "stack ls\n"
+
+    repo.cluster.delete("configmap", "healthy", repo.namespace)
+    no_backend = {"PULUMI_BACKEND_URL": "http://127.0.0.1:1"}
+    repo.configure(org="organization")
+    assert status(repo, "version", "not_ready", env=no_backend) == ("1", ["ConfigMap/healthy"])
+    record = repo.cluster.get("configmap", record_name(repo), repo.namespace)["data"]
+    edit_record(repo, lambda record: record["last_run"].update(objects=[]))
+    assert status(repo, "version", "verdict", "ready") == ("1", "ready", False)
+
+    repo.cluster.patch("configmap", record_name(repo), repo.namespace, {"data": record})
+    repo.declare(config_map("other", metadata={"name": "other"}))
+    repo.pulumi("up --yes --skip-preview --config version=plain")
+    repo.cluster.delete("configmap", "other", repo.namespace)
+    assert status(repo, "version", "verdict", "not_ready") == ("plain", None, ["ConfigMap/other"])
+
+
+def test_a_cluster_that_is_silent_or_wants_a_login_costs_only_the_verdict(repo):
+    repo.inv("pulumi.up app dev --config version=1")
+    answers = {line: repo.inv(line).out for line in ("pulumi.output app dev", "stacks.list")}
+    file, marker = repo.home / ".kube" / "config", repo.home / "plugin"
+    kubeconfig = yaml.safe_load(file.read_text())
+    (cluster,), (user,) = kubeconfig["clusters"], kubeconfig["users"]
+
+    with TcpProxy(repo.cluster) as proxy:
+        proxy.silence()
+        cluster["cluster"]["server"] = proxy.url
+        file.write_text(yaml.safe_dump(kubeconfig))
+        assert repo.inv("stacks.list").out == answers["stacks.list"]
+
+    login = f"echo $$ $BROWSER >{marker}; echo Password: >&2; echo Password: >/dev/tty; exec sleep 600"
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", login]}
+    user["user"] = {"exec": plugin | {"interactiveMode": "IfAvailable"}}
+    file.write_text(yaml.safe_dump(kubeconfig))
+    terminal = Terminal(repo, "pulumi.output app dev")
+    assert (terminal.finish(), terminal.text.split()) == (0, answers["pulumi.output app dev"].split())
+    pid, browser = marker.read_text().split()
+    assert browser == "false"
+    eventually(lambda: repo.run("ps", "-o", "stat=", "-p", pid, expect=None).out[:1] in ("", "Z"))
 
 
 def test_a_record_that_cannot_be_written_only_warns(repo):
@@ -224,6 +321,29 @@ def test_a_ready_version_is_promoted(repo):
         "prod": ("1.10", True, False),
     }
     assert "1.10, NOT READY" in repo.inv("stacks.status").out
+
+
+def test_only_a_version_that_really_runs_is_promoted(repo):
+    def web(version):
+        image = {"image": f"localhost/web:{version}"}
+        return deployment("web", container=image, metadata={"name": "web", "annotations": UNAWAITED})
+
+    repo.config["stages"]["prod"] = {"cluster": "main", "bootstrap": "auto"}
+    repo.configure(namespace=f"{repo.namespace}-{{stage}}", version_key="image.tag")
+    repo.inv("pulumi.set app dev image.token --secret", stdin="only at dev")
+    release(repo, "v1", HEALTHY, web("v1"))
+    release(repo, "v2", HEALTHY, web("v2"), flags="--target healthy")
+    assert "only in part" in repo.inv("pulumi.promote app dev prod", expect=4).err
+
+    repo.inv("pulumi.up app dev --no-verify")
+    promoted = repo.inv("pulumi.promote app dev prod --json")
+    assert promoted.json["outputs"] == {"image": '{"tag":"v2"}'}
+    assert "app/dev has: image.token" in promoted.err
+    assert history(repo, "version", "verdict")[0] == ("v2", "unverified")
+
+    undone = {"spec": {"template": web("v1")["inputs"]["spec"]["template"]}}
+    repo.cluster.patch("deployment", "web", f"{repo.namespace}-dev", undone)
+    assert "no longer runs localhost/web:v2" in repo.inv("pulumi.promote app dev prod", expect=4).err
 
 
 def test_only_what_changed_is_deployed(repo):

@@ -1,11 +1,13 @@
 import shlex
 from pathlib import Path
+from types import SimpleNamespace as Some
 
 import pytest
 
 from tasklib.config.stack import Stack
 from tasklib.errors import AGAIN, UP, PulumiError
-from tasklib.operation.next_steps import spell_out
+from tasklib.events import Result
+from tasklib.operation.next_steps import advising, spell_out
 from tasklib.operation.remedies import FailedStep, remedy_for_steps
 from tasklib.options import Options
 from tasklib.pulumi.failures import explain
@@ -13,6 +15,26 @@ from tasklib.pulumi.failures import explain
 STACK = Stack("app", "dev", Path(), Path())
 DEFAULT = "urn:pulumi:dev::app::pulumi:providers:kubernetes::default_4_24_1"
 CONFLICT = 'Server-Side Apply field conflict detected. It had an apply conflict: conflict with "{}": {}'
+
+
+@pytest.mark.parametrize(
+    ("command", "is_written", "expected"),
+    [
+        ([UP, "--refresh"], False, ["inv pulumi.promote app test dev --refresh"]),
+        (["env", "A=b", AGAIN], False, ["env A=b inv pulumi.promote app test dev"]),
+        ([UP, "--target", "urn"], False, []),
+        ([UP, "--target", "urn"], True, ["inv pulumi.up app dev --target urn"]),
+        ([AGAIN], True, ["inv pulumi.up app dev"]),
+    ],
+)
+def test_a_plain_up_finishes_a_promotion_only_once_the_file_is_written(command, is_written, expected):
+    session = Some(stack=STACK, options=Options(), target=Some(name="", backend=Some(lock_holders=list)))
+    result = Result("promote", details={"source": "test"} | ({"file": "path"} if is_written else {}))
+
+    with pytest.raises(PulumiError) as raised, advising(session, None, result):
+        raise PulumiError("Failed.", "Why.", [command])
+
+    assert list(map(shlex.join, raised.value.commands)) == expected
 
 
 def spelled(command, task="pulumi.up", **options):

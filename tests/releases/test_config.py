@@ -7,7 +7,7 @@ import yaml
 
 from tasklib.pulumi.config_keys import parse_key
 from tasklib.pulumi.stack_file import StackFile
-from tasklib.releases.config import SECRET, differences, restored, spell_key, value_at
+from tasklib.releases.config import SECRET, differences, plain_parts, restored, spell_key, value_at
 
 ROTATED = {"secure": "new"}
 
@@ -36,29 +36,82 @@ def test_plain_values_go_back_and_secrets_do_not(today, old, expected):
         Path("Pulumi.dev.yaml"), "app", yaml.safe_dump({"encryptionsalt": "salt", "config": config})
     )
 
-    settings = yaml.safe_load(restored(file, {"app:key": old} if old is not None else {}, {}, ()).text)
+    settings = yaml.safe_load(restored(file, {"app:key": old} if old is not None else {}, ()).text)
 
     assert (settings.get("config") or {}).get("app:key") == expected
     assert settings["encryptionsalt"] == "salt"
 
 
-def test_an_object_gets_its_old_plain_parts_and_the_placement_stays():
-    config = {"db": {"host": "new", "password": ROTATED}, "kubernetes:context": "today"}
-    file = StackFile(Path("Pulumi.dev.yaml"), "app", yaml.safe_dump({"config": config}))
-    old = {"app:db": SECRET, "kubernetes:context": "then"}
-    decrypted = {"app:db": {"host": "old", "password": "hunter2", "token": "hunter3"}}
+def test_the_placement_stays():
+    file = StackFile(Path("Pulumi.dev.yaml"), "app", "config: {kubernetes:context: today}")
 
-    assert restored(file, old, decrypted, ["kubernetes:context"]).config == {
-        "app:db": {"host": "old", "password": ROTATED},
-        "kubernetes:context": "today",
-    }
+    assert restored(file, {"kubernetes:context": "then"}, ["kubernetes:context"]) == file
 
 
-def test_a_part_that_was_secret_then_does_not_come_back_as_plain_text():
-    config = {"db": {"user": "plain", "password": ROTATED}}
-    file = StackFile(Path("Pulumi.dev.yaml"), "app", yaml.safe_dump({"config": config}))
-    decrypted, committed = {"app:db": {"user": "was secret"}}, {"app:db": {"user": ROTATED}}
-    assert restored(file, {"app:db": SECRET}, decrypted, [], committed).config == file.config
+#: In these cases `old` is what history decrypts the release's secret to, and A and B are today's secrets.
+OLD, A, B = {"secure": "old"}, {"secure": "a"}, {"secure": "b"}
+
+
+def decrypted(value):
+    if isinstance(value, dict):
+        return "old" if value == OLD else {key: decrypted(item) for key, item in value.items()}
+    return list(map(decrypted, value)) if isinstance(value, list) else value
+
+
+def user(name, password=None, **more):
+    return {"name": name, **({"password": password} if password else {}), **more}
+
+
+@pytest.mark.parametrize(
+    ("then", "today", "if_committed", "if_not"),
+    [
+        ({"host": "x", "key": OLD}, {"host": "y", "key": A}, {"host": "x", "key": A}, "the same"),
+        ({"port": 80, "key": OLD}, {"pool": 5, "key": A}, {"port": 80, "key": A}, "the same"),
+        ({"port": "80", "key": OLD}, {"port": 80, "key": A}, {"port": "80", "key": A}, "the same"),
+        ({"key": OLD}, {"key": A, "added": B, "sub": {"x": 1, "key": B}}, {"key": A, "added": B}, "the same"),
+        ({"at": ["x"], "key": OLD}, {"at": ["y", "z"], "key": A}, {"at": ["x"], "key": A}, "the same"),
+        ({"host": "x", "key": OLD}, {"key": A}, {"host": "x", "key": A}, {"key": A}),
+        ({"host": "x", "key": OLD}, {"host": "y"}, {"host": "x"}, "the same"),
+        ({"host": "x", "key": OLD}, None, {"host": "x"}, None),
+        ({"host": "x", "key": OLD}, {"host": "y", "key": "open"}, {"host": "x", "key": "open"}, "today's"),
+        ({"host": "x", "key": "leaked"}, {"host": "y", "key": A}, {"host": "x", "key": A}, "the same"),
+        ({"host": "x", "key": OLD}, A, A, "the same"),
+        (None, {"host": "y", "key": A}, None, "the same"),
+        (None, {"id": A, "key": B}, {"id": A, "key": B}, "the same"),
+        (["-v", OLD], ["-q", A], ["-v", A], "today's"),
+        (["-v", OLD], ["-q", "-v", A], ["-v", A], "the same"),
+        ([OLD, "-v"], ["-v", A], [A, "-v"], "the same"),
+        ([OLD, OLD], [A, B], [A, B], "the same"),
+        ([OLD, OLD], ["-v", A, B], "today's", "the same"),
+        ([user("a", OLD, port=1)], [user("b", B), user("a", A, port=2)], [user("a", A, port=1)], "the same"),
+        (
+            [user("a", OLD), user("b", OLD)],
+            [user("b", B), user("a", A)],
+            [user("a", A), user("b", B)],
+            "the same",
+        ),
+        ([user("a", OLD), user("b", OLD)], [user("b", B)], "today's", "the same"),
+        ([user("a", OLD), user("b")], [user("a", A)], [user("a", A), user("b")], "today's"),
+        ([user("a", "leaked")], [user("b"), user("a", A)], [user("a", A)], "the same"),
+        ([{"key": "leaked"}], [{"x": 1}, {"key": A}], "today's", "the same"),
+    ],
+)
+@pytest.mark.parametrize("is_committed", [True, False])
+def test_an_object_gets_its_old_plain_parts_and_no_old_secret(
+    then, today, if_committed, if_not, is_committed
+):
+    """Unless the release's commit has its stack file, only today's file shows what was plain."""
+    file = StackFile(
+        Path("Pulumi.dev.yaml"), "app", yaml.safe_dump({"config": {"key": today} if today else {}})
+    )
+    versions = [today, then] if is_committed else [today]
+    old = then if decrypted(then) == then else plain_parts(decrypted(then), versions)
+    expected = if_committed if is_committed or if_not == "the same" else if_not
+
+    found = restored(file, {"app:key": old} if old else {}, ())
+
+    assert found.typed_config.get("app:key") == (today if expected == "today's" else expected)
+    assert "old" not in found.text
 
 
 def test_differences_show_secrets_only_as_set_or_missing():
@@ -67,12 +120,15 @@ def test_differences_show_secrets_only_as_set_or_missing():
         "a:db": {"host": "x", "key": {"secure": "v1:1"}},
         "a:token": ROTATED,
         "a:list": [ROTATED],
+        "a:args": ["-v", ROTATED],
     }
     other = {"a:same": "1", "a:db": {"host": "y", "key": {"secure": "v1:2"}}, "kubernetes:kubeconfig": "path"}
+    other["a:args"] = ["-q", ROTATED]
 
     assert differences(one, other) == {
+        ("a:args",): (["-v", SECRET], ["-q", SECRET]),
         ("a:db", "host"): ("x", "y"),
-        ("a:list",): (SECRET, None),
+        ("a:list",): ([SECRET], None),
         ("a:token",): (SECRET, None),
     }
 

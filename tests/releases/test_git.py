@@ -12,6 +12,7 @@ from tasklib.pulumi.project import read_project
 from tasklib.releases.dependencies import Dependencies
 from tasklib.releases.git import Repository
 from tasklib.releases.program import Program
+from tasklib.releases.revert import Revert
 from tasklib.runtime import Runtime
 
 IDENTITY = {f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
@@ -120,6 +121,33 @@ def test_a_shallow_clone_finds_out_what_is_in_its_history(origin):
     assert git(clone, "rev-parse", "HEAD") == unpushed and not git(clone, "status", "--porcelain")
 
 
+@pytest.fixture
+def long_history(origin, monkeypatch):
+    monkeypatch.setattr("tasklib.releases.git.DEEPENINGS", ("--deepen=2", "--deepen=4", "--unshallow"))
+    commits = [commit(origin) for _ in range(16)]
+    git(origin, "checkout", "--quiet", "-b", "feature", commits[-4])
+    return {"old": commits[-6], "head": commits[-1], "aside": commit(origin), "never pushed": "1" * 40}
+
+
+@pytest.mark.parametrize("which", ["old", "aside", "never pushed"])
+def test_a_shallow_clone_is_deepened_only_as_far_as_the_answer_needs(origin, long_history, which):
+    clone = ci_clone(origin, long_history["head"])
+
+    assert repository(clone).contains("HEAD", long_history[which]) is (which == "old")
+    assert git(clone, "rev-parse", "--is-shallow-repository") == "true"
+
+
+@pytest.mark.parametrize(("which", "counts"), [("old", [5, 0]), ("aside", [3, 1]), ("head", [0, 0])])
+def test_a_shallow_clone_lists_the_commits_between_two_releases(origin, long_history, which, counts):
+    clone, pair = (
+        repository(ci_clone(origin, long_history["head"])),
+        (long_history[which], long_history["head"]),
+    )
+
+    assert clone.obtain(pair[0]) and clone.join(*pair)
+    assert [len(clone.list_commits(*each)) for each in (pair, pair[::-1])] == counts
+
+
 def test_a_shallow_clone_without_its_remote_cannot_tell(origin):
     old = commit(origin)
     clone = ci_clone(origin, commit(origin))
@@ -205,16 +233,63 @@ def test_packages_are_borrowed_or_installed_apart_from_the_users(tmp_path):
     assert dependencies.isolate() and '"virtualenv": ".venv"' in project.file.read_text()
 
 
+STACK_FILE, MAIN = "web/Pulumi.dev.yaml", "web/__main__.py"
+PROGRAM = [".", ":(glob)../lib/**", ":(top,exclude,glob)**/Pulumi.*.yaml"]
+
+
+def play(root, step):
+    """`path=text` writes a file, `git …` runs git, and `commit` commits everything."""
+    if step == "commit":
+        commit(root)
+    elif step.startswith("git "):
+        git(root, *step.split()[1:])
+    else:
+        write(root, *step.split("="))
+
+
+BAD = f"{MAIN}=bad, web/[new] file.py=bad, git rm -q lib/shared.py"
+ON_A_BRANCH = f"git switch -qc topic, {BAD}, commit, git switch -q main"
+
+
 @pytest.mark.parametrize(
-    ("version", "password", "expected"),
-    [(2, "{secure: old}", False), (1, "{secure: new}", True), (2, "plain", True)],
+    ("story", "commands", "stack_file"),
+    [
+        ("README.md=new, commit", "", "text"),
+        (f"{STACK_FILE}=bumped", "", "bumped"),
+        (f"{BAD}, commit, README.md=new, commit, {MAIN}=worse, commit", "revert", "text"),
+        (f"{BAD}, {STACK_FILE}=bumped, commit", "revert", "text"),
+        (f"{BAD}, commit, {STACK_FILE}=bumped", "revert", "bumped"),
+        (f"{BAD}, {STACK_FILE}=bumped, commit, {STACK_FILE}=again", "restore", "again"),
+        (f"{STACK_FILE}=bumped, commit, {STACK_FILE}=again", "", "again"),
+        (f"{BAD}, commit, {STACK_FILE}=staged, git add {STACK_FILE}", "restore", "staged"),
+        (f"{BAD}, {STACK_FILE}=secure: new, commit", "restore", "secure: new"),
+        (f"{BAD}, web/Pulumi.prod.yaml=secure: new, commit", "restore", "text"),
+        (f"{BAD}, README.md=one, commit, README.md=two, commit", "restore", "text"),
+        (f"{ON_A_BRANCH}, git merge -q --no-ff -m Merge topic", "revert", "text"),
+        (f"{ON_A_BRANCH}, web/other.py=new, commit, git merge -q -m Merge topic", "restore", "text"),
+        (BAD, "stash restore", "text"),
+        (f"{BAD}, commit, {MAIN}=half a fix", "stash restore", "text"),
+        (f"{BAD}, commit, web/notes.py=untracked", "stash revert", "text"),
+        (f"{BAD}, commit, git mv {MAIN} web/moved.py", "stash restore restore", "text"),
+        (f"{BAD}, commit, README.md=new, commit, shallow", "restore", "text"),
+    ],
 )
-def test_whether_a_revert_would_bring_back_a_secret(origin, version, password, expected):
-    text = "config:\n  version: {}\n  password: {}\n"
-    write(origin, "web/Pulumi.dev.yaml", text.format(1, "{secure: old}"))
-    released = commit(origin)
-    write(origin, "web/Pulumi.dev.yaml", text.format(version, password))
+def test_the_commands_bring_back_the_program_and_lose_nothing(origin, story, commands, stack_file):
+    root, released = origin, git(origin, "rev-parse", "HEAD")
+    for step in story.split(", "):
+        if step == "shallow":
+            root = ci_clone(origin, git(origin, "rev-parse", "HEAD"))
+            assert repository(root).obtain(released)
+        else:
+            play(root, step)
+    readme = (root / "README.md").read_text()
 
-    found = repository(origin / "web").changes_secrets(released, commit(origin), ":(literal)Pulumi.dev.yaml")
+    planned, has_stack_file = Revert(repository(root / "web"), released, PROGRAM, "Pulumi.dev.yaml").plan()
+    for command in planned:
+        subprocess.run(command, cwd=root / "charts", env=ENVIRON, check=True, capture_output=True)
 
-    assert found is expected
+    assert " ".join(each[1] for each in planned) == commands
+    assert ((root / STACK_FILE).read_text(), (root / "README.md").read_text()) == (stack_file, readme)
+    assert has_stack_file == ("bumped" in story and stack_file == "text")
+    git(root, "add", "--all")
+    assert git(root / "web", "diff", "--cached", "--name-only", released, "--", *PROGRAM) == ""

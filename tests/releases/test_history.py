@@ -120,6 +120,8 @@ def test_without_a_stamp_pulumis_own_note_counts():
         ("a b c r>b d s>r", "a"),
         ("a b c r>b:not-ready", "a"),
         ("a b c r>b:failed", "b"),
+        ("a b c r>b:not-ready d", "a"),
+        ("a b c r>b:failed d:failed", "b"),
     ],
 )
 def test_where_a_rollback_goes(story, expected):

@@ -1,22 +1,23 @@
-"""Which objects `stacks.status` judges when the record is out of date."""
-
-from types import SimpleNamespace as Some
+"""When `stacks.status` takes a record to be up to date."""
 
 import pytest
 
-from tasklib.stages import status
+from tasklib.stages.status import is_same_time
+
+WRITTEN = "2025-01-01T12:00:00.623456789+02:00"
 
 
 @pytest.mark.parametrize(
-    ("listed", "resources", "expected"),
-    [("ready", [], "ready"), ("missing", ["stack"], "from state"), ("missing", [], "missing")],
+    ("listed", "recorded", "expected"),
+    [
+        ("2025-01-01T10:00:00.623Z", WRITTEN, True),
+        ("2025-01-01T10:00:00.000Z", WRITTEN, True),
+        ("2025-01-01T10:00:02.000Z", WRITTEN, False),
+        ("2025-01-01T09:00:00.000Z", WRITTEN, False),
+        (None, WRITTEN, False),
+        ("2025-01-01T10:00:00.623Z", "", False),
+        ("2025-01-01T10:00:00.623Z", "2025-01-01T10:00:00", False),
+    ],
 )
-def test_objects_that_have_gone_count_unless_state_lists_others(monkeypatch, listed, resources, expected):
-    answers = iter([listed, "from state"])
-    monkeypatch.setattr(status, "snapshot", lambda *_: [Some(message=next(answers))])
-    monkeypatch.setattr(status, "list_subjects", lambda *_: [])
-    state = Some(read=lambda: Some(resources=resources))
-    session = Some(runtime=None, stack=Some(kinds=()), connect=None, state=state)
-    record = Some(last_run=Some(objects=[("v1", "ConfigMap", "page", "web")]))
-
-    assert [each.message for each in status._look(session, None, record)] == [expected]
+def test_the_backend_must_have_the_time_that_the_record_has(listed, recorded, expected):
+    assert is_same_time(listed, recorded) is expected
