@@ -14,8 +14,9 @@ def check(facts: Facts) -> Iterator[Objection]:
     branch = facts.target.stack.deploy_from
     if branch:
         yield from _check_source(facts, branch)
-    running = facts.revisions.find_running() if facts.state.resources else None
-    if running is None or facts.revisions.read_own().commit in (None, running.commit):
+    own = facts.revisions.read_own().commit
+    running = facts.revisions.find_running() if own and facts.state.resources else None
+    if running is None or running.commit == own:
         return
     found = facts.revisions.contains(running.commit)
     deployed = f"{facts.target.name} runs commit {running.commit[:8]}, deployed {running.description}"

@@ -1,7 +1,5 @@
 """Reads a stack's record and history for a task that deploys nothing."""
 
-import json
-import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -10,7 +8,7 @@ from dataclasses import replace
 
 from tasklib import terminal
 from tasklib.config.stack import Stack, StackRef
-from tasklib.errors import AccessError, Interrupted, Refused, TasklibError, UsageError
+from tasklib.errors import AccessError, Interrupted, Refused, TasklibError
 from tasklib.events import Silent, Warn
 from tasklib.guards import cluster
 from tasklib.guards.interface import Intent
@@ -18,10 +16,6 @@ from tasklib.kube.client import Client
 from tasklib.kube.errors import Forbidden
 from tasklib.operation.review import Review
 from tasklib.options import Options
-from tasklib.pulumi.cli import Pulumi
-from tasklib.pulumi.project import read_project
-from tasklib.pulumi.stack_file import StackFile
-from tasklib.releases.config import is_secret, plain_parts
 from tasklib.releases.history import Release
 from tasklib.releases.record import Entry, Record
 from tasklib.releases.store import TIMEOUT
@@ -103,40 +97,6 @@ def read_releases(session: Session) -> list[Release]:
         session.runtime.emit(Warn(f"The verdicts of {session.target.name} cannot be read. {error.message}"))
         record = Record()
     return session.releases.read_history(record)
-
-
-def read_committed_file(session: Session, release: Release) -> StackFile:
-    """Returns the stack file of the release's commit. It is empty if git cannot give that."""
-    file, repository = session.config.read(), session.releases.repository
-    name = os.path.relpath(file.path, session.target.project.directory)
-    is_here = release.commit and repository.obtain(release.commit)
-    return replace(file, text=(is_here and repository.ask("show", f"{release.commit}:./{name}")) or "")
-
-
-def with_plain_parts(session: Session, release: Release) -> Release:
-    """History hides all of an object that holds a secret. This gives the release the rest of each."""
-    hidden = [key for key, value in release.config.items() if is_secret(value)]
-    configs = [session.config.find().config] if hidden else []
-    with suppress(UsageError):  # The file may have been broken in that commit.
-        configs += [read_committed_file(session, release).config] if hidden else []
-    versions = {key: [each[key] for each in configs if key in each] for key in hidden}
-    if all(is_secret(each) for key in hidden for each in versions[key]):
-        return release
-    releases = session.releases.read_history(Record(), "--show-secrets", pulumi=_open_elsewhere(session))
-    decrypted = next((each.decrypted for each in releases if each.key == release.key), {})
-    opened = {key: plain_parts(decrypted[key], versions[key]) for key in hidden if key in decrypted}
-    return replace(release, config={**release.config, **opened})
-
-
-def _open_elsewhere(session: Session) -> Pulumi:
-    """To decrypt history Pulumi takes the key from the stack file, and writes a new one if that has none."""
-    folder, target = session.folder.new_path("project"), session.target
-    folder.mkdir()
-    (folder / "Pulumi.json").write_text(json.dumps({"name": target.project.name, "runtime": "python"}))
-    project = read_project(folder)
-    project.stack_file(session.stack.stage).write_text(json.dumps(session.encryption.read_keyed_file().key))
-    backend = {"PULUMI_BACKEND_URL": url} if (url := target.backend.absolute_url) else {}
-    return replace(session.encryption.open().with_environ(backend), project=project)
 
 
 def _may_start_sandbox(stack: Stack) -> bool:

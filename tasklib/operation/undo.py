@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from tasklib.errors import UsageError, first_few
 from tasklib.events import Note, Result, Warn
-from tasklib.operation.records import read_committed_file
+from tasklib.operation.release_config import read_committed_file
 from tasklib.pulumi.config_keys import parse_key, qualify
 from tasklib.pulumi.stack_file import StackFile
 from tasklib.releases.config import edits, is_secret, plain_text, restored, spell_key

@@ -52,8 +52,6 @@ class Release:
     verdict: Verdict | None = None
     #: The record has the version even if it shares an object with a secret. It is only ever shown.
     recorded_version: str | None = None
-    #: The objects of the config that hold a secret, if history was asked to decrypt them.
-    decrypted: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def key(self) -> str:
@@ -115,6 +113,13 @@ def before_current(releases: Sequence[Release]) -> Sequence[Release]:
     return releases[: max(index, 0)]
 
 
+def find_objects(updates: Sequence[Mapping[str, Any]], release: Release) -> dict[str, Any]:
+    """Gives the objects in a release's config, which are decrypted if history was asked for secrets."""
+    own = (each for each in updates if each["kind"] == "update" and _read(each, 0).key == release.key)
+    config = next((each.get("config") or {} for each in own), {})
+    return {key: each["objectValue"] for key, each in config.items() if "objectValue" in each}
+
+
 def _read(update: Mapping[str, Any], number: int) -> Release:
     values = update.get("config") or {}
     return Release(
@@ -125,10 +130,5 @@ def _read(update: Mapping[str, Any], number: int) -> Release:
             key: SECRET if each["secret"] else each.get("objectValue", each.get("value"))
             for key, each in values.items()
         },
-        succeeded=update["result"] == "succeeded",
-        decrypted={
-            key: each["objectValue"]
-            for key, each in values.items()
-            if each["secret"] and "objectValue" in each
-        },
+        succeeded=update.get("result") == "succeeded",
     )

@@ -10,7 +10,6 @@ from typing import Any
 from tasklib.errors import AccessError
 from tasklib.kube.client import Client
 from tasklib.kube.errors import Forbidden
-from tasklib.pulumi.cli import Pulumi
 from tasklib.pulumi.config_keys import parse_key
 from tasklib.releases.config import plain_text, value_at
 from tasklib.releases.git import Repository
@@ -26,7 +25,7 @@ from tasklib.session.target import Target
 
 #: GitHub Actions and GitLab CI name the person who started a job in these.
 CI_ACTORS = ("GITHUB_ACTOR", "GITLAB_USER_LOGIN")
-RECENT = 10
+RECENT_UPDATES = 10
 
 
 class Releases:
@@ -87,12 +86,12 @@ class Releases:
         except Forbidden:
             return self.open_store().read()
 
-    def read_history(self, record: Record, *flags: str, pulumi: Pulumi | None = None) -> list[Release]:
+    def read_history(self, record: Record, most_updates: int = 0) -> list[Release]:
         """Lists the releases, with the oldest first. The stack must exist."""
-        listed = (pulumi or self._cli.open()).ask("stack", "history", "--json", "--page-size=0", *flags)
+        listed = self._cli.open().ask("stack", "history", "--json", f"--page-size={most_updates}")
         return list_releases(json.loads(listed) or [], record)
 
     def read_latest(self, record: Record) -> Release | None:
         """A bucket has a file for each update, so a long history is read only if its end has no release."""
-        releases = self.read_history(record, f"--page-size={RECENT}") or self.read_history(record)
+        releases = self.read_history(record, RECENT_UPDATES) or self.read_history(record)
         return releases[-1] if releases else None

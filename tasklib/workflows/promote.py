@@ -10,7 +10,8 @@ from tasklib.errors import NotReady, Refused, UsageError, first_few
 from tasklib.events import Note, Result, Warn
 from tasklib.kube.errors import NotFound
 from tasklib.operation.questions import question_for
-from tasklib.operation.records import read_releases, with_plain_parts
+from tasklib.operation.records import read_releases
+from tasklib.operation.release_config import with_plain_parts
 from tasklib.options import Options
 from tasklib.pulumi.config_keys import KeyPath, parse_key, qualify
 from tasklib.pulumi.objects import DeployedObject

@@ -7,7 +7,8 @@ from tasklib.errors import AGAIN, UP, NotReady, Refused, TasklibError, UsageErro
 from tasklib.events import Result, Warn
 from tasklib.operation.next_steps import spelled
 from tasklib.operation.questions import question_for
-from tasklib.operation.records import read_releases, with_plain_parts
+from tasklib.operation.records import read_releases
+from tasklib.operation.release_config import with_plain_parts
 from tasklib.operation.rollback import roll_back
 from tasklib.operation.undo import say_what_git_holds
 from tasklib.options import Options

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tasklib.releases.history import Stamp, before_current, last_ready, list_releases
+from tasklib.releases.history import Stamp, before_current, find_objects, last_ready, list_releases
 from tasklib.releases.program import Revision
 from tasklib.releases.record import Entry, Record
 
@@ -96,6 +96,17 @@ def test_a_stamp_comes_back_as_it_was_given(by):
     stamp = Stamp("id", by, Revision(A, True, "files"), "2025-01-01T00:00:00.000Z")
 
     assert Stamp.read({"exec.agent": stamp.as_flag().partition("=")[2], "git.head": B}) == stamp
+
+
+def test_a_release_that_only_the_record_knows_has_its_own_objects():
+    updates = [update("again", changed=False), update("a")]
+    for number, each in enumerate(updates):
+        each["config"]["app:db"] = {"secret": True, "objectValue": {"port": number}}
+    releases = list_releases(updates, record_of(a="unverified", again="ready"))
+
+    assert [find_objects(updates, each) for each in releases] == [
+        {"app:db": {"port": port}} for port in (1, 0)
+    ]
 
 
 def test_without_a_stamp_pulumis_own_note_counts():
