@@ -24,9 +24,15 @@ class Repository:
         inherited = {name: value for name, value in runtime.environ.items() if name not in HOOK_VARIABLES}
         self._environ = inherited | {"GIT_TERMINAL_PROMPT": "0"}
 
+    def run(self, *arguments: str, stdin: str = "") -> subprocess.CompletedProcess[str]:
+        argv = ["git", "--no-optional-locks", *arguments]
+        if not shutil.which("git", path=self._environ.get("PATH")):
+            return subprocess.CompletedProcess(argv, 127, "", "git is not installed")
+        return capture(Command(argv, self._folder, self._environ), self._runtime, stdin)
+
     def ask(self, *arguments: str) -> str | None:
         """Returns what git prints, or None if it fails or is not installed."""
-        done = self._run(*arguments)
+        done = self.run(*arguments)
         return None if done.returncode else done.stdout.removesuffix("\n")
 
     def find_top(self) -> Path | None:
@@ -125,11 +131,5 @@ class Repository:
         return remotes[0] if remotes and "origin" not in remotes else "origin"
 
     def _require(self, *arguments: str) -> None:
-        if (done := self._run(*arguments)).returncode:
+        if (done := self.run(*arguments)).returncode:
             raise UsageError(f"git could not make a temporary checkout: {done.stderr.strip()}")
-
-    def _run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
-        argv = ["git", "--no-optional-locks", *arguments]
-        if not shutil.which("git", path=self._environ.get("PATH")):
-            return subprocess.CompletedProcess(argv, 127, "", "git is not installed")
-        return capture(Command(argv, self._folder, self._environ), self._runtime)

@@ -81,7 +81,7 @@ class WorkTree(Repository):
         return UsageError(f"--changed: {problem}.", DEEPEN if self._is_shallow() else hint)
 
     def _read(self, *arguments: str) -> str:
-        done = self._run(*arguments)
+        done = self.run(*arguments)
         if done.returncode:
             raise UsageError(
                 f"--changed needs a git work tree at {self._folder}. git said: {done.stderr.strip()}",

@@ -11,7 +11,6 @@ from tasklib.guards.interface import Intent
 from tasklib.operation.questions import question_for
 from tasklib.operation.review import Review
 from tasklib.pulumi.config_keys import KeyPath, qualify
-from tasklib.pulumi.process import Command, capture
 from tasklib.session import Session
 from tasklib.session.credentials import OPEN_SALT
 
@@ -99,10 +98,7 @@ def _encrypted(session: Session, key: str, value: str | None) -> dict[str, str]:
 
 
 def _git_describe(session: Session) -> str:
-    command = Command(
-        ["git", "describe", "--tags", "--always", "--dirty"], session.stack.directory, session.target.environ
-    )
-    described = capture(command, session.runtime)
+    described = session.releases.repository.run("describe", "--tags", "--always", "--dirty")
     if described.returncode:
         raise UsageError(
             f"git describe failed: {described.stderr.strip()}", "Give the version: --version 1.2.3"

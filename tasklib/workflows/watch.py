@@ -1,7 +1,6 @@
 """`pulumi.watch` runs a verified `up`, and another whenever the program's files change."""
 
 import re
-import shutil
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count, takewhile
@@ -13,7 +12,7 @@ from tasklib.errors import NotReady, PulumiError, TasklibError
 from tasklib.events import Note, Result, Step, Warn
 from tasklib.operation.next_steps import advising
 from tasklib.operation.questions import question_for
-from tasklib.pulumi.process import Command, capture
+from tasklib.releases.git import Repository
 from tasklib.runtime import Runtime
 from tasklib.secrets import PASSPHRASE
 from tasklib.session import Session
@@ -109,7 +108,6 @@ def _changes(target: Target, runtime: Runtime) -> Iterator[list[Path]]:
 
 def _ignored_by_git(paths: set[Path], target: Target, runtime: Runtime) -> set[Path]:
     """A program that compiles into its own folder would otherwise set off update after update."""
-    if not (paths and shutil.which("git", path=target.environ.get("PATH"))):
-        return set()
-    command = Command(["git", "check-ignore", "-z", "--stdin"], target.stack.root, target.environ)
-    return set(map(Path, capture(command, runtime, "\0".join(map(str, paths))).stdout.split("\0")))
+    names = "\0".join(map(str, paths))
+    ignored = Repository(target.stack.root, runtime).run("check-ignore", "-z", "--stdin", stdin=names)
+    return set(map(Path, ignored.stdout.split("\0")))

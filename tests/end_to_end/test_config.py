@@ -85,6 +85,10 @@ def test_bump_writes_a_given_version_or_git_describe(plain):
     plain.commit()
     plain.run("git", "tag", "v2.0.0")
     assert plain.inv("pulumi.bump app dev --key version --json").json["value"] == "v2.0.0"
+    plain.commit()
+    plain.run("git", "tag", "v2.0.1")
+    as_a_git_hook = {"GIT_DIR": plain.root / ".git"}
+    assert plain.inv("pulumi.bump app dev --json", env=as_a_git_hook).json["value"] == "v2.0.1"
 
 
 @pytest.mark.slow
