@@ -6,8 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tasklib.errors import UsageError
-from tasklib.pulumi.cli import Pulumi
-from tasklib.pulumi.project import read_project
 from tasklib.pulumi.stack_file import StackFile
 from tasklib.releases.config import is_secret, plain_parts
 from tasklib.releases.history import Release, find_objects
@@ -33,18 +31,9 @@ def with_plain_parts(session: Session, release: Release) -> Release:
     versions = {key: [each[key] for each in configs if key in each] for key in hidden}
     if all(is_secret(each) for key in hidden for each in versions[key]):
         return release
-    listed = _open_elsewhere(session).ask("stack", "history", "--json", "--page-size=0", "--show-secrets")
+    # To decrypt history Pulumi takes the key from the stack file, and writes a new one if that has none.
+    pulumi = session.setup.open_stand_in(session.encryption.read_keyed_file().key)
+    listed = pulumi.ask("stack", "history", "--json", "--page-size=0", "--show-secrets")
     decrypted = find_objects(json.loads(listed), release)
     opened = {key: plain_parts(decrypted[key], versions[key]) for key in hidden if key in decrypted}
     return replace(release, config={**release.config, **opened})
-
-
-def _open_elsewhere(session: Session) -> Pulumi:
-    """To decrypt history Pulumi takes the key from the stack file, and writes a new one if that has none."""
-    folder, target = session.folder.new_path("project"), session.target
-    folder.mkdir()
-    (folder / "Pulumi.json").write_text(json.dumps({"name": target.project.name, "runtime": "python"}))
-    project = read_project(folder)
-    project.stack_file(session.stack.stage).write_text(json.dumps(session.encryption.read_keyed_file().key))
-    backend = {"PULUMI_BACKEND_URL": url} if (url := target.backend.absolute_url) else {}
-    return replace(session.encryption.open().with_environ(backend), project=project)

@@ -46,6 +46,14 @@ class Pulumi:
     def with_environ(self, added: Mapping[str, str]) -> "Pulumi":
         return replace(self, environ={**self.environ, **added})
 
+    def in_empty_project(self, folder: Path, backend_url: str | None) -> "Pulumi":
+        """Some commands edit the stack file or the selected stack of the project that they run in."""
+        project = replace(self.project, file=folder / "Pulumi.json", config_dir=folder)
+        folder.mkdir()
+        project.file.write_text(json.dumps({"name": project.name, "runtime": project.runtime}))
+        added = {"PULUMI_BACKEND_URL": backend_url} if backend_url else {}
+        return replace(self.with_environ(added), project=project)
+
     def command(self, *arguments: str) -> Command:
         return Command([self.executable, *arguments], self.project.directory, self.environ, is_pulumi=True)
 

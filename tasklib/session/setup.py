@@ -57,7 +57,7 @@ class StackSetup:
 
     def remove(self) -> None:
         """Takes the stack out of the backend, which refuses while it has resources. The stack file stays."""
-        pulumi = self._open_stand_in()
+        pulumi = self.open_stand_in()
         self._state.forget()
         pulumi.ask("stack", "rm", "--yes")
 
@@ -91,9 +91,8 @@ class StackSetup:
 
     def _create_stack(self, file: StackFile) -> dict[str, str]:
         """Returns the settings of its key."""
-        target, pulumi = self._target, self._open_stand_in()
+        target, pulumi = self._target, self.open_stand_in(file.key)
         self._runtime.emit(Step(f"Creating the stack {target.name} in {target.backend.label}"))
-        pulumi.project.stack_file(target.stack.stage).write_text(json.dumps(file.key))
         target.backend.prepare()
         self._state.forget()
         pulumi.create_stack(
@@ -101,18 +100,13 @@ class StackSetup:
         )
         return StackFile.read(pulumi.project, target.stack.stage).key
 
-    def _open_stand_in(self) -> Pulumi:
-        """Pulumi edits the stack file and the selected stack of the project that it runs in."""
-        project, url, folder = (
-            self._target.project,
-            self._target.backend.absolute_url,
-            self._folder.new_path("project"),
-        )
-        stand_in = replace(project, file=folder / "Pulumi.json", config_dir=folder)
-        folder.mkdir()
-        stand_in.file.write_text(json.dumps({"name": project.name, "runtime": project.runtime}))
-        pulumi = replace(self._encryption.open(), project=stand_in)
-        return pulumi.with_environ({"PULUMI_BACKEND_URL": url} if url else {})
+    def open_stand_in(self, key: dict[str, str] | None = None) -> Pulumi:
+        """Returns a CLI in an empty project of the same name, whose stack file holds only `key`."""
+        folder, url = self._folder.new_path("project"), self._target.backend.absolute_url
+        pulumi = self._encryption.open().in_empty_project(folder, url)
+        if key is not None:
+            pulumi.project.stack_file(self._target.stack.stage).write_text(json.dumps(key))
+        return pulumi
 
     def _list_foreign(self, file: StackFile) -> list[str]:
         """Lists the secrets that were copied from a stack with another key. Pulumi Cloud has one for each."""
