@@ -24,7 +24,7 @@ class LiveRevisions:
         last: Entry | Release | None = None
         if self._session.stack.deploy_from:
             last = self._releases.read_latest(Record())
-        elif self._releases.are_recorded:
+        elif self._session.stack.releases:
             record, written = self._releases.read_record(), self._session.state.read().written
             is_current = record.last_run and record.last_run.state_time == written
             with suppress(TasklibError):

@@ -2,6 +2,8 @@
 
 import json
 import signal
+import sysconfig
+from zipfile import ZipFile
 
 import pytest
 import yaml
@@ -158,6 +160,37 @@ def test_a_shallow_clone_rolls_back_under_todays_guards(repo):
     assert shown(repo) == "three"
 
 
+def write_wheel(folder, name, version):
+    """Whoever installs it can also import what the tests can, so that no registry is needed."""
+    files = {
+        "METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        "RECORD": "",
+    }
+    with ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(f"{name}.pth", sysconfig.get_path("purelib"))
+        for file, text in files.items():
+            wheel.writestr(f"{name}-{version}.dist-info/{file}", text)
+
+
+def test_a_rollback_installs_the_old_dependencies_elsewhere(repo):
+    for name, version in (("greeting", 1), ("greeting", 2), ("wheel", 1), ("setuptools", 1)):
+        write_wheel(repo.home, name, version)
+    repo.environ |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(repo.home)}
+    (repo.directory() / "pip.py").unlink()
+    repo.write(".gitignore", "venv\n")
+    repo.write("pulumi/app/Pulumi.yaml", "name: app\nruntime: {name: python, options: {virtualenv: venv}}\n")
+    program = "import importlib.metadata as m, pulumi\npulumi.export('greeting', m.version('greeting'))\n"
+    repo.write("pulumi/app/__main__.py", program)
+    for version in ("1", "2"):
+        repo.write("pulumi/app/requirements.txt", f"greeting=={version}\n")
+        repo.inv("pulumi.install app dev")
+        assert release(repo, version).json["outputs"] == {"greeting": version}
+
+    assert repo.inv("pulumi.rollback app dev --json").json["outputs"] == {"greeting": "1"}
+    assert [each.name for each in repo.directory().glob("venv/**/greeting-*")] == ["greeting-2.dist-info"]
+
+
 def test_an_interrupt_starts_no_rollback(repo):
     release(repo, "1", page("one"))
     repo.declare(page("one"), deployment("web", pod=NEVER_PLACED))
@@ -220,6 +253,15 @@ def test_the_record_guards_against_an_old_checkout_and_another_backend(repo, tmp
     assert "warning: organization/app/dev runs commit" in repo.inv("pulumi.up app dev").err
     removed = repo.inv("pulumi.destroy app dev --yes --remove --json").json["removed"]
     assert f"Namespace/{repo.namespace}" in removed
+
+
+def test_without_a_cluster_history_tells_of_an_old_checkout(repo):
+    repo.configure(cluster="none")
+    repo.commit()
+    repo.write("later.txt", "")
+    release(repo, "1", env={"GITHUB_ACTOR": "alice"})
+    git(repo, "checkout", "--quiet", "--detach", "HEAD~")
+    assert "deployed by alice at" in repo.inv("pulumi.up app dev").err
 
 
 @pytest.mark.pulumi_version
