@@ -6,6 +6,8 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from types import TracebackType
 from typing import Self
 
@@ -15,7 +17,7 @@ from tasklib.events import Finding, ResourceStep, Warn
 from tasklib.kube.client import Client
 from tasklib.pulumi.objects import RELEASE_TYPE, DeployedObject
 from tasklib.pulumi.urn import type_of
-from tasklib.readiness.health import Trend
+from tasklib.readiness.health import ALWAYS, Health, Trend
 from tasklib.readiness.helm import AT_WORK, ReleaseProgress
 from tasklib.readiness.judge import has_health
 from tasklib.readiness.logs import with_logs
@@ -23,6 +25,7 @@ from tasklib.readiness.monitor import Item, Monitor
 from tasklib.readiness.notices import Notices
 from tasklib.readiness.steps import does_work, is_kubernetes_write, written_by
 from tasklib.readiness.subjects import KindCounts, Subject, expected, item_of, present
+from tasklib.readiness.view import View
 from tasklib.runtime import Runtime
 
 #: A step is watched only once it has run for this many seconds. Most steps end sooner.
@@ -222,6 +225,8 @@ class _UpdateProgress:
     def _add(self, urn: str, items: Iterable[Item]) -> None:
         for item in items:
             item.once = False  # An ignored object cannot fail the run, but Pulumi may still wait for it.
+            if item.resource.startswith("Pod/"):
+                item.judge = partial(_as_awaited_pod, item.judge)
             self._items[urn] = [*(self._items[urn] or ()), item]
             self.monitor.add(item)
 
@@ -242,6 +247,12 @@ class _UpdateProgress:
             except TasklibError:
                 self._clients[provider] = None
         return self._clients[provider]
+
+
+def _as_awaited_pod(judge: Callable[[View], Health], view: View) -> Health:
+    """Pulumi ends its wait for a Job that has failed for good, but not for such a pod."""
+    health = judge(view)
+    return replace(health, trend="failing", at=ALWAYS) if health.trend == "final" else health
 
 
 def _identity(deployed: DeployedObject) -> tuple[str, str]:

@@ -211,6 +211,16 @@ def test_a_rollback_is_not_blamed_for_the_pods_that_it_replaces(live_site, kind)
 
 
 @pytest.mark.slow
+def test_a_pod_that_has_failed_for_good_stops_pulumi(live_site):
+    spec = {"containers": [container("exit 3")], "restartPolicy": "Never"}
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "once"}, "spec": spec}
+    with running(live_site) as watch:
+        watch.observe(step(pod))
+        live_site.create(pod)
+        assert "exited with 3" in eventually(watch.verdict)[0].message
+
+
+@pytest.mark.slow
 def test_settling_catches_a_pod_that_is_ready_and_then_crashes(live_site):
     site = live_site
     flaky, sound = (
