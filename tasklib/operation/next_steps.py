@@ -1,6 +1,5 @@
 """Chooses the next step after a failure from the situation, and writes it out as commands that work."""
 
-import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -8,18 +7,15 @@ from dataclasses import replace
 
 from tasklib.config.stack import Stack
 from tasklib.errors import AGAIN, UP, AccessError, NotReady, PulumiError, TasklibError, first_few
-from tasklib.events import Finding, Result
+from tasklib.events import Result
 from tasklib.kube.errors import ApiError, KubeError, Unauthorized
+from tasklib.operation import stuck
 from tasklib.options import Options
 from tasklib.pulumi.failures import Locked
-from tasklib.pulumi.objects import RELEASE_TYPE
-from tasklib.pulumi.urn import name_of, type_of
-from tasklib.readiness.workloads import BLOCKING_POD
+from tasklib.pulumi.urn import name_of
 from tasklib.session import Session
 from tasklib.session.target import Target
 
-#: These do their work once, so one that has failed stays failed until it is made anew.
-RUN_ONCE = ("Job/",)
 #: In these tasks providers connect with what state recorded for them.
 USE_STATE = ("pulumi.refresh", "pulumi.drift", "pulumi.destroy", "pulumi.verify")
 #: These tasks have the flag --lock-timeout.
@@ -53,8 +49,7 @@ def advising(session: Session, task: str | None, result: Result) -> Iterator[Non
                 "The API server is overloaded or failing. Give it a moment.",
                 [[AGAIN]],
             )
-        if isinstance(error, PulumiError) and not error.hint and _has_failed_work(result.readiness):
-            error.hint, error.commands = _remedy_for_findings(session, result.readiness)
+        stuck.advise(session, error, result.readiness)
         if back := result.details.get("rollback_command"):
             error.hint = (
                 f"{error.hint or ''} `{shlex.join(back)}` returns to the last ready release.".lstrip()
@@ -115,23 +110,6 @@ def spelled(
     return found
 
 
-def not_ready(session: Session, findings: Sequence[Finding], *, stopped: bool = False) -> NotReady:
-    failing = [finding for finding in findings if not finding.passes(session.options.strict)]
-    listed = first_few([each.resource for each in [f for f in failing if f.status == "failed"] or failing])
-    if stopped:
-        hint, commands = _remedy_for_findings(session, failing)
-        message = f"Stopped Pulumi, which was waiting for what keeps failing: {listed}."
-        return NotReady(message, f"--no-fail-fast would wait regardless. {hint}", commands)
-    if any(each.status == "failed" or _blocking_pod(each) for each in failing):
-        return NotReady(f"Not ready: {listed}.", *_remedy_for_findings(session, failing))
-    if any(each.status == "progressing" for each in failing):
-        longer = replace(Options(strict=session.options.strict), timeout=max(600, 2 * session.timeout))
-        verify = session.stack.argv("pulumi.verify", *longer.as_flags())
-        return NotReady(f"Not ready: {listed}.", "It may only need more time.", [verify])
-    hint = "Under --strict, what is suspended or shows no sign of health fails. See `kinds:` and `ignore:`."
-    return NotReady(f"Not ready: {listed}.", hint)
-
-
 def remedy_for_lock(target: Target, *, can_wait: bool) -> tuple[str, list[list[str]]]:
     """A lock is cleared only if nobody can be holding it."""
     stack, holders = target.stack, target.backend.lock_holders(target.name)
@@ -149,44 +127,6 @@ def remedy_for_lock(target: Target, *, can_wait: bool) -> tuple[str, list[list[s
 def _has_unreadable_lock(target: Target) -> bool:
     """Pulumi fails on such a file with no more than an error about JSON."""
     return None in (target.backend.lock_holders(target.name) or ())
-
-
-def _remedy_for_findings(session: Session, findings: Sequence[Finding]) -> tuple[str, list[list[str]]]:
-    """Some failures outlast their cause, so that deploying the mended program is not enough."""
-    failing = [each for each in findings if not each.passes()]
-    reasons, first, flags = [], [], []
-    for each in failing:
-        if each.message.startswith("missing"):
-            reasons.append("A refresh lets Pulumi see what is missing.")
-            flags += ["--refresh"]
-        elif pod := _blocking_pod(each):
-            reasons.append(
-                "A StatefulSet never replaces a pod that is not ready, and its claims outlive the pod."
-            )
-            kubectl = session.connect().account.kubectl()
-            first.append([*kubectl, "delete", "pod", pod, "--namespace", str(each.namespace)])
-        elif _has_failed_work([each]):
-            reasons.append("Mend the cause above. A failed Job runs again only if it is made anew.")
-            if type_of(str(each.urn)) == RELEASE_TYPE:  # Its objects cannot be replaced one by one.
-                kubectl = session.connect().account.kubectl()
-                first.append([*kubectl, "delete", each.resource.lower(), "--namespace", str(each.namespace)])
-                flags += ["--refresh"]
-            else:
-                flags += ["--replace", str(each.urn)]
-        elif each.status == "failed":
-            reasons.append("Mend the cause above.")
-    return " ".join(dict.fromkeys(reasons)), [*first, [UP, *flags]]
-
-
-def _has_failed_work(findings: Sequence[Finding]) -> bool:
-    return any(
-        each.urn and each.status == "failed" and each.resource.startswith(RUN_ONCE) for each in findings
-    )
-
-
-def _blocking_pod(finding: Finding) -> str | None:
-    found = re.match(BLOCKING_POD.format(r"(\S+)"), finding.message)
-    return found and found[1]
 
 
 def _dead_provider(session: Session, error: TasklibError, task: str | None) -> AccessError | None:

@@ -9,12 +9,15 @@ from tasklib.config.stack import Stack
 from tasklib.errors import UP, TasklibError
 from tasklib.pulumi.event_log import EventLog
 from tasklib.pulumi.objects import RELEASE_TYPE, deployed_objects, deployed_releases
+from tasklib.pulumi.removals import has_fixed_name
 from tasklib.pulumi.state import State, metadata_of, provider_urn
 from tasklib.pulumi.urn import is_default_provider, kind_of, label_of, name_of, type_of
 
 EXISTS = r'"([^"]+)" already exists'
 #: A command that starts with this word and a URN is a kubectl command for the cluster of that resource.
 KUBECTL = "<kubectl>"
+IMMUTABLE = r"field is immutable|may not change once set|updates to statefulset spec|spec is immutable"
+NOT_THE_RELEASES = r'(\w+) "([^"]+)" in namespace "([^"]*)" exists and cannot be imported'
 NAME_IN_USE = "cannot re-use a name"
 PROTECTED = r"because it is protected|marked for protection"
 FORCE = "PULUMI_K8S_ENABLE_PATCH_FORCE=true"
@@ -62,10 +65,7 @@ def advise(error: TasklibError, stack: Stack, log: EventLog, state: State) -> No
     urns = {
         (kind_of(each.urn), each.namespace, each.name): each.urn for each in (*own, *deployed_releases(state))
     }
-    steps = (
-        each._replace(namesake=urns.get((kind_of(each.urn), each.namespace, each.name)))
-        for each in failed_steps(log)
-    )
+    steps = (each._replace(namesake=urns.get(_wanted_by(each))) for each in failed_steps(log))
     error.hint, error.commands = remedy_for_steps(stack, steps) or (error.hint, error.commands)
 
 
@@ -125,6 +125,13 @@ def combined(found: Sequence[Remedy]) -> tuple[str, list[list[str]]]:
     return why, [*first, [UP, *(flag for each in found for flag in each.flags)]]
 
 
+def _wanted_by(step: FailedStep) -> tuple[str, str | None, str]:
+    """Gives the kind, namespace and name of the object that the step may have found to be taken."""
+    if found := re.search(NOT_THE_RELEASES, step.text):
+        return found[1], found[3] or None, found[2]
+    return kind_of(step.urn), step.namespace, step.name
+
+
 def _conflict(stack: Stack, step: FailedStep) -> Remedy:
     label, managers = label_of(step.urn), re.findall(r'conflicts? with "([^"]*)"', step.text)
     # Forcing is limited to this one object, since another may have an autoscaler.
@@ -153,6 +160,29 @@ def _exists(stack: Stack, step: FailedStep) -> Remedy:
         )
     why = f"{label} exists already. If nothing else manages it, import it into this stack."
     return Remedy(why, [stack.argv("pulumi.run", "--", "import", *import_arguments(step))])
+
+
+def _exists_outside_release(_stack: Stack, step: FailedStep) -> Remedy:
+    kind, namespace, name = _wanted_by(step)
+    why = f"{kind}/{name} exists already, outside {label_of(step.urn)}."
+    if step.namesake:
+        return Remedy(
+            f"{why} Pulumi would delete it with {label_of(step.namesake)}, so first deploy that with "
+            "`retain_on_delete=True`, and take it out of the program."
+        )
+    if re.search(r'release-name(space)?" must equal', step.text):
+        return Remedy(f"{why} It belongs to another release. Take it out of one of the two.")
+    release = {"urn": step.urn, "type": RELEASE_TYPE, "inputs": {"name": step.name}}
+    if "with install" in step.text and not has_fixed_name(release):
+        return Remedy(f"{why} Give the release a fixed `name`, so that the object can be handed to it.")
+    words = [f"{kind.lower()}/{name}", *(["--namespace", namespace] if namespace else []), "--overwrite"]
+    marks = (
+        [KUBECTL, step.provider, "annotate" if key.startswith("meta.") else "label", *words, f"{key}={value}"]
+        for key, value in dict(
+            re.findall(r'key "(\S+)":? must (?:be set to|equal) "([^"]*)"', step.text)
+        ).items()
+    )
+    return Remedy(f"{why} If nothing else manages it, hand it to the release.", list(marks))
 
 
 def _immutable(_stack: Stack, step: FailedStep) -> Remedy:
@@ -195,6 +225,7 @@ def _remedies(step: FailedStep) -> Mapping[str, Callable[[Stack, FailedStep], Re
 
 FOR_RELEASES: Mapping[str, Callable[[Stack, FailedStep], Remedy]] = {
     NAME_IN_USE: _exists,
+    NOT_THE_RELEASES: _exists_outside_release,
     PROTECTED: _protected,
     r"has no deployed releases": _gone,
     r"because it is being terminated": _terminating,
@@ -206,7 +237,7 @@ REMEDIES: Mapping[str, Callable[[Stack, FailedStep], Remedy]] = {
     PROTECTED: _protected,
     r"had an apply conflict": _conflict,
     EXISTS: _exists,
-    r"field is immutable|may not change once set|updates to statefulset spec|spec is immutable": _immutable,
+    IMMUTABLE: _immutable,
     r'unable to get cluster state: .*" not found': _gone,
     r"because it is being terminated": _terminating,
 }

@@ -23,7 +23,6 @@ WORKLOADS = {
     ("batch/v1", "Job"),
 }
 SHOWN_CAUSES = 3
-BLOCKING_POD = "pod {} of an earlier revision is not ready"
 
 PodCauses = Sequence[tuple[Json, Cause]]
 

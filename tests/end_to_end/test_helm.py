@@ -164,6 +164,22 @@ def test_an_upgrade_spares_the_data_that_it_drops(repo):
     assert re.search("takes with it .*Claim/old", ran.err) and "retain_on_delete" in ran.err
 
 
+def test_a_release_takes_over_an_object_and_gets_past_immutable_fields(live_repo, tmp_path, request):
+    repo, page = live_repo, manifests.config_map("page")
+    repo.cluster.create(manifests.volume(repo.namespace, tmp_path / "volume"))
+    request.addfinalizer(lambda: repo.cluster.delete("pv", repo.namespace))
+    repo.inv("kube.bootstrap app dev")
+    uid = repo.cluster.create(page, repo.namespace)["metadata"]["uid"]
+    release(repo, page, manifests.stateful_set("db", "typo"), skipAwait=True)
+    repo.follow(repo.inv(UP, "--no-verify", expect=1))
+
+    release(repo, page, manifests.stateful_set("db", repo.namespace), skipAwait=True)
+    repo.follow(repo.inv(UP, expect=1))
+    assert (
+        repo.uids("configmap")["page"] == uid and repo.live("pvc")["data-db-0"]["status"]["phase"] == "Bound"
+    )
+
+
 def test_a_releases_failed_job_is_run_again(live_repo):
     live_repo.configure(fail_after="1s")
     release(live_repo, manifests.job("seed", "exit 1"))
