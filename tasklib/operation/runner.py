@@ -1,12 +1,14 @@
 """Takes a plan through its phases. A dry run goes the same way, and prints each step instead of taking it."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 from tasklib.errors import PulumiError
 from tasklib.events import Note, Planned, Step, Warn
 from tasklib.kube.errors import Forbidden
 from tasklib.operation import helm_repair, own_account, recovery, recreate, remedies, selection
+from tasklib.operation.helm_data import sparing_data
 from tasklib.operation.hooks import Hooks
 from tasklib.operation.loans import Loans
 from tasklib.operation.lock_wait import LockWait
@@ -179,7 +181,11 @@ class Runner:
         if plan.title:
             runtime.emit(Step(plan.title))
         if plan.pass_through:
-            plan.pass_through(session.engine.open(), self._command(arguments))
+            with sparing_data(session) if self._intent.deploys and self._reaches_cluster else nullcontext():
+                try:
+                    plan.pass_through(session.engine.open(), self._command(arguments))
+                finally:
+                    session.state.forget()
             return Applied()
         deletes, offline = self._intent.rights == "delete" and self._reaches_cluster, self._review.offline
         if deletes and self._target.manages_kubeconfig:

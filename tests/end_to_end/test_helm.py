@@ -152,7 +152,11 @@ def test_an_upgrade_spares_the_data_that_it_drops(repo):
 
     # The release takes the claim back. As a plain chart it would be applied, and then uninstalled.
     release(repo, old, same, kept, skipAwait=True)
+    assert "Claim/new, of" in repo.inv("pulumi.run app dev -- up --yes --skip-preview").err
+    release(repo, old, kept, skipAwait=True)
     repo.inv(UP, "--no-verify", "--allow", "data")
+    before["new"] = repo.uids("pvc")["new"]
+    del before["same"]
     claims = repo.live("pvc")
     assert {
         name: each["metadata"]["uid"]
