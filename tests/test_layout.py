@@ -15,6 +15,7 @@ LAYERS = (
         "operation",
         "guards",
         "session",
+        "target",
         "releases",
         "options",
         "sandbox",
@@ -84,6 +85,7 @@ def test_imports_point_down_only():
         ("from tasklib import ns", {"invoke", "yaml"}),
         ("import tasklib.access.callback", set()),
         ("from tasklib.readiness import assess", set()),
+        ("import tasklib.tasks.invocation", {"invoke", "pydantic", "yaml"}),
         ("import tasklib.api", {"pydantic", "urllib3", "yaml"}),
     ],
 )

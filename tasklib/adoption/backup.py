@@ -10,7 +10,7 @@ from typing import Any
 from tasklib import files
 from tasklib.adoption.edits import Edit
 from tasklib.errors import UsageError
-from tasklib.session.target import Target
+from tasklib.target import Target
 
 FORMAT = 1
 

@@ -12,7 +12,7 @@ from tasklib.pulumi.stack_file import StackFile
 from tasklib.pulumi.state import State, unwrap
 from tasklib.pulumi.urn import name_of
 from tasklib.session import Session
-from tasklib.session.target import Target
+from tasklib.target import Target
 
 
 def undo_move(session: Session, result: Result) -> None:

@@ -13,7 +13,7 @@ from tasklib.pulumi.state import State
 from tasklib.pulumi.urn import label_of
 from tasklib.runtime import Runtime
 from tasklib.session import Session
-from tasklib.session.target import Target
+from tasklib.target import Target
 
 
 def show_plan(runtime: Runtime, result: Result, title: str, file: StackFile, edits: Sequence[Edit]) -> None:

@@ -15,7 +15,7 @@ from tasklib.pulumi.stack_file import StackFile
 from tasklib.pulumi.state import State
 from tasklib.releases.program import Revision
 from tasklib.releases.record import Record
-from tasklib.session.target import Target
+from tasklib.target import Target
 
 Rights = Literal["write", "read", "delete"]
 

@@ -8,7 +8,7 @@ from tasklib.pulumi.stack_file import KUBECONFIG_KEY
 from tasklib.pulumi.state import inputs_of
 from tasklib.pulumi.urn import is_default_provider, name_of
 from tasklib.redaction import HIDDEN
-from tasklib.session.target import Target
+from tasklib.target import Target
 
 
 def check(facts: Facts) -> Iterator[Objection]:

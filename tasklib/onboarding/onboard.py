@@ -20,7 +20,7 @@ from tasklib.onboarding.stack_checks import Status, checking, failed
 from tasklib.pulumi.process import Command, hand_over, stream
 from tasklib.runtime import Runtime
 from tasklib.session import Session
-from tasklib.session.target import locate
+from tasklib.target import locate
 
 #: With no terminal, a login command that takes more seconds than this is waiting for nobody.
 UNATTENDED_LOGIN = 60.0

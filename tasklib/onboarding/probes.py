@@ -20,7 +20,8 @@ from tasklib.pulumi import version
 from tasklib.pulumi.cli import find_pulumi
 from tasklib.pulumi.process import Command
 from tasklib.secrets import PASSPHRASE, PASSPHRASE_FILE
-from tasklib.session import Session, credentials
+from tasklib.session import Session
+from tasklib.target import credentials
 
 #: The guards are asked as for a task that does all that any task does.
 ANY_TASK = Intent(writes=True, runs_program=True, uses_state=True, rights="write")

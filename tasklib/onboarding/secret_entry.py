@@ -10,8 +10,8 @@ from tasklib.events import Result
 from tasklib.onboarding.doctor import check_keyring
 from tasklib.options import Options
 from tasklib.runtime import Runtime
-from tasklib.session import Session, credentials
-from tasklib.session.target import locate
+from tasklib.session import Session
+from tasklib.target import credentials, locate
 from tasklib.workflows.login import login
 
 #: Every access token starts so, which keeps a piped passphrase from being sent to Pulumi Cloud.

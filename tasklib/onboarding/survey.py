@@ -20,7 +20,8 @@ from tasklib.pulumi.state import State
 from tasklib.redaction import HIDDEN
 from tasklib.runtime import Runtime
 from tasklib.session import Session
-from tasklib.session.target import Target
+from tasklib.target import Target
+from tasklib.target.state import StateStore
 
 FIRST_STAGE = "dev"
 
@@ -82,7 +83,7 @@ def _read_backend(
     any_stack = Stack(project.name, FIRST_STAGE, root, project.directory)
     target = Target(any_stack, project, backend, "", environ=runtime.environ)
     found: dict[str, tuple[State | None, str | None]] = {}
-    with Session(any_stack, Options(), runtime, target) as session:
+    with Session(any_stack, Options(), runtime, StateStore(target, runtime)) as session:
         pulumi = session.cli.open()
         for name in (each["name"] for each in pulumi.list_stacks()):
             org, _, stage = name.split("/")

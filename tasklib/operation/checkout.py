@@ -13,7 +13,7 @@ from tasklib.pulumi.stack_file import StackFile
 from tasklib.releases.dependencies import Dependencies
 from tasklib.releases.history import Release
 from tasklib.session import Session
-from tasklib.session.target import Target
+from tasklib.target import Target
 
 
 @contextmanager

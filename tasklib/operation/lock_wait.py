@@ -7,8 +7,8 @@ from tasklib.events import Note
 from tasklib.pulumi import locks
 from tasklib.pulumi.failures import Locked
 from tasklib.runtime import Runtime
-from tasklib.session.state import StateStore
-from tasklib.session.target import Target
+from tasklib.target import Target
+from tasklib.target.state import StateStore
 
 RETRY_SECONDS = 2.0
 

@@ -14,7 +14,7 @@ from tasklib.options import Options
 from tasklib.pulumi.failures import Locked
 from tasklib.pulumi.urn import name_of
 from tasklib.session import Session
-from tasklib.session.target import Target
+from tasklib.target import Target
 
 #: In these tasks providers connect with what state recorded for them.
 USE_STATE = ("pulumi.refresh", "pulumi.drift", "pulumi.destroy", "pulumi.verify")

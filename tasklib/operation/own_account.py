@@ -8,7 +8,7 @@ from tasklib.pulumi.event_log import EventLog
 from tasklib.pulumi.objects import DeployedObject
 from tasklib.pulumi.urn import kind_of
 from tasklib.session import Session
-from tasklib.session.target import Target
+from tasklib.target import Target
 
 
 def is_bootstrapped(target: Target, kind: str, namespace: str | None, name: str | None) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tasklib.errors import Refused
 from tasklib.options import Options
 from tasklib.runtime import Runtime
-from tasklib.session.target import Target
+from tasklib.target import Target
 
 
 @dataclass(frozen=True)

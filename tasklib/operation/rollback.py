@@ -15,6 +15,7 @@ from tasklib.releases.config import differences, holds_secret, restored, spell_k
 from tasklib.releases.history import Release
 from tasklib.session import Session
 from tasklib.session.config import PLACEMENT_KEYS
+from tasklib.target.state import StateStore
 
 
 def roll_back(
@@ -30,7 +31,9 @@ def roll_back(
     with nullcontext(session.target) if options.config_only else checked_out(session, release) as target:
         # The passphrase is handed on, so that nobody is asked for it twice.
         target = replace(target, environ={**session.encryption.open().environ, **target.environ})
-        with Session(session.stack, options, session.runtime, target, rewrite) as earlier:
+        with Session(
+            session.stack, options, session.runtime, StateStore(target, session.runtime), rewrite
+        ) as earlier:
             title = f"Rolling {target.name} back to release {release.number}"
             revision = None if options.config_only else release.stamp.revision
             Deployment(earlier, result, title, question, restores=release.key, revision=revision).carry_out()

@@ -14,7 +14,7 @@ from tasklib.pulumi.urn import type_of
 from tasklib.readiness.verify import Checks, Subject, snapshot, verify
 from tasklib.redaction import HIDDEN
 from tasklib.session import Session
-from tasklib.session.state import StateStore
+from tasklib.target.state import StateStore
 
 
 def check_readiness(session: Session, result: Result, *, only: Collection[str] | None = None) -> None:

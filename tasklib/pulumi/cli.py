@@ -3,7 +3,7 @@
 import json
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from subprocess import CompletedProcess
@@ -67,10 +67,11 @@ class Pulumi:
         """Runs a short command on the stack, and returns what it printed."""
         return self._capture(*arguments, *stack_arguments(self.name), stdin=stdin)
 
-    def export(self, *, show_secrets: bool = False) -> State:
+    def export(self, *, show_secrets: bool = False, on_start: Callable[[], None] = lambda: None) -> State:
         """The state is empty if there is no such stack."""
         secrets = ["--show-secrets"] if show_secrets else []
-        done = capture(self.command("stack", "export", *secrets, *stack_arguments(self.name)), self.runtime)
+        command = self.command("stack", "export", *secrets, *stack_arguments(self.name))
+        done = capture(command, self.runtime, on_start=on_start)
         if done.returncode == 0:
             return State(json.loads(done.stdout))
         if "no stack named" in done.stderr:

@@ -69,7 +69,12 @@ class Tail:
 
 
 def capture(
-    command: Command, runtime: Runtime, stdin: str = "", *, takes_lock: bool = False
+    command: Command,
+    runtime: Runtime,
+    stdin: str = "",
+    *,
+    takes_lock: bool = False,
+    on_start: Callable[[], None] = lambda: None,
 ) -> subprocess.CompletedProcess[str]:
     """Runs a short command with its output in memory alone, since that may hold secrets."""
     pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -78,6 +83,7 @@ def capture(
         _supervised(command, runtime, encoding="utf-8", errors="replace", **pipes) as child,
     ):
         talk = talker.submit(child.process.communicate, stdin)
+        on_start()
         while not wait([talk], POLL_SECONDS).done:
             if runtime.cancellation.requested:
                 child.stop(hold_back=takes_lock)

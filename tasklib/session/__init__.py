@@ -6,21 +6,19 @@ from typing import Self
 from tasklib import sandbox
 from tasklib.config.stack import Stack
 from tasklib.options import Options
-from tasklib.pulumi.run_folder import RunFolder
 from tasklib.pulumi.stack_file import StackFile
 from tasklib.runtime import Runtime, once
 from tasklib.session.account import Account
-from tasklib.session.cli import Cli
 from tasklib.session.config import StackConfig
 from tasklib.session.connection import Connection
 from tasklib.session.encryption import Encryption
 from tasklib.session.engine import Engine
-from tasklib.session.environment import secrets_in
 from tasklib.session.releases import Releases
 from tasklib.session.secret_values import SecretValues
 from tasklib.session.setup import StackSetup
-from tasklib.session.state import StateStore
-from tasklib.session.target import Target, locate
+from tasklib.target import locate
+from tasklib.target.environment import secrets_in
+from tasklib.target.state import StateStore
 
 
 class Session:
@@ -31,17 +29,16 @@ class Session:
         stack: Stack,
         options: Options,
         runtime: Runtime,
-        target: Target | None = None,
+        state: StateStore | None = None,
         rewrite: Callable[[StackFile], StackFile] = lambda file: file,
     ) -> None:
-        """A rollback gives the `target` that it checked out. `rewrite` changes the config for this run."""
+        """The `state` may be that of another checkout. `rewrite` changes the config for this run."""
         self.stack, self.options, self.runtime = stack, options, runtime
-        self.target = target = target or locate(stack, runtime)
+        self.state = state or StateStore(locate(stack, runtime), runtime)
+        self.target = target = self.state.target
         runtime.redactor.allow([stack.project, stack.stage, stack.namespace or "", *target.name.split("/")])
         runtime.redactor.add(secrets_in(target.environ))
-        self.folder = RunFolder(target.environ)
-        self.cli = Cli(target, self.folder, runtime)
-        self.state = StateStore(target, self.cli)
+        self.cli, self.folder = self.state.cli, self.state.folder
         self.config = StackConfig(target, options.config, self.folder, runtime, rewrite)
         self.encryption = Encryption(target, self.cli, self.state, self.config, runtime)
         self.setup = StackSetup(target, self.state, self.config, self.encryption, self.folder, runtime)
@@ -53,7 +50,7 @@ class Session:
         return self
 
     def __exit__(self, *_error: object) -> None:
-        self.folder.remove()
+        self.state.close()
 
     @property
     def deadline(self) -> float | None:
@@ -69,12 +66,6 @@ class Session:
         """Reads the user's access to the cluster, but sends no request yet. The stack must have a cluster."""
         account = Account(self.target, self.runtime, spans_clusters=self.options.spans_clusters)
         return Connection(self.target, account, self.state, self.config, self.encryption, self.runtime)
-
-    def prefetch_state(self) -> None:
-        """Does nothing where the state will be another once the sandbox has started."""
-        box = self.target.sandbox
-        if not self.runtime.dry and (box is None or sandbox.is_running(box.name, self.runtime)):
-            self.state.prefetch()
 
     def start_sandbox(self) -> None:
         box = self.target.sandbox

@@ -15,7 +15,7 @@ from tasklib.kube.errors import NotFound
 from tasklib.readiness.needs import rights_for
 from tasklib.runtime import Runtime
 from tasklib.session.cluster_source import open_source
-from tasklib.session.target import Target
+from tasklib.target import Target
 
 
 class UncachedIdentity(Identity):

@@ -10,8 +10,7 @@ from tasklib.pulumi.cli import find_pulumi
 from tasklib.pulumi.stack_file import StackFile
 from tasklib.runtime import Runtime
 from tasklib.secrets import ACCESS_TOKEN, PASSPHRASE, PASSPHRASE_FILE
-from tasklib.session import credentials
-from tasklib.session.target import Target, locate
+from tasklib.target import Target, credentials, locate
 
 #: The source has fields of its own for these.
 NOT_KEPT = ("PATH", "PULUMI_BACKEND_URL")

@@ -15,7 +15,7 @@ from tasklib.pulumi.run_folder import RunFolder
 from tasklib.pulumi.stack_file import KUBECONFIG_KEY, StackFile
 from tasklib.runtime import Runtime, once
 from tasklib.session.config_copy import ConfigCopy
-from tasklib.session.target import Target
+from tasklib.target import Target
 
 #: These say where a stack deploys, and so must not come from another stage.
 PLACEMENT_KEYS = (KUBECONFIG_KEY, "kubernetes:context", "kubernetes:cluster", "kubernetes:namespace")

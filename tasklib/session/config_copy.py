@@ -17,7 +17,7 @@ from tasklib.pulumi.config_keys import qualify
 from tasklib.pulumi.stack_file import StackFile
 from tasklib.releases.git import Repository
 from tasklib.runtime import Runtime, once
-from tasklib.session.target import Target
+from tasklib.target import Target
 
 
 class ConfigCopy:

@@ -19,8 +19,8 @@ from tasklib.runtime import Runtime, once
 from tasklib.session.account import Account
 from tasklib.session.config import StackConfig
 from tasklib.session.encryption import Encryption
-from tasklib.session.state import StateStore
-from tasklib.session.target import Target
+from tasklib.target import Target
+from tasklib.target.state import StateStore
 
 #: These settings of a provider choose its cluster.
 ACCESS = ("kubeconfig", "context", "cluster")

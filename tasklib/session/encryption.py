@@ -10,11 +10,11 @@ from tasklib.pulumi.stack_file import StackFile
 from tasklib.pulumi.state import State
 from tasklib.runtime import Runtime
 from tasklib.secrets import PASSPHRASE
-from tasklib.session.cli import Cli
 from tasklib.session.config import StackConfig
-from tasklib.session.credentials import find_passphrase
-from tasklib.session.state import StateStore
-from tasklib.session.target import Target
+from tasklib.target import Target
+from tasklib.target.cli import Cli
+from tasklib.target.credentials import find_passphrase
+from tasklib.target.state import StateStore
 
 SCRATCH_KEY = "invoke-pulumi:scratch"
 

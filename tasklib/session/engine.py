@@ -8,8 +8,8 @@ from tasklib.pulumi.engine import Outcome, applies, run_engine
 from tasklib.pulumi.run_folder import RunFolder
 from tasklib.session.connection import Connection
 from tasklib.session.encryption import Encryption
-from tasklib.session.state import StateStore
-from tasklib.session.target import Target
+from tasklib.target import Target
+from tasklib.target.state import StateStore
 
 
 class Engine:

@@ -18,10 +18,10 @@ from tasklib.releases.program import Program, Revision
 from tasklib.releases.record import Record
 from tasklib.releases.store import RecordStore
 from tasklib.runtime import Runtime, once
-from tasklib.session.cli import Cli
 from tasklib.session.connection import Connection
 from tasklib.session.encryption import Encryption
-from tasklib.session.target import Target
+from tasklib.target import Target
+from tasklib.target.cli import Cli
 
 #: GitHub Actions and GitLab CI name the person who started a job in these.
 CI_ACTORS = ("GITHUB_ACTOR", "GITLAB_USER_LOGIN")

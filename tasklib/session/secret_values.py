@@ -11,7 +11,7 @@ from tasklib.pulumi.state import secret_texts
 from tasklib.runtime import Runtime
 from tasklib.session.connection import Connection
 from tasklib.session.encryption import Encryption
-from tasklib.session.state import StateStore
+from tasklib.target.state import StateStore
 
 
 class SecretValues:

@@ -12,12 +12,12 @@ from tasklib.pulumi.run_folder import RunFolder
 from tasklib.pulumi.stack_file import KUBECONFIG_KEY, StackFile
 from tasklib.runtime import Runtime
 from tasklib.secrets import PASSPHRASE
-from tasklib.session.cli import Cli
 from tasklib.session.config import StackConfig
-from tasklib.session.credentials import OPEN_SALT, find_passphrase
 from tasklib.session.encryption import Encryption
-from tasklib.session.state import StateStore
-from tasklib.session.target import Target, locate
+from tasklib.target import Target, locate
+from tasklib.target.cli import Cli
+from tasklib.target.credentials import OPEN_SALT, find_passphrase
+from tasklib.target.state import StateStore
 
 
 class StackSetup:

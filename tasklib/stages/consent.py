@@ -16,10 +16,10 @@ from tasklib.options import Options
 from tasklib.pulumi.arguments import for_preview
 from tasklib.pulumi.objects import deployed_objects
 from tasklib.runtime import Runtime
-from tasklib.session.target import locate
 from tasklib.stages import deployed
 from tasklib.stages.jobs import Job
 from tasklib.stages.scope import Ancestry
+from tasklib.target import locate
 
 
 def check_confirmed_names(

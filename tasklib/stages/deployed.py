@@ -15,8 +15,8 @@ from tasklib.pulumi.state import State, inputs_of
 from tasklib.redaction import HIDDEN
 from tasklib.runtime import Runtime
 from tasklib.session import Session
-from tasklib.session.target import locate
 from tasklib.stages.scope import Ancestry
+from tasklib.target import locate
 
 REFERENCE_TYPE = "pulumi:pulumi:StackReference"
 #: How many states are read at once.

@@ -10,10 +10,10 @@ from tasklib.errors import TasklibError, UsageError
 from tasklib.events import Result, Warn
 from tasklib.operation.records import find_last_releases
 from tasklib.runtime import Runtime
-from tasklib.session.target import locate
 from tasklib.stages import deployed
 from tasklib.stages.jobs import plan
 from tasklib.stages.scope import Ancestry, Scope, choose
+from tasklib.target import locate
 
 
 def list_stacks(workspace: Workspace, stage: str | None = None, runtime: Runtime | None = None) -> Result:

@@ -9,8 +9,8 @@ from tasklib.config.stack import Stack, StackRef
 from tasklib.errors import TasklibError
 from tasklib.events import Observer, Result, Silent
 from tasklib.runtime import Runtime
-from tasklib.session.target import locate
 from tasklib.stages.scope import Ancestry
+from tasklib.target import locate
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from tasklib import session as session
     from tasklib import stages as stages
     from tasklib import workflows as workflows
     from tasklib.report import ci as ci
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
     from tasklib.workflows import sandboxes as sandboxes
 else:
     PACKAGES = {
-        **dict.fromkeys(("stages", "workflows"), "tasklib"),
+        **dict.fromkeys(("session", "stages", "workflows"), "tasklib"),
         **dict.fromkeys(("ci", "many"), "tasklib.report"),
         "sandboxes": "tasklib.workflows",
     }

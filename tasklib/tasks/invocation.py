@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -24,8 +24,9 @@ from tasklib.report.plain import PlainView, stand_in_for_closed_streams
 from tasklib.report.summary import error_lines, summary_lines
 from tasklib.report.text import Line, in_github
 from tasklib.runtime import Runtime, once
-from tasklib.session import Session
-from tasklib.session.environment import secrets_in
+from tasklib.target import locate
+from tasklib.target.environment import secrets_in
+from tasklib.target.state import StateStore
 from tasklib.tasks import deferred
 from tasklib.tasks.flags import command_line
 
@@ -78,10 +79,11 @@ class Invocation:
         check_overrides(options.allow)
         with (
             self.runtime.recording(command_name(self.task)) as result,
-            Session(stack, options, self.runtime) as session,
+            closing(StateStore(locate(stack, self.runtime), self.runtime)) as state,
         ):
             if "report" in self.flags:  # All these tasks read state, which Pulumi can export while they load.
-                session.prefetch_state()
+                state.prefetch()
+            session = deferred.session.Session(stack, options, self.runtime, state)
             deferred.workflows.perform(self.task, session, result, **arguments)
         return result
 

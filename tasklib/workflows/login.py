@@ -4,7 +4,8 @@ from tasklib import secrets
 from tasklib.errors import AccessError, UsageError
 from tasklib.events import Note, Result, Warn
 from tasklib.secrets import ACCESS_TOKEN, PASSPHRASE, PASSPHRASE_FILE
-from tasklib.session import Session, credentials
+from tasklib.session import Session
+from tasklib.target import credentials
 
 
 def login(

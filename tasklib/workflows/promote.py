@@ -22,6 +22,7 @@ from tasklib.releases.history import Release
 from tasklib.releases.record import Record
 from tasklib.session import Session
 from tasklib.session.config import PLACEMENT_KEYS
+from tasklib.target.state import StateStore
 from tasklib.workflows.set_config import key_path
 from tasklib.workflows.up import deploy
 from tasklib.workflows.verify import verify
@@ -70,7 +71,9 @@ def promote(session: Session, result: Result, source: Stack) -> None:
         result.details["file"] = str(file.path)
         runtime.emit(Note(f"Set {names} in {file.path.name}. Commit it, or the next deploy undoes this."))
 
-    with Session(stack, session.options, runtime, session.target, with_values) as promoting:
+    with Session(
+        stack, session.options, runtime, StateStore(session.target, runtime), with_values
+    ) as promoting:
         _warn_of_differences(promoting, source, release)
         deploy(promoting, result, question, prepare=write)
 

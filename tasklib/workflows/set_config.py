@@ -12,7 +12,7 @@ from tasklib.operation.questions import question_for
 from tasklib.operation.review import Review
 from tasklib.pulumi.config_keys import KeyPath, qualify
 from tasklib.session import Session
-from tasklib.session.credentials import OPEN_SALT
+from tasklib.target.credentials import OPEN_SALT
 
 TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),

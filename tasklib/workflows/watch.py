@@ -16,7 +16,7 @@ from tasklib.releases.git import Repository
 from tasklib.runtime import Runtime
 from tasklib.secrets import PASSPHRASE
 from tasklib.session import Session
-from tasklib.session.target import Target
+from tasklib.target import Target
 from tasklib.workflows.up import up
 
 WAKE_MILLISECONDS = 200

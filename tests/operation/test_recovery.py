@@ -4,7 +4,7 @@ import pytest
 from support.facts import recorded, state_of
 
 from tasklib.operation.recovery import INTERRUPTED, edit_state, is_ahead, with_failure
-from tasklib.session.state import StateStore
+from tasklib.target.state import StateStore
 
 
 def written(**times):

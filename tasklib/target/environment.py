@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from tasklib.access.sources import DATA_VARIABLE
+from tasklib.access.source_types import DATA_VARIABLE
 from tasklib.redaction import pieces
 from tasklib.secrets import ACCESS_TOKEN, PASSPHRASE, PASSPHRASE_FILE
 

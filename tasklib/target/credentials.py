@@ -7,7 +7,7 @@ from tasklib.errors import AccessError
 from tasklib.events import Note
 from tasklib.runtime import Runtime
 from tasklib.secrets import ACCESS_TOKEN, PASSPHRASE, PASSPHRASE_FILE
-from tasklib.session.target import Target
+from tasklib.target import Target
 
 #: The salt of sandbox stacks made without a passphrase. Being known, it tells us that theirs is the empty
 #: one, so their stack files work on every machine whatever passphrase is set there for real stacks.

@@ -6,8 +6,8 @@ from tasklib.pulumi.cli import Pulumi, find_pulumi
 from tasklib.pulumi.run_folder import RunFolder
 from tasklib.runtime import Runtime, once
 from tasklib.secrets import ACCESS_TOKEN
-from tasklib.session.credentials import find_token
-from tasklib.session.target import Target
+from tasklib.target import Target
+from tasklib.target.credentials import find_token
 
 
 class Cli:

@@ -1,4 +1,7 @@
-"""Where a stack is: its project on disk, its backend and its qualified name. Finding that runs nothing."""
+"""Where a stack is: its project on disk, its backend and its qualified name. Finding that runs nothing.
+
+This package needs no cluster and loads quickly, so Pulumi can export state while the rest is being loaded.
+"""
 
 import sys
 from collections.abc import Mapping
