@@ -49,7 +49,8 @@ def advising(session: Session, task: str | None, result: Result) -> Iterator[Non
                 "The API server is overloaded or failing. Give it a moment.",
                 [[AGAIN]],
             )
-        stuck.advise(session, error, result.readiness)
+        # After a rollback the findings are of objects that are gone, though others may have their names.
+        stuck.advise(session, error, [] if result.details.get("rolled_back_to") else result.readiness)
         if back := result.details.get("rollback_command"):
             error.hint = (
                 f"{error.hint or ''} `{shlex.join(back)}` returns to the last ready release.".lstrip()
