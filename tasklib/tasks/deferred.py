@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from tasklib import session as session
     from tasklib import stages as stages
     from tasklib import workflows as workflows
+    from tasklib.config import stack as stack
     from tasklib.report import ci as ci
     from tasklib.report import many as many
     from tasklib.workflows import sandboxes as sandboxes
@@ -14,6 +15,7 @@ else:
     PACKAGES = {
         **dict.fromkeys(("session", "stages", "workflows"), "tasklib"),
         **dict.fromkeys(("ci", "many"), "tasklib.report"),
+        "stack": "tasklib.config",
         "sandboxes": "tasklib.workflows",
     }
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tasklib.config.stack import ResourceCheck
 from tasklib.config.values import parse_duration
 from tasklib.errors import UsageError
 from tasklib.events import Result
 from tasklib.report import answers
+from tasklib.tasks import deferred
 from tasklib.tasks.flags import REPORTS, STACK
 from tasklib.tasks.surface import task
 
@@ -123,7 +123,5 @@ def _lines(text: str) -> int:
 )
 def wait(call: Invocation) -> Result:
     """Wait for one object or kind, even one that does not exist yet."""
-
-    return call.on_stack(
-        check=ResourceCheck(call["resource"], call["namespace"], call["selector"], call["for"])
-    )
+    check = deferred.stack.ResourceCheck(call["resource"], call["namespace"], call["selector"], call["for"])
+    return call.on_stack(check=check)
