@@ -4,7 +4,7 @@ A preview does not render the chart, so nothing tells beforehand which objects a
 spares one that is annotated in the cluster. So what holds data is annotated for as long as the update runs.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 
@@ -30,9 +30,11 @@ Marked = dict[DeployedObject, tuple[Client, LiveObject]]
 
 
 @contextmanager
-def sparing_data(session: Session) -> Iterator[None]:
+def sparing_data(session: Session, unchanged: Collection[str]) -> Iterator[None]:
+    """`unchanged` has the URNs that the update is known to leave alone."""
     marked: Marked = {}
-    for each, found in ({} if data.GUARD.name in session.options.allow else _find_unmarked(session)).items():
+    is_allowed = data.GUARD.name in session.options.allow
+    for each, found in ({} if is_allowed else _find_unmarked(session, unchanged)).items():
         try:
             _mark(client := session.connect().client_for(each.provider), each, "keep")
             marked[each] = client, found
@@ -41,15 +43,16 @@ def sparing_data(session: Session) -> Iterator[None]:
     try:
         yield
     finally:
-        # A mark that stays does no harm, and the next update removes it.
+        # A mark that stays does no harm, and the release's next upgrade removes it.
         with session.runtime.cancellation.shielded(), suppress(TasklibError):
             if marked:
                 _settle(session, marked)
 
 
-def _find_unmarked(session: Session) -> dict[DeployedObject, LiveObject]:
+def _find_unmarked(session: Session, unchanged: Collection[str]) -> dict[DeployedObject, LiveObject]:
     cluster = LiveCluster(session.stack, session.connect)
-    objects = [each for each in session.state.list_objects() if each.in_release and not each.external]
+    in_releases = (each for each in session.state.list_objects() if each.in_release and not each.external)
+    objects = [each for each in in_releases if each.urn not in unchanged]
     kept = matching_objects(session.stack.keep, objects)
     live = cluster.find([each for each in objects if each in kept or data.holds_data(cluster, each)])
     return {

@@ -31,6 +31,10 @@ class Hooks:
             except TasklibError as second:
                 self._session.runtime.emit(Warn(second.message))
 
+    @property
+    def has_before(self) -> bool:
+        return bool(self._declared.before)
+
     def run_before(self) -> None:
         """Runs them once, even if the task starts over after waiting for a lock."""
         if not self._begun:

@@ -15,7 +15,6 @@ from tasklib.guards import rights
 from tasklib.guards.interface import Intent
 from tasklib.operation import recovery
 from tasklib.operation.facts import LiveCluster
-from tasklib.operation.helm_data import sparing_data
 from tasklib.operation.stuck import not_ready
 from tasklib.operation.verification import diagnose, is_ignored, list_subjects
 from tasklib.pulumi.objects import RELEASE_TYPE, DeployedObject, planned_object
@@ -46,7 +45,6 @@ class Monitor:
     def __enter__(self) -> Self:
         session = self._session
         if self._watches_cluster and self._intent.deploys:
-            self._cleanup.enter_context(sparing_data(session))
             connection = session.connect()
             fail_fast = FailFast(
                 connection.client_in_flight,

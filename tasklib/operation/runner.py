@@ -1,7 +1,7 @@
 """Takes a plan through its phases. A dry run goes the same way, and prints each step instead of taking it."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 from tasklib.errors import PulumiError
@@ -67,6 +67,8 @@ class Runner:
         self._recreated: list[DeployedObject] = []
         self._unrecorded: list[DeployedObject] = []
         self._broken: list[helm_repair.Broken] = []
+        #: The URNs of the resources in which the preview saw no change.
+        self._unchanged: set[str] = set()
         self._confirmed_for: State | None = None
 
     def check(self) -> None:
@@ -94,6 +96,7 @@ class Runner:
         # Pulumi cannot be given a selector that only the program can resolve, so it then previews all.
         unresolved = selection.find_unresolved(session) if self._intent.runs_program else None
         self._selection = Selection() if unresolved else selection.resolve(session)
+        self._unchanged = set()
         self._recreated = [] if unresolved else self._find_recreated()
         purposes = [f"what {unresolved} selects in the program"] if unresolved else []
         if self._recreated:
@@ -130,6 +133,7 @@ class Runner:
             self._review.judge_preview(log, is_whole=is_whole, selection=self._selection)
         if log:
             recreate.require_declared(self._recreated, log)
+            self._unchanged = {urn for urn, change in log.changes.items() if change.op == "same"}
 
     def confirm(self) -> None:
         """Asks, once nothing but a step that writes could still stop the run."""
@@ -181,7 +185,7 @@ class Runner:
         if plan.title:
             runtime.emit(Step(plan.title))
         if plan.pass_through:
-            with sparing_data(session) if self._intent.deploys and self._reaches_cluster else nullcontext():
+            with self._sparing_data():
                 try:
                     plan.pass_through(session.engine.open(), self._command(arguments))
                 finally:
@@ -191,7 +195,8 @@ class Runner:
         if deletes and self._target.manages_kubeconfig:
             own_account.retain(session, session.state.list_objects())
         before = list_subjects(session, session.connect().answering_client) if deletes else []
-        with Monitor(session, self._intent, watches_cluster=self._reaches_cluster) as monitor:
+        monitor = Monitor(session, self._intent, watches_cluster=self._reaches_cluster)
+        with self._sparing_data(), monitor:
             outcome = session.engine.run(
                 plan.operation, arguments, on_step=monitor.on_step, should_stop=monitor.should_stop
             )
@@ -262,6 +267,13 @@ class Runner:
         return engine_arguments(
             operation, name, arguments, self._session.folder.new_path("events.jsonl"), color
         )
+
+    def _sparing_data(self) -> AbstractContextManager[None]:
+        """A repair, a `before` hook or `pulumi.run` may upgrade a release that the preview left alone."""
+        if not (self._intent.deploys and self._reaches_cluster):
+            return nullcontext()
+        is_foreseen = not (self._broken or self._hooks.has_before or self._plan.pass_through)
+        return sparing_data(self._session, self._unchanged if is_foreseen else ())
 
     def _find_recreated(self) -> list[DeployedObject]:
         """A `diff` deletes nothing, so it shows the replacement as Pulumi plans it."""

@@ -142,7 +142,9 @@ def test_an_upgrade_spares_the_data_that_it_drops(repo):
     repo.configure(keep=["cm/page"])
     release(repo, old, same, kept, *map(manifests.config_map, ("page", "other")), skipAwait=True)
     repo.inv(UP, "--no-verify")
-    before = repo.uids("pvc")
+    before, untouched = repo.uids("pvc"), repo.live("configmap")
+    repo.inv(UP, "--no-verify")
+    assert repo.live("configmap") == untouched
 
     kept["metadata"]["annotations"] = {POLICY: "keep"}
     release(repo, new, same, kept, skipAwait=True)
