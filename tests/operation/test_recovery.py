@@ -4,6 +4,7 @@ import pytest
 from support.facts import recorded, state_of
 
 from tasklib.operation.recovery import INTERRUPTED, edit_state, is_ahead, with_failure
+from tasklib.runtime import Runtime
 from tasklib.target.state import StateStore
 
 
@@ -38,9 +39,12 @@ def test_only_the_named_resources_are_marked_and_their_own_errors_stay():
 
 def test_an_edit_keeps_what_another_run_has_written_since_we_looked():
     ours, backend = recorded("ours"), []
-    pulumi = SimpleNamespace(export=lambda: backend[-1], import_state=lambda state, _: backend.append(state))
-    cli = SimpleNamespace(check_version=lambda: None, open=lambda: pulumi)
-    store = StateStore(SimpleNamespace(backend=SimpleNamespace(is_blank=lambda: False)), cli)
+    pulumi = SimpleNamespace(
+        export=lambda **_: backend[-1], import_state=lambda state, _: backend.append(state)
+    )
+    target = SimpleNamespace(backend=SimpleNamespace(is_blank=lambda: False), environ={})
+    store = StateStore(target, Runtime())
+    cli = store.cli = SimpleNamespace(check_version=lambda: None, open=lambda: pulumi)
     backend.append(state_of(ours))
     store.read()
     backend.append(state_of(ours, recorded("theirs")))
