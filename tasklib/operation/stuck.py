@@ -64,7 +64,8 @@ def remedies_for(findings: Sequence[Finding]) -> Iterator[Remedy]:
             why = (
                 f"Once its cause is mended, {each.resource} still needs {first_few(each.leftovers)} deleted."
             )
-            yield Remedy(f"{why} No volume goes with that.", [_delete(each, *each.leftovers)])
+            # They are made again at once, and kubectl may then wait for ever for their namesakes to go.
+            yield Remedy(f"{why} No volume goes with that.", [_delete(each, *each.leftovers, "--wait=false")])
         elif _has_failed_work(each):
             kind = each.resource.partition("/")[0]
             why = f"Mend the cause above. A failed {kind} runs again only if it is made anew."

@@ -67,6 +67,7 @@ def _outdated_claims(view: View, workload: Json, pod: Json) -> list[str]:
         _label(claim)
         for claim in claims_of(view, pod)
         if (template := templates.get(claim["metadata"]["name"]))
+        and "deletionTimestamp" not in claim["metadata"]
         and is_outdated(
             claim,
             template,

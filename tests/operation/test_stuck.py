@@ -25,7 +25,7 @@ def steps(remedies):
     ("found", "expected"),
     [
         (finding("Deployment/web"), [""]),
-        (finding("Deployment/web", leftovers=("pod/a", "pod/b")), ["pod/a pod/b", ""]),
+        (finding("Deployment/web", leftovers=("pod/a", "pod/b")), ["pod/a pod/b --wait=false", ""]),
         (finding("Deployment/web", leftovers=("pod/a",), advisory=True), [""]),
         (finding("Pod/web", PLAIN), [f"--replace {PLAIN}"]),
         (finding("Job/seed"), ["job/seed", "--refresh"]),
