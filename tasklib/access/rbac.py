@@ -11,7 +11,7 @@ from tasklib.access import namespaces, roles, tenancy
 from tasklib.access.authentication import account_user
 from tasklib.config.stack import Stack
 from tasklib.errors import AccessError
-from tasklib.kube.client import Client, Json
+from tasklib.kube.client import APPLY, Client, Json
 from tasklib.kube.discovery import ApiResource
 from tasklib.kube.errors import Forbidden, NotFound
 
@@ -107,11 +107,9 @@ def _content(manifest: Json) -> Json:
 
 
 def _grant(client: Client, manifest: Json) -> bool:
-    query = {"fieldManager": "invoke-pulumi", "force": "true"}
-    headers = {"Content-Type": "application/apply-patch+yaml"}
     try:
         with _skipping_if_optional(manifest):
-            client.request("PATCH", _path(manifest), manifest, query=query, headers=headers)
+            client.patch(_path(manifest), manifest, APPLY, {"fieldManager": "invoke-pulumi", "force": "true"})
             return True
     except NotFound:
         raise AccessError(
@@ -124,7 +122,7 @@ def _grant(client: Client, manifest: Json) -> bool:
 
 def _revoke(client: Client, manifest: Json) -> bool:
     with _skipping_if_optional(manifest):
-        tenancy.delete(client, _path(manifest))
+        client.delete(_path(manifest))
         return True
     return False
 

@@ -1,20 +1,19 @@
 """Stacks may share a namespace or an account. The first creates it, and the last to leave deletes it."""
 
-import contextlib
 from collections.abc import Callable
 
 from tasklib.access.roles import GROUP, LABEL_PREFIX
 from tasklib.errors import AccessError
 from tasklib.kube.client import Client, Json
-from tasklib.kube.errors import ApiError, NotFound
+from tasklib.kube.errors import ApiError
 
 CONFLICT = 409
 
 
 def join(client: Client, path: str, manifest: Json, mark: str) -> bool:
     """Creates the object, or labels it as used by one more stack. Returns whether anything changed."""
-    found = _get(client, path)
-    if found is None:
+    found = client.find(path)
+    if not found:
         marked = {**manifest, "metadata": {**manifest["metadata"], "labels": {mark: ""}}}
         try:
             client.request("POST", path.rpartition("/")[0], marked)
@@ -31,14 +30,14 @@ def join(client: Client, path: str, manifest: Json, mark: str) -> bool:
         )
     if mark in _marks(found) or not _marks(found):
         return False
-    _patch_metadata(client, path, {"labels": {mark: ""}})
+    client.patch(path, {"metadata": {"labels": {mark: ""}}})
     return True
 
 
 def leave(client: Client, path: str, mark: str, in_use: Callable[[Client, Json], bool]) -> bool:
     """Removes the stack's label, or the whole object if nothing else uses it. Tells if it was deleted."""
-    found = _get(client, path)
-    if found is None or mark not in _marks(found) or found["metadata"].get("deletionTimestamp"):
+    found = client.find(path)
+    if not found or mark not in _marks(found) or found["metadata"].get("deletionTimestamp"):
         return False
     last = _marks(found) == {mark}
     if last and in_use(client, found):
@@ -46,19 +45,14 @@ def leave(client: Client, path: str, mark: str, in_use: Callable[[Client, Json],
     unchanged = {"resourceVersion": found["metadata"]["resourceVersion"]}
     try:
         if last:
-            delete(client, path, unchanged)
+            client.delete(path, preconditions=unchanged)
         else:
-            _patch_metadata(client, path, {"labels": {mark: None}, **unchanged})
+            client.patch(path, {"metadata": {"labels": {mark: None}, **unchanged}})
     except ApiError as error:
         if error.status != CONFLICT:
             raise
         return leave(client, path, mark, in_use)  # Another stack has just joined or left.
     return last
-
-
-def delete(client: Client, path: str, preconditions: Json | None = None) -> None:
-    with contextlib.suppress(NotFound):
-        client.request("DELETE", path, {"preconditions": preconditions})
 
 
 def is_bound(client: Client, account: Json) -> bool:
@@ -71,17 +65,5 @@ def is_bound(client: Client, account: Json) -> bool:
     )
 
 
-def _get(client: Client, path: str) -> Json | None:
-    try:
-        return client.get(path)
-    except NotFound:
-        return None
-
-
 def _marks(found: Json) -> set[str]:
     return {key for key in found["metadata"].get("labels") or {} if key.startswith(LABEL_PREFIX)}
-
-
-def _patch_metadata(client: Client, path: str, metadata: Json) -> None:
-    headers = {"Content-Type": "application/merge-patch+json"}
-    client.request("PATCH", path, {"metadata": metadata}, headers=headers)

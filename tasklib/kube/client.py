@@ -4,7 +4,7 @@ import json
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from email.utils import mktime_tz, parsedate_tz
 from functools import cached_property
@@ -15,7 +15,7 @@ import urllib3
 
 from tasklib.kube.discovery import Discovery
 from tasklib.kube.endpoint import Credential, Endpoint
-from tasklib.kube.errors import ApiError, Unauthorized, api_error
+from tasklib.kube.errors import ApiError, NotFound, Unauthorized, api_error
 from tasklib.kube.transport import explain, open_pool, was_dropped
 
 Json = dict[str, Any]
@@ -31,6 +31,8 @@ THROTTLED_ATTEMPTS = 3
 IDLE_LIMIT = 30.0
 #: The Date header counts whole seconds and takes time to arrive, so a smaller difference is noise.
 NOTICEABLE_SKEW = 2.0
+#: These are the media types of a patch.
+MERGE, STRATEGIC_MERGE, APPLY = "merge-patch+json", "strategic-merge-patch+json", "apply-patch+yaml"
 
 
 class Client:
@@ -58,6 +60,23 @@ class Client:
 
     def get(self, path: str, query: Query | None = None, *, timeout: float = TIMEOUT) -> Json:
         return self.request("GET", path, query=query, timeout=timeout)
+
+    def find(self, path: str, *, timeout: float = TIMEOUT) -> Json:
+        """Works like `get`, but an object that does not exist is empty."""
+        with suppress(NotFound):
+            return self.get(path, timeout=timeout)
+        return {}
+
+    def patch(
+        self, path: str, body: Json, media: str = MERGE, query: Query | None = None, timeout: float = TIMEOUT
+    ) -> Json:
+        headers = {"Content-Type": f"application/{media}"}
+        return self.request("PATCH", path, body, query=query, headers=headers, timeout=timeout)
+
+    def delete(self, path: str, *, timeout: float = TIMEOUT, **options: object) -> None:
+        """Takes the fields of DeleteOptions. An object that is gone already is no error."""
+        with suppress(NotFound):
+            self.request("DELETE", path, options, timeout=timeout)
 
     def request(
         self,

@@ -44,6 +44,11 @@ class Discovery:
             known = self.served(api_version)
         return next((resource for resource in known if resource.kind == kind), None)
 
+    def path_of(self, api_version: str, kind: str, namespace: str | None, name: str) -> str | None:
+        """Is None if the server does not offer the kind, and so has no such object."""
+        resource = self.by_kind(api_version, kind)
+        return resource.path(namespace, name) if resource else None
+
     def by_name(self, typed: str) -> ApiResource | None:
         """Accepts what kubectl does: `deploy`, `Deployment`, `deployments` or `deployments.apps`."""
         name, _, group = typed.lower().partition(".")

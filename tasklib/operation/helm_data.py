@@ -16,7 +16,6 @@ from tasklib.kube.client import Client
 from tasklib.kube.errors import NotFound
 from tasklib.kube.helm import list_history, read_revision
 from tasklib.operation.facts import LiveCluster
-from tasklib.operation.live_objects import METADATA
 from tasklib.pulumi.objects import DeployedObject, deployed_releases
 from tasklib.pulumi.selectors import matching_objects
 from tasklib.pulumi.urn import label_of
@@ -93,9 +92,8 @@ def _read_charts_marks(client: Client, release: Key) -> set[str]:
 
 
 def _mark(client: Client, deployed: DeployedObject, policy: str | None) -> None:
-    headers = {"Content-Type": "application/merge-patch+json", "Accept": METADATA.format("")}
-    if resource := client.discovery.by_kind(deployed.api_version, deployed.kind):
-        path = resource.path(deployed.namespace, deployed.name)
-        body = {"metadata": {"annotations": {POLICY: policy}}}
+    if path := client.discovery.path_of(*deployed.address):
         with suppress(NotFound):
-            client.request("PATCH", path, body, query={"fieldManager": MANAGER}, headers=headers)
+            client.patch(
+                path, {"metadata": {"annotations": {POLICY: policy}}}, query={"fieldManager": MANAGER}
+            )

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tasklib.kube.client import Client, Json
+from tasklib.kube.client import MERGE, STRATEGIC_MERGE, Client, Json
 from tasklib.kube.discovery import ApiResource
-from tasklib.kube.errors import ApiError, NotFound
+from tasklib.kube.errors import ApiError
 from tasklib.kube.helm import Revision
 from tasklib.readiness.comparison import as_stored, differences
 from tasklib.readiness.rules import BUILT_IN_GROUPS
@@ -32,10 +32,8 @@ class Drift:
 
     def patch(self, client: Client, *, dry: bool = False) -> Json:
         """Writes the manifest's values over the object, merging lists as Helm would."""
-        strategy = "strategic-merge" if self.resource.group in BUILT_IN_GROUPS else "merge"
-        headers = {"Content-Type": f"application/{strategy}-patch+json"}
-        query = {"dryRun": "All" if dry else None}
-        return client.request("PATCH", self.path, self.wanted, query=query, headers=headers)
+        media = STRATEGIC_MERGE if self.resource.group in BUILT_IN_GROUPS else MERGE
+        return client.patch(self.path, self.wanted, media, {"dryRun": "All" if dry else None})
 
 
 def find_drift(client: Client, revision: Revision) -> Iterator[Drift]:
@@ -45,9 +43,7 @@ def find_drift(client: Client, revision: Revision) -> Iterator[Drift]:
         namespace = text(obj, "metadata", "namespace") or revision.body["namespace"]
         wanted = as_stored(obj)
         drift = Drift(resource, namespace, wanted)
-        try:
-            live = client.get(drift.path)
-        except NotFound:
+        if not (live := client.find(drift.path)):
             if at(obj, "spec", "ttlSecondsAfterFinished") is None:
                 yield drift
             continue

@@ -15,7 +15,6 @@ from datetime import datetime
 from tasklib.errors import AGAIN, AccessError, Refused
 from tasklib.events import Step, Warn
 from tasklib.kube.client import Client
-from tasklib.kube.errors import NotFound
 from tasklib.kube.helm import PENDING, Revision, list_history, objects_in, phase_of, read_revision, status_of
 from tasklib.operation import recovery
 from tasklib.operation.helm_drift import Drift, find_drift
@@ -198,8 +197,6 @@ def _delete_leftover_hooks(broken: Broken) -> None:
         if "hook-succeeded" not in policies or "before-hook-creation" in policies or hook["kind"] in KEPT:
             continue
         for obj in objects_in(hook["manifest"]):
-            if resource := client.discovery.by_kind(obj["apiVersion"], obj["kind"]):
-                namespace = text(obj, "metadata", "namespace") or broken.release.namespace
-                path = resource.path(namespace, hook["name"])
-                with suppress(NotFound):
-                    client.request("DELETE", path, query={"propagationPolicy": "Background"})
+            namespace = text(obj, "metadata", "namespace") or broken.release.namespace
+            if path := client.discovery.path_of(obj["apiVersion"], obj["kind"], namespace, hook["name"]):
+                client.delete(path, propagationPolicy="Background")

@@ -5,7 +5,6 @@ would end up deleted. We delete it first, let a refresh notice, and the update t
 """
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +13,6 @@ from tasklib.events import Step
 from tasklib.guards import replacement
 from tasklib.guards.data import CONTAINERS
 from tasklib.guards.interface import Objection
-from tasklib.kube.errors import NotFound
 from tasklib.operation.recovery import refresh
 from tasklib.operation.review import Review
 from tasklib.operation.selection import Selection
@@ -78,11 +76,8 @@ def delete_first(session: Session, objects: Sequence[DeployedObject]) -> None:
     runtime.emit(Step(f"Deleting {', '.join(each.label for each in objects)} first: the name is fixed"))
     subjects = [Subject(session.connect().client_for(each.provider), each) for each in objects]
     for subject in subjects:
-        client, each = subject.client, subject.object
-        if resource := client.discovery.by_kind(each.api_version, each.kind):
-            with suppress(NotFound):
-                path = resource.path(each.namespace, each.name)
-                client.request("DELETE", path, {"propagationPolicy": "Foreground"})
+        if path := subject.client.discovery.path_of(*subject.object.address):
+            subject.client.delete(path, propagationPolicy="Foreground")
     findings = await_gone(subjects, runtime, timeout=session.timeout)
     if held := [f"{each.resource}: {each.message}" for each in findings if not each.passes()]:
         raise NotReady(

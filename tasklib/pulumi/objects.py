@@ -36,6 +36,10 @@ class DeployedObject:
         return f"{self.kind}/{self.name}"
 
     @property
+    def address(self) -> tuple[str, str, str | None, str]:
+        return self.api_version, self.kind, self.namespace, self.name
+
+    @property
     def is_release(self) -> bool:
         """Whether this stands for a Helm release itself, which no API serves."""
         return f"kubernetes:{self.api_version}:{self.kind}" == RELEASE_TYPE

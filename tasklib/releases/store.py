@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 
@@ -10,7 +9,7 @@ from tasklib.access.namespaces import RECORD_MARK
 from tasklib.errors import AccessError
 from tasklib.files import hashed_name
 from tasklib.kube.client import Client, Json
-from tasklib.kube.errors import ApiError, NotFound
+from tasklib.kube.errors import ApiError
 from tasklib.releases.record import FORMAT, Record
 
 PREFIX = "invoke-pulumi-releases-"
@@ -30,12 +29,12 @@ class RecordStore:
 
     def read(self) -> Record:
         """A record that is missing or damaged reads as an empty one."""
-        return parse(self._get())
+        return parse(self.client.find(self._path, timeout=TIMEOUT))
 
     def update(self, change: Callable[[Record], Record]) -> Record:
         """Applies the change to what is stored, and again whenever another writer was faster."""
         for _ in range(ATTEMPTS):
-            found = self._get()
+            found = self.client.find(self._path, timeout=TIMEOUT)
             before = parse(found)
             if before.format > FORMAT:
                 raise AccessError("A later version of invoke-pulumi wrote the record.")
@@ -45,8 +44,7 @@ class RecordStore:
         raise AccessError(f"Other runs kept changing the ConfigMap {self._name}.")
 
     def delete(self) -> None:
-        with suppress(NotFound):
-            self.client.request("DELETE", f"{self._collection}/{self._name}", timeout=TIMEOUT)
+        self.client.delete(self._path, timeout=TIMEOUT)
 
     @property
     def _name(self) -> str:
@@ -56,11 +54,9 @@ class RecordStore:
     def _collection(self) -> str:
         return f"/api/v1/namespaces/{self.namespace}/configmaps"
 
-    def _get(self) -> Json:
-        try:
-            return self.client.get(f"{self._collection}/{self._name}", timeout=TIMEOUT)
-        except NotFound:
-            return {}
+    @property
+    def _path(self) -> str:
+        return f"{self._collection}/{self._name}"
 
     def _put(self, record: Record, found: Json) -> bool:
         """It patches, because a stack's Role has no `update` on ConfigMaps."""
@@ -73,11 +69,7 @@ class RecordStore:
         body = {"metadata": metadata, "data": {KEY: record.model_dump_json()}}
         try:
             if found:
-                path, headers = (
-                    f"{self._collection}/{self._name}",
-                    {"Content-Type": "application/merge-patch+json"},
-                )
-                self.client.request("PATCH", path, body, headers=headers, timeout=TIMEOUT)
+                self.client.patch(self._path, body, timeout=TIMEOUT)
             else:
                 self.client.request("POST", self._collection, body, timeout=TIMEOUT)
         except ApiError as error:

@@ -12,14 +12,13 @@ from functools import partial
 from pathlib import Path
 
 from tasklib.access import contexts, documents
-from tasklib.kube.client import Client, Json
+from tasklib.kube.client import STRATEGIC_MERGE, Client, Json
 from tasklib.kube.errors import ApiError, KubeError
 from tasklib.sandbox import simulation
 from tasklib.sandbox.simulation import NODE_NAME
 
 WATCH_SECONDS = 600
 RETRY_SECONDS = 1.0
-PATCH = {"Content-Type": "application/strategic-merge-patch+json"}
 
 log = logging.getLogger(__name__)
 
@@ -90,7 +89,7 @@ class Node:
         """Writes the status, provided that this field of the object's metadata is still the same."""
         patch = {"metadata": {unchanged: obj["metadata"][unchanged]}, "status": status}
         with _skipping_refusals():
-            self._client.request("PATCH", f"{path}/status", patch, headers=PATCH)
+            self._client.patch(f"{path}/status", patch, STRATEGIC_MERGE)
             return True
         return False
 

@@ -1,14 +1,12 @@
 """`pulumi.promote` deploys to one stage the version that is running and ready at another."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import reduce
 from typing import Any
 
 from tasklib.config.stack import Stack
 from tasklib.errors import NotReady, Refused, UsageError, first_few
 from tasklib.events import Note, Result, Warn
-from tasklib.kube.errors import NotFound
 from tasklib.operation.questions import question_for
 from tasklib.operation.records import read_releases
 from tasklib.operation.release_config import with_plain_parts
@@ -136,12 +134,10 @@ def _find_replaced_images(session: Session) -> Iterator[tuple[DeployedObject, st
         fields = comparison.leaves(each.recorded.get("spec"))
         if images := {path: str(value) for path, value in fields if path.endswith(".image")}:
             client = session.connect().client_for(each.provider)
-            with suppress(NotFound):  # A Job may be gone once it has ended.
-                if kind := client.discovery.by_kind(each.api_version, each.kind):
-                    live = dict(
-                        comparison.leaves(client.get(kind.path(each.namespace, each.name)).get("spec"))
-                    )
-                    yield from ((each, image) for path, image in images.items() if live.get(path) != image)
+            # A Job may be gone once it has ended.
+            if (path := client.discovery.path_of(*each.address)) and (found := client.find(path)):
+                live = dict(comparison.leaves(found.get("spec")))
+                yield from ((each, image) for field, image in images.items() if live.get(field) != image)
 
 
 def _value_of(session: Session, release: Release, key: KeyPath) -> Any:
