@@ -11,8 +11,8 @@ from tasklib.operation.plan import Applied, Plan
 from tasklib.operation.questions import Question
 from tasklib.operation.recorder import Recorder
 from tasklib.operation.runner import carry_out
+from tasklib.operation.selection import is_whole
 from tasklib.operation.verification import check_readiness, diagnose
-from tasklib.pulumi.arguments import narrows
 from tasklib.releases.history import Stamp
 from tasklib.releases.program import Revision
 from tasklib.releases.record import LONGEST_TEXT, Record, Verdict
@@ -70,14 +70,8 @@ class Deployment:
     def record(self) -> Record:
         return self._recorder.record if self._recorder else Record()
 
-    @property
-    def _is_whole(self) -> bool:
-        options = self.session.options
-        arguments = [*self.session.stack.flags.get("up", ()), *options.arguments]
-        return not (options.target or options.exclude or narrows(arguments))
-
     def _begin(self) -> None:
-        is_plain = self._is_whole and not self.session.options.arguments
+        is_plain = is_whole(self.session, "up") and not self.session.options.arguments
         self._recorder = Recorder(self.session, self._stamp, is_whole=is_plain, needs=self.needs)
 
     def _verify(self, applied: Applied) -> None:
@@ -99,7 +93,7 @@ class Deployment:
             elif session.options.verify:
                 check_readiness(session, result, only=_deciding(session, applied))
                 # The program as a whole has not run if only a part of it was deployed.
-                self.verdict = "ready" if self._is_whole else "unverified"
+                self.verdict = "ready" if is_whole(session, "up") else "unverified"
         except NotReady:
             self.verdict = "not-ready"
             raise

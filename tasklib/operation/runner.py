@@ -121,7 +121,6 @@ class Runner:
             # A broken program must reach `on_failure`, whether or not a guard happens to run it first.
             self._hooks.early_failure = None if plan.shows_preview else error
             raise
-        is_whole = self._is_whole
         if log and unresolved:
             self._selection = selection.resolve(session, log.planned)
             self._recreated = self._find_recreated()
@@ -130,7 +129,7 @@ class Runner:
                     Note("Of the changes in that preview, only the selected ones are applied.")
                 )
         if log and not self._is_preview:
-            self._review.judge_preview(log, is_whole=is_whole, selection=self._selection)
+            self._review.judge_preview(log, is_whole=self._is_whole, selection=self._selection)
         if log:
             recreate.require_declared(self._recreated, log)
             self._unchanged = {urn for urn, change in log.changes.items() if change.op == "same"}
@@ -236,7 +235,7 @@ class Runner:
 
     @property
     def _is_whole(self) -> bool:
-        return not (self._selection.target or self._selection.exclude or self._options.arguments)
+        return selection.is_whole(self._session, self._plan.task) and not self._options.arguments
 
     @property
     def _reaches_cluster(self) -> bool:

@@ -9,19 +9,18 @@ from tasklib.guards import backend
 from tasklib.guards.interface import DESTROY
 from tasklib.kube.client import Client
 from tasklib.kube.errors import Forbidden, Unauthorized
+from tasklib.operation import selection
 from tasklib.operation.plan import Applied, Plan
 from tasklib.operation.questions import Question, question_for
 from tasklib.operation.review import Review
 from tasklib.operation.runner import carry_out
-from tasklib.pulumi.arguments import narrows
 from tasklib.readiness.verify import Subject, await_gone
 from tasklib.session import Session
 
 
 def destroy(session: Session, result: Result) -> None:
     target, options, runtime = session.target, session.options, session.runtime
-    given = [*target.stack.flags.get("destroy", ()), *options.arguments]
-    is_whole = not (options.target or options.exclude or narrows(given))
+    is_whole = selection.is_whole(session, "destroy")
     if options.remove and not is_whole:
         raise UsageError("--remove needs the whole stack destroyed.", "Leave out --target and --exclude.")
     text = f"Destroy these resources of {target.name}?"
