@@ -41,6 +41,8 @@ class Reference:
     namespace: str | None = None
     #: The name or number of a port that the Service must have.
     port: object = None
+    #: The keys that the ConfigMap or Secret must have.
+    keys: tuple[str, ...] = ()
 
 
 def has_wiring(resource: ApiResource) -> bool:
@@ -67,11 +69,15 @@ def _follow(view: View, reference: Reference, own_namespace: str | None) -> Prob
         return Problem(f"cannot look for {label} in {reference.api_version}, which is not served")
     namespace = (reference.namespace or own_namespace) if resource.namespaced else None
     collection = Collection(resource, namespace, metadata_only=reference.port is None)
+    if reference.keys:
+        collection = Collection(resource, namespace, reference.name, slim=_only_keys)
     found = view.find_if_allowed(collection, named(reference.name))
     if found is None:
         return Problem(f"no permission to look for {label}")
     if not found:
         return Problem(f"{label} does not exist, so {reference.consequence}", reference.definite)
+    if lacking := [key for key in reference.keys if key not in found[0]["keys"]]:
+        return Problem(f"{label} has no key {lacking[0]}, so {reference.consequence}", reference.definite)
     # An ExternalName Service is a DNS name, and need not list its ports.
     if reference.port is None or text(found[0], "spec", "type") == "ExternalName":
         return None
@@ -83,6 +89,10 @@ def _follow(view: View, reference: Reference, own_namespace: str | None) -> Prob
     offered = ", ".join(map(str, ports)) or "none"
     message = f"{label} has no port {reference.port} (it has {offered}), so {reference.consequence}"
     return Problem(message, reference.definite)
+
+
+def _only_keys(obj: Json) -> Json:
+    return {"metadata": obj["metadata"], "keys": [*mapping(obj, "data"), *mapping(obj, "binaryData")]}
 
 
 def _selects_nothing(view: View, obj: Json, field: str) -> Problem | None:
@@ -164,7 +174,10 @@ def _of_pod(spec: Fields, consequence: str, *, definite: bool) -> Iterator[Refer
         for key, (kind, field) in POD_SOURCES.items():
             if key in holder and not at(holder, key, "optional"):
                 name = text(holder, key, field) or text(holder, key, "name")
-                yield Reference(kind, name, consequence, definite)
+                keys = (text(each, "key") for each in (holder[key], *mappings(holder, key, "items")))
+                # Only the whole object shows its keys, and a doubt is no reason to fetch a Secret's data.
+                wanted = tuple(filter(None, keys)) if definite else ()
+                yield Reference(kind, name, consequence, definite, keys=wanted)
 
 
 REFERENCES: dict[tuple[str, str], Callable[[Json], Iterator[Reference]]] = {

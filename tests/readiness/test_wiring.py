@@ -44,6 +44,18 @@ def from_secret(name, **more):
     return container(envFrom=[{"secretRef": {"name": name, **more}}])
 
 
+def from_key(kind, key, **more):
+    return container(
+        env=[{"name": "VALUE", "valueFrom": {f"{kind}KeyRef": {"name": "there", "key": key, **more}}}]
+    )
+
+
+def mounting(name, *keys):
+    source = {"name": "there", "items": [{"key": key, "path": key} for key in keys]}
+    mounts = [{"name": "data", "mountPath": "/d"}]
+    return cron_job(name, container(volumeMounts=mounts), volumes=[{"name": "data", "configMap": source}])
+
+
 def policy(name, app):
     return manifest(
         "networking.k8s.io/v1", "NetworkPolicy", name, spec={"podSelector": {"matchLabels": {"app": app}}}
@@ -85,7 +97,8 @@ CASES = [
         "ready",
         "zero",
     ),
-    (manifest("v1", "Secret", "there"), "ready", "exists"),
+    (manifest("v1", "Secret", "there", stringData={"password": "hunter2"}), "ready", "exists"),
+    (manifest("v1", "ConfigMap", "there", data={"url": ""}, binaryData={"logo": "AA=="}), "ready", "exists"),
     (to_web("named", "web"), "ready", "1 ready endpoint"),
     (to_web("numbered", 8080), "ready", "1 ready endpoint"),
     (to_web("undeclared", 1234, app="plain"), "ready", "1 ready endpoint"),
@@ -150,6 +163,12 @@ CASES = [
         "failed",
         "Secret absent does not exist, so its Jobs cannot",
     ),
+    (cron_job("has-key", from_key("secret", "password")), "ready", ""),
+    (cron_job("optional-key", from_key("secret", "token", optional=True)), "ready", ""),
+    (cron_job("no-key", from_key("secret", "token")), "failed", "Secret there has no key token"),
+    (cron_job("no-setting", from_key("configMap", "uri")), "failed", "ConfigMap there has no key uri"),
+    (mounting("has-items", "url", "logo"), "ready", ""),
+    (mounting("no-item", "url", "icon"), "failed", "ConfigMap there has no key icon"),
     (cron_job("no-account", serviceAccountName="absent"), "failed", "ServiceAccount absent does not exist"),
     (
         cron_job(
