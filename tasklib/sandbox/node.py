@@ -55,9 +55,10 @@ class Node:
                 if timer := self._timers.pop(metadata["uid"], None):
                     timer.cancel()
                 if change != "DELETED" and metadata.get("deletionGracePeriodSeconds"):
-                    options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
                     with _skipping_refusals():
-                        self._client.request("DELETE", path, options)
+                        self._client.delete(
+                            path, gracePeriodSeconds=0, preconditions={"uid": metadata["uid"]}
+                        )
             elif "startTime" not in pod["status"]:
                 now = datetime.now(UTC)
                 status = simulation.started(pod, now)
