@@ -11,6 +11,7 @@ from tasklib import secrets
 from tasklib.access import programs
 from tasklib.access.source_types import StackOutput
 from tasklib.errors import AccessError, UsageError, did_you_mean
+from tasklib.pulumi.backends.logins import stand_in_logins
 from tasklib.secrets import ACCESS_TOKEN, PASSPHRASE, PASSPHRASE_FILE
 
 #: A file backend has no folder until its first stack is made.
@@ -71,8 +72,7 @@ def _ask(source: StackOutput, variables: Mapping[str, str]) -> CompletedProcess[
     arguments = ["stack", "output", "--json", "--show-secrets", "--stack", source.stack, "--non-interactive"]
     try:
         with tempfile.TemporaryDirectory() as folder:
-            # Pulumi saves the token that it is given, and older versions prefer the one that they saved.
-            moved = {"PULUMI_CREDENTIALS_PATH": folder} if variables.get(ACCESS_TOKEN) else {}
+            moved = stand_in_logins(variables, Path(folder)) if variables.get(ACCESS_TOKEN) else {}
             return programs.run([str(source.pulumi), *arguments], {**variables, **moved}, source.directory)
     except OSError as error:
         raise UsageError(

@@ -58,6 +58,10 @@ def test_a_login_with_insecure_holds_for_our_token_too(cloud_repo, cloud):
         repo.run("pulumi", "login", "--insecure", front.url)
         assert backend.lock_holders(repo.name()) == []
         assert repo.inv("pulumi.run app dev -- whoami", env={"PULUMI_ACCESS_TOKEN": "pul-ci"}).out == "ci\n"
+        repo.config["clusters"]["made"] = {"from_stack": {"project": "app"}}
+        repo.add_project("web", cluster="made")
+        repo.save()
+        assert "or has no outputs" in repo.inv("kube.login web dev", expect=3).err
 
 
 @pytest.mark.slow
