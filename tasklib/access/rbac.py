@@ -5,7 +5,7 @@ A namespace or an account carries our labels only if a bootstrap created it. Any
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from tasklib.access import namespaces, roles, tenancy
 from tasklib.access.authentication import account_user
@@ -32,12 +32,14 @@ def manifests(stack: Stack, namespace: str) -> list[Json]:
     return [*_shared(stack, namespace), *roles.grants(stack, namespace)]
 
 
-def apply(client: Client, stack: Stack, namespace: str) -> list[str]:
+def apply(
+    client: Client, stack: Stack, namespace: str, say: Callable[[str], None] = lambda _text: None
+) -> list[str]:
     """Bootstraps the stack, and returns the names of the objects that it created, changed or revoked."""
     mark, wanted = roles.label(stack, namespace), roles.grants(stack, namespace)
     with _explained(stack):
         changed = [
-            each for each in _shared(stack, namespace) if tenancy.join(client, _path(each), each, mark)
+            each for each in _shared(stack, namespace) if tenancy.join(client, _path(each), each, mark, say)
         ]
         present = _present(client, stack, namespace)
         unwanted = [each for path, each in present.items() if path not in map(_path, wanted)]

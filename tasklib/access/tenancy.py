@@ -1,5 +1,6 @@
 """Stacks may share a namespace or an account. The first creates it, and the last to leave deletes it."""
 
+import time
 from collections.abc import Callable
 
 from tasklib.access.roles import GROUP, LABEL_PREFIX
@@ -8,11 +9,18 @@ from tasklib.kube.client import Client, Json
 from tasklib.kube.errors import ApiError
 
 CONFLICT = 409
+#: We wait this many seconds for a deletion, as when a preview is opened again right after it was closed.
+GONE_WITHIN = 90.0
 
 
-def join(client: Client, path: str, manifest: Json, mark: str) -> bool:
+def join(client: Client, path: str, manifest: Json, mark: str, say: Callable[[str], None]) -> bool:
     """Creates the object, or labels it as used by one more stack. Returns whether anything changed."""
     found = client.find(path)
+    if _is_going(found):
+        say(f"{manifest['kind']}/{manifest['metadata']['name']} is being deleted. Waiting until it is gone.")
+        deadline = time.monotonic() + GONE_WITHIN
+        while _is_going(found := client.find(path)) and time.monotonic() < deadline:
+            time.sleep(0.5)
     if not found:
         marked = {**manifest, "metadata": {**manifest["metadata"], "labels": {mark: ""}}}
         try:
@@ -23,10 +31,13 @@ def join(client: Client, path: str, manifest: Json, mark: str) -> bool:
             found = client.get(path)
         else:
             return True
-    if found["metadata"].get("deletionTimestamp"):
+    if _is_going(found):
+        conditions = found.get("status", {}).get("conditions", ())
+        holders = [each["message"] for each in conditions if each["status"] == "True"]
         raise AccessError(
             f"The {manifest['kind']} {manifest['metadata']['name']} is being deleted.",
-            "Wait until it has gone, then repeat the command.",
+            f"It is held by: {'; '.join(holders or found['metadata'].get('finalizers') or ['nothing yet'])}. "
+            "Once it has gone, repeat the command.",
         )
     if mark in _marks(found) or not _marks(found):
         return False
@@ -37,7 +48,7 @@ def join(client: Client, path: str, manifest: Json, mark: str) -> bool:
 def leave(client: Client, path: str, mark: str, in_use: Callable[[Client, Json], bool]) -> bool:
     """Removes the stack's label, or the whole object if nothing else uses it. Tells if it was deleted."""
     found = client.find(path)
-    if not found or mark not in _marks(found) or found["metadata"].get("deletionTimestamp"):
+    if not found or mark not in _marks(found) or _is_going(found):
         return False
     last = _marks(found) == {mark}
     if last and in_use(client, found):
@@ -63,6 +74,10 @@ def is_bound(client: Client, account: Json) -> bool:
         for binding in client.get(f"/apis/{GROUP}/v1/namespaces/{namespace}/rolebindings")["items"]
         for subject in binding.get("subjects") or ()
     )
+
+
+def _is_going(found: Json) -> bool:
+    return "deletionTimestamp" in found.get("metadata", {})
 
 
 def _marks(found: Json) -> set[str]:

@@ -197,7 +197,10 @@ def _gone(_stack: Stack, step: FailedStep) -> Remedy:
 
 
 def _terminating(_stack: Stack, _step: FailedStep) -> Remedy:
-    return Remedy("The namespace is still being deleted. Wait until it is gone.", [])
+    return Remedy(
+        "The namespace is being deleted, with all that it holds. If it should exist, deploy whatever creates "
+        "it once it is gone, and then this stack with --refresh."
+    )
 
 
 def _failed_release(_stack: Stack, _step: FailedStep) -> Remedy:

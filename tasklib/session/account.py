@@ -70,8 +70,13 @@ class Account:
     def bootstrap(self) -> list[str]:
         """Sets up the namespace, account and rights, as the user. Returns what it created or changed."""
         client, stack = self.context.client(), self._target.stack
-        changed = (
-            rbac.apply(client, with_check_rights(stack, client), stack.namespace) if stack.namespace else []
+        if not stack.namespace:
+            return []
+        changed = rbac.apply(
+            client,
+            with_check_rights(stack, client),
+            stack.namespace,
+            lambda text: self._runtime.emit(Note(text)),
         )
         if changed:
             self._runtime.emit(Note(f"Bootstrapped {', '.join(changed)}."))

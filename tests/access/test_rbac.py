@@ -7,7 +7,7 @@ from support.access import can
 from support.clusters import eventually, unique
 from support.loopback import Proxy
 
-from tasklib.access import namespaces, rbac, roles
+from tasklib.access import namespaces, rbac, roles, tenancy
 from tasklib.access.rights import whoami
 from tasklib.config.stack import Minters, RbacRule
 from tasklib.errors import AccessError
@@ -282,3 +282,20 @@ def test_a_kind_that_only_shows_a_catalog_does_not_keep_a_namespace(cluster, hom
             proxy.fail(version, answer({"resources": [{**catalog, "verbs": verbs}]}))
             proxy.fail("/apis", answer({"groups": [group]}))
             assert namespaces.is_occupied(proxy.client, {"metadata": {"name": home}}) is occupied
+
+
+def test_a_namespace_that_is_being_deleted_is_waited_for_and_made_again(cluster, home, monkeypatch):
+    def hold(finalizers):
+        cluster.patch("serviceaccount", "deployer", home, {"metadata": {"finalizers": finalizers}})
+
+    rbac.apply(cluster.client, WEB, home)
+    hold(["example.com/backup"])
+    cluster.delete("namespace", home)
+    eventually(lambda: "example.com/backup" in str(cluster.get("namespace", home)["status"]))
+    with monkeypatch.context() as patch, pytest.raises(AccessError, match="is being deleted") as raised:
+        patch.setattr(tenancy, "GONE_WITHIN", 0)
+        rbac.apply(cluster.client, WEB, home)
+    assert "example.com/backup" in raised.value.hint
+
+    made = rbac.apply(cluster.client, WEB, home, say=lambda _waiting: hold(None))
+    assert kinds(made) == ["Namespace", "ServiceAccount", "Role", "RoleBinding"]

@@ -100,6 +100,7 @@ def step(kind, text, **more):
         ),
         (step("Deployment", CONFLICT.format("kubectl-edit", ".spec.x")), "by hand", UP),
         (step("Deployment", '"web" already exists'), "import it", UP),
+        (step("Deployment", "in namespace a because it is being terminated"), "being deleted", None),
         (step("Deployment", '"web" already exists', namesake="urn:old"), "the alias urn:old", None),
         (step("Deployment", "spec.selector: field is immutable"), "has to be replaced", "--replace"),
         (step("PersistentVolumeClaim", "spec is immutable after creation"), "may be lost", None),
