@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tasklib.releases.git import Repository
+from tasklib.releases.program import STACK_FILES
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Revert:
         return [*self._stash(), *self._restore()], False
 
     def _list_revertible(self) -> list[str]:
-        """Lists the commits since then, unless `git revert` might fail on them or bring back a secret."""
+        """Lists the commits since then, unless `git revert` might fail on them or undo too much."""
         git, since = self.repository, f"{self.commit}..HEAD"
 
         def touching(*arguments: str) -> list[str]:
@@ -34,11 +35,16 @@ class Revert:
         if not (ours and len(commits) == len(ours) and git.is_ancestor(self.commit, "HEAD")):
             return []
         files = _pathspecs(git.list_files("show", *commits))
+        stack_files = git.list_files(
+            "show", *commits, "--", *(f":(top,glob)**/{each}" for each in STACK_FILES)
+        )
         obstacles = (
             set(touching("--", *files)) - ours,
             git.list_files("diff", "--cached"),
             git.list_files("diff", "--", *files) | git.list_untracked(*files),
+            # An old secret must not come back, and nor must the old config of another stack.
             git.list_files("show", '-Gsecure"?:', *commits),
+            stack_files - git.list_files("show", *commits, "--", self.stack_file),
         )
         return [] if any(obstacles) else commits
 

@@ -264,6 +264,8 @@ ON_A_BRANCH = f"git switch -qc topic, {BAD}, commit, git switch -q main"
         (f"{BAD}, commit, {STACK_FILE}=staged, git add {STACK_FILE}", "restore", "staged"),
         (f"{BAD}, {STACK_FILE}=secure: new, commit", "restore", "secure: new"),
         (f"{BAD}, web/Pulumi.prod.yaml=secure: new, commit", "restore", "text"),
+        (f"{BAD}, api/Pulumi.dev.yaml=bumped, commit", "restore", "text"),
+        (f"{STACK_FILE}=bumped, web/Pulumi.prod.yaml=promoted, commit", "", "bumped"),
         (f"{BAD}, README.md=one, commit, README.md=two, commit", "restore", "text"),
         (f"{ON_A_BRANCH}, git merge -q --no-ff -m Merge topic", "revert", "text"),
         (f"{ON_A_BRANCH}, web/other.py=new, commit, git merge -q -m Merge topic", "restore", "text"),
@@ -290,6 +292,6 @@ def test_the_commands_bring_back_the_program_and_lose_nothing(origin, story, com
 
     assert " ".join(each[1] for each in planned) == commands
     assert ((root / STACK_FILE).read_text(), (root / "README.md").read_text()) == (stack_file, readme)
-    assert has_stack_file == ("bumped" in story and stack_file == "text")
+    assert has_stack_file == (f"{STACK_FILE}=bumped" in story and stack_file == "text")
     git(root, "add", "--all")
     assert git(root / "web", "diff", "--cached", "--name-only", released, "--", *PROGRAM) == ""
