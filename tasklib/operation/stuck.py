@@ -60,6 +60,8 @@ def remedies_for(findings: Sequence[Finding]) -> Iterator[Remedy]:
     for each in (each for each in findings if not each.passes()):
         if each.message.startswith("missing"):
             yield Remedy("A refresh lets Pulumi see what is missing.", [], ("--refresh",))
+        elif each.urn and each.message.startswith("being deleted"):
+            yield Remedy(f"Once {each.resource} is gone, a refresh lets Pulumi see that.", [], ("--refresh",))
         elif each.leftovers:
             why = (
                 f"Once its cause is mended, {each.resource} still needs {first_few(each.leftovers)} deleted."

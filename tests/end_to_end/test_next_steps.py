@@ -38,6 +38,17 @@ def test_a_change_by_hand_is_taken_back_and_an_autoscalers_is_not(repo):
     assert repo.live("deployment")["scaled"]["spec"]["replicas"] == 3
 
 
+def test_an_object_whose_deletion_was_held_up_is_made_again(repo):
+    repo.declare(*(config_map(name, metadata={"name": name}) for name in ("held", "other")))
+    repo.inv(UP)
+    repo.cluster.patch("configmap", "held", repo.namespace, {"metadata": {"finalizers": ["example.com/a"]}})
+    repo.cluster.delete("configmap", "held", repo.namespace)
+    failed = repo.inv(UP, expect=5)
+    repo.cluster.patch("configmap", "held", repo.namespace, {"metadata": {"finalizers": None}})
+    repo.follow(failed)
+    assert "held" in repo.live("configmap")
+
+
 @pytest.mark.pulumi_version
 def test_an_object_that_exists_is_imported(repo):
     repo.configure(config={"kubernetes:enableServerSideApply": False})
