@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 AGAIN = "<this task again>"
 #: This word stands for `pulumi.up` on the same stack, with those of the flags that it takes too.
 UP = "<pulumi.up>"
+#: A hint ends with these words and its commands.
+GO_ON = " To go on: "
 
 
 class TasklibError(Exception):

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from tasklib.errors import GO_ON
 from tasklib.events import Event, Finding, Note, OutputLine, Result, Step, Verdicts, Warn
 
 HIDDEN = "[secret]"
@@ -70,7 +71,8 @@ class Redactor:
         if error := result.error:
             error.message, error.hint = self.hide(error.message), error.hint and self.hide(error.hint)
             if any(self.hide(word) != word for command in error.commands for word in command):
-                error.commands = []
+                # With a part of it hidden, a command would do something else.
+                error.commands, error.hint = [], f" {error.hint or ''}".partition(GO_ON)[0].strip() or None
             error.args = (error.message,)
         with self._lock:
             self._sources.clear()

@@ -1,9 +1,11 @@
 import base64
+import json
 
 import pytest
 
 from tasklib.errors import PulumiError
-from tasklib.events import Finding, Note, OutputLine, Step, Verdicts, Warn
+from tasklib.events import Finding, Note, OutputLine, Result, Step, Verdicts, Warn
+from tasklib.pulumi.state import SECRET_KEY, SECRET_SIGNATURE, secret_texts
 from tasklib.redaction import Redactor
 from tasklib.runtime import Runtime
 
@@ -80,3 +82,29 @@ def test_the_stacks_own_names_are_no_secret():
     made.allow(["postgres"])
     made.add(["postgres", base64.b64encode(b"postgres").decode()])
     assert made.hide("inv pulumi.up postgres dev") == "inv pulumi.up postgres dev"
+
+
+def marked(value):
+    return {SECRET_KEY: SECRET_SIGNATURE, "plaintext": json.dumps(value)}
+
+
+@pytest.mark.parametrize(
+    ("recorded", "expected"),
+    [
+        ({"__inputs": marked({"name": "site", "values": {"tag": "v1", "pw": marked("a")}})}, ["a"]),
+        ({"__inputs": {SECRET_KEY: SECRET_SIGNATURE, "ciphertext": "v1:…"}}, ["[secret]"]),
+        ({"containers": marked([{"name": "main", "env": [{"name": "PW", "value": "a"}]}])}, ["a"]),
+        ({"initContainers": marked([{"name": "main", "image": "a", "args": ["b"]}])}, ["a", "b"]),
+        ({"users": marked([{"name": "a", "password": "b"}])}, ["a", "b"]),
+    ],
+)
+def test_names_are_not_secret_where_only_the_provider_has_marked_them(recorded, expected):
+    assert list(secret_texts(recorded)) == expected
+
+
+@pytest.mark.parametrize(("hint", "expected"), [("Mend it. ", "Mend it."), ("", None)])
+def test_a_command_that_holds_a_secret_is_not_offered(hint, expected):
+    result = Result("up")
+    result.error = PulumiError("failed", f"{hint}To go on: inv open-sesame", [["inv", "open-sesame"]])
+    redactor("open-sesame").clean(result)
+    assert (result.error.hint, result.error.commands) == (expected, [])

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from tasklib.config.stack import Stack
-from tasklib.errors import AGAIN, UP, AccessError, NotReady, PulumiError, TasklibError, first_few
+from tasklib.errors import AGAIN, GO_ON, UP, AccessError, NotReady, PulumiError, TasklibError, first_few
 from tasklib.events import Result
 from tasklib.kube.errors import ApiError, KubeError, Unauthorized
 from tasklib.operation import stuck
@@ -81,7 +81,7 @@ def spell_out(
 
 def print_in_hint(error: TasklibError) -> None:
     if error.commands:
-        error.hint = f"{error.hint or ''} To go on: {' && '.join(map(shlex.join, error.commands))}".lstrip()
+        error.hint = f"{error.hint or ''}{GO_ON}{' && '.join(map(shlex.join, error.commands))}".lstrip()
 
 
 def spelled(

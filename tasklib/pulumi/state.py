@@ -6,6 +6,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from itertools import starmap
 from typing import Any
 
 from tasklib.redaction import HIDDEN
@@ -36,10 +37,22 @@ def secret_texts(value: Any, inside: bool = False) -> Iterator[str]:
     if is_secret(value):
         yield from secret_texts(unwrap(value), inside=True)
     elif isinstance(value, Mapping | list):
-        for item in value.values() if isinstance(value, Mapping) else value:
+        for item in starmap(_narrowed, value.items()) if isinstance(value, Mapping) else value:
             yield from secret_texts(item, inside)
     elif inside and isinstance(value, str):
         yield value
+
+
+def _narrowed(key: str, value: Any) -> Any:
+    """The provider marks more as secret than the program did. Hiding all that would garble a diagnosis."""
+    if not (is_secret(value) and "plaintext" in value):
+        return value
+    if key == "__inputs":  # A Helm release always has this copy. What is secret in it is marked again.
+        return json.loads(value["plaintext"])
+    if key in ("containers", "initContainers"):  # One secret variable marks the whole list.
+        nameless = json.loads(value["plaintext"], object_hook=lambda each: each | {"name": None})
+        return {**value, "plaintext": json.dumps(nameless)}
+    return value
 
 
 def inputs_of(resource: Mapping[str, Any]) -> dict[str, Any]:

@@ -85,11 +85,12 @@ def test_a_doomed_install_or_upgrade_is_stopped_and_the_good_version_then_deploy
         "envFrom": [{"secretRef": {"name": "db"}}],
         "env": [{"name": "PW", "value": "{{ .Values.pw }}"}],
     }
-    values = {"pw": {SECRET_KEY: SECRET_SIGNATURE, "value": "open-sesame"}}
-    release(repo, secret, web('echo "no db with $PW and $KEY"; exit 3', **settings), values=values)
+    values = {"pw": {SECRET_KEY: SECRET_SIGNATURE, "value": "open-sesame"}, "host": "db.example.com"}
+    script = 'echo "no db.example.com with $PW and $KEY"; exit 3'
+    release(repo, secret, web(script, **settings), values=values)
     ran = repo.inv(UP, expect=5)
-    assert "no db with [secret] and [secret]" in found(ran)["Deployment/web"]["evidence"]
-    assert ran.err.index("| no db with [secret]") < ran.err.index("Asked pulumi")
+    assert "no db.example.com with [secret] and [secret]" in found(ran)["Deployment/web"]["evidence"]
+    assert ran.err.index("| no db.example.com with [secret]") < ran.err.index("Asked pulumi")
     assert "open-sesame" not in ran.text and "made-by-chart" not in ran.text
     assert signals() == ["SIGINT"] and statuses(repo) == ["failed"]
 

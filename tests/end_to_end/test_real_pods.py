@@ -10,6 +10,8 @@ from support.repo import PASSPHRASE
 from support.resources import deployment, resource
 from support.terminal import Terminal
 
+from tasklib.pulumi.state import SECRET_KEY, SECRET_SIGNATURE
+
 pytestmark = pytest.mark.slow
 CRASH = "echo 'DATABASE_URL is not set'; exit 3"
 #: Keeps a container from counting as ready in the moment before it exits, so that Pulumi waits for it.
@@ -86,6 +88,14 @@ def test_the_stacks_secrets_are_hidden_wherever_a_pod_says_them(live_repo):
     for text in (terminal.text, *later):
         assert "| no db://me:[secret]@db with [secret]" in text
         assert "open-sesame" not in text and "skeleton-key" not in text
+
+
+def test_a_secret_variable_is_hidden_and_its_name_is_not(live_repo):
+    env = [{"name": "DATABASE_URL", "value": {SECRET_KEY: SECRET_SIGNATURE, "value": "open-sesame"}}]
+    live_repo.configure(fail_after="3s")
+    live_repo.declare(deployment("web", "env | grep DATA; exit 3", container=PROBED | {"env": env}))
+    ran = live_repo.inv("pulumi.up app dev", expect=5)
+    assert "| DATABASE_URL=[secret]" in ran.text and "open-sesame" not in ran.text
 
 
 def test_a_pod_that_crashes_until_its_database_is_up_is_no_false_alarm(live_repo, tmp_path):
