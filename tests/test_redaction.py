@@ -94,6 +94,7 @@ def marked(value):
         ({"__inputs": marked({"name": "site", "values": {"tag": "v1", "pw": marked("a")}})}, ["a"]),
         ({"__inputs": {SECRET_KEY: SECRET_SIGNATURE, "ciphertext": "v1:…"}}, ["[secret]"]),
         ({"containers": marked([{"name": "main", "env": [{"name": "PW", "value": "a"}]}])}, ["a"]),
+        ({"containers": marked([{"env": [{"valueFrom": {"secretKeyRef": {"name": "a", "key": "b"}}}]}])}, []),
         ({"initContainers": marked([{"name": "main", "image": "a", "args": ["b"]}])}, ["a", "b"]),
         ({"users": marked([{"name": "a", "password": "b"}])}, ["a", "b"]),
     ],

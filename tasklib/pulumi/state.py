@@ -50,7 +50,7 @@ def _narrowed(key: str, value: Any) -> Any:
     if key == "__inputs":  # A Helm release always has this copy. What is secret in it is marked again.
         return json.loads(value["plaintext"])
     if key in ("containers", "initContainers"):  # One secret variable marks the whole list.
-        nameless = json.loads(value["plaintext"], object_hook=lambda each: each | {"name": None})
+        nameless = json.loads(value["plaintext"], object_hook=lambda each: each | {"name": None, "key": None})
         return {**value, "plaintext": json.dumps(nameless)}
     return value
 
