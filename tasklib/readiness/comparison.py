@@ -9,7 +9,9 @@ from tasklib.kube.client import Json
 from tasklib.readiness.rules.fields import text
 
 #: Controllers and the API server write these fields by themselves.
-BOOKKEEPING = re.compile(r"(status|metadata\.(resourceVersion|generation|managedFields))\b")
+BOOKKEEPING = re.compile(
+    r"(status|metadata\.(resourceVersion|generation|managedFields|annotations\.deprecated\.daemonset))\b"
+)
 
 
 def as_stored(obj: Json) -> Json:

@@ -121,3 +121,10 @@ def test_a_log_that_helm_has_deleted_since_is_kept():
     ]
     assert with_earlier([fresh], [earlier]) == [fresh]
     assert [each.logs for each in with_earlier([], [earlier])] == [("why",)]
+
+
+def test_the_count_of_a_daemon_sets_templates_is_no_drift():
+    def counted(number):
+        return {"metadata": {"annotations": {"deprecated.daemonset.template.generation": number}}}
+
+    assert differences(counted("3"), counted("2")) == []
