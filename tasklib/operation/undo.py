@@ -23,7 +23,7 @@ def say_what_git_holds(
 ) -> None:
     """`releases` are all that there were before the rollback to `release`."""
     bad = next((each.commit for each in reversed(releases) if not each.stamp.restores), None)
-    head, commands, how = session.releases.read_revision().commit, [], "Undo it where it was made."
+    head, commands, how = session.releases.read_revision().commit, [], ""
     if head and bad and session.releases.repository.contains(head, bad) is False:
         how = f"This checkout lacks its commit, {bad[:8]}. Undo it on the branch that has it."
     else:
@@ -34,6 +34,8 @@ def say_what_git_holds(
     result.details["undo"] = commands
     where = "git" if head else "This folder"
     text = f"{where} still holds the bad change, and the next `up` would deploy it again. {how}"
+    if not how:  # The change may have come from --config, and so be in no file.
+        text = f"If {where.lower()} still holds the bad change, undo it, or the next `up` deploys it again."
     session.runtime.emit(Note(text))
     _warn_of_declared(session, release)
 
