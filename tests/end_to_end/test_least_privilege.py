@@ -132,8 +132,9 @@ def test_a_diff_before_the_first_up_makes_nothing_and_leaves_no_file_that_acts_a
 def test_two_stacks_that_leave_a_shared_account_at_once_still_delete_it(cluster, namespace, monkeypatch):
     path = f"/api/v1/namespaces/{namespace}/serviceaccounts/shared"
     marks = [f"{roles.LABEL_PREFIX}{name}" for name in "ab"]
+    account = {"kind": "ServiceAccount", "metadata": {"name": "shared"}}
     for mark in marks:
-        tenancy.join(cluster.client, path, {"kind": "ServiceAccount", "metadata": {"name": "shared"}}, mark)
+        tenancy.join(cluster.client, path, account, mark, print)
     read_by_both = [cluster.client.get(path)]
     assert not tenancy.leave(cluster.client, path, marks[0], tenancy.is_bound)
 
