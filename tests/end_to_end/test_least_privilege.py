@@ -138,9 +138,9 @@ def test_two_stacks_that_leave_a_shared_account_at_once_still_delete_it(cluster,
     read_by_both = [cluster.client.get(path)]
     assert not tenancy.leave(cluster.client, path, marks[0], tenancy.is_bound)
 
-    get = cluster.client.get
+    find = cluster.client.find
     monkeypatch.setattr(
-        cluster.client, "get", lambda *what: read_by_both.pop() if read_by_both else get(*what)
+        cluster.client, "find", lambda path: read_by_both.pop() if read_by_both else find(path)
     )
     assert tenancy.leave(cluster.client, path, marks[1], tenancy.is_bound)
     assert cluster.get("serviceaccount", "shared", namespace) is None
