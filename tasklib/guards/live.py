@@ -17,7 +17,8 @@ class LiveObject:
     metadata: Mapping[str, Any]
     #: The cluster made it by itself, or it goes with an owner.
     is_incidental: bool = False
-    predates_run: bool = True
+    #: It was created no later than this, on our clock.
+    created_by: float = 0
     api_version: str = "v1"
 
     @property

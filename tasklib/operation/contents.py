@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import datetime
 from typing import TypeVar
 
 from tasklib.access import namespaces
@@ -10,7 +9,7 @@ from tasklib.access.roles import LABEL_PREFIX
 from tasklib.errors import AccessError
 from tasklib.guards.data import CLAIM, CONTAINERS
 from tasklib.guards.live import LiveObject
-from tasklib.kube.client import NOTICEABLE_SKEW, Client, Json
+from tasklib.kube.client import Client, Json
 from tasklib.kube.discovery import ApiResource
 from tasklib.kube.errors import NotFound
 from tasklib.operation.live_objects import list_metadata, read_metadata
@@ -23,8 +22,8 @@ CLAIMS = ApiResource("v1", CLAIM, "persistentvolumeclaims", namespaced=True)
 class Inspector:
     """Puts each question to the first client that may answer it, since an account sees less than its user."""
 
-    def __init__(self, clients: Sequence[Client], began: float) -> None:
-        self._clients, self._began = clients, began
+    def __init__(self, clients: Sequence[Client]) -> None:
+        self._clients = clients
         self._listed: dict[str, list[LiveObject] | None] = {}
 
     def find(self, group: Sequence[DeployedObject]) -> dict[DeployedObject, LiveObject | None]:
@@ -67,9 +66,8 @@ class Inspector:
     def _live(
         self, client: Client, of: ApiResource | DeployedObject, metadata: Json, plural: str = ""
     ) -> LiveObject:
-        created = datetime.fromisoformat(metadata.get("creationTimestamp") or "1970-01-01T00:00:00Z")
-        predates_run = created.timestamp() - client.skew + NOTICEABLE_SKEW + 1 < self._began
-        return LiveObject(of.kind, metadata, _is_incidental(plural, metadata), predates_run, of.api_version)
+        created_by = client.latest_time(metadata.get("creationTimestamp") or "1970-01-01T00:00:00Z")
+        return LiveObject(of.kind, metadata, _is_incidental(plural, metadata), created_by, of.api_version)
 
     def _ask(self, question: Callable[[Client], T]) -> T | None:
         for client in self._clients:

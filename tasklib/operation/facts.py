@@ -1,6 +1,5 @@
 """Gathers the facts that the guards judge, and answers their questions about the cluster."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -37,7 +36,6 @@ def gather(session: Session, intent: Intent, *, with_state: bool = True) -> Fact
 class LiveCluster:
     def __init__(self, stack: Stack, connect: Callable[[], Connection]) -> None:
         self._stack, self._connect = stack, connect
-        self._began = time.time()
         self._inspectors: dict[str, Inspector] = {}
 
     def stage_place(self) -> Place:
@@ -81,7 +79,7 @@ class LiveCluster:
             # A provider that is new in the program has no settings to connect with yet.
             with suppress(AccessError, KeyError):
                 clients.extend(self._clients(provider))
-            self._inspectors[provider] = Inspector(clients, self._began)
+            self._inspectors[provider] = Inspector(clients)
         return self._inspectors[provider]
 
     def _clients(self, provider: str) -> Iterator[Client]:

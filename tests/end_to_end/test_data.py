@@ -168,6 +168,22 @@ def test_what_two_stacks_share_goes_only_with_both(repo, cluster):
         cluster.delete("crd", definition["metadata"]["name"])
 
 
+def test_a_first_update_warns_of_the_namespace_that_the_stack_before_it_has_just_made(repo):
+    shared = f"{repo.namespace}-shared"
+    namespace = resource("v1", "Namespace", "shared", {"metadata": {"name": shared}})
+    repo.config["stages"]["dev"] = {"cluster": "main"}
+    repo.config["projects"] = {}
+    for project in ("maker", "taker"):
+        repo.add_project(project)
+        page = config_map("page", metadata={"name": project, "namespace": shared}, depends_on=["shared"])
+        repo.declare(namespace, page, project=project)
+
+    assert "already manages" not in repo.inv("pulumi.up maker dev").err
+    ran = repo.inv("pulumi.up taker dev")
+    assert f"Another stack already manages or uses Namespace/{shared}" in ran.err
+    assert "Previewing" not in ran.err
+
+
 @pytest.mark.pulumi_version
 def test_a_config_map_with_a_fixed_name_and_pulumis_own_protection(repo):
     both = config_map("both", metadata={"name": "both"})

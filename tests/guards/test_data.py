@@ -1,6 +1,7 @@
 """What the `data` guard refuses, names and lets pass, on plain data."""
 
 import copy
+import math
 from dataclasses import dataclass, field, replace
 
 import pytest
@@ -345,6 +346,27 @@ WITH_DB = Holding(contents={"dbs.acme.io": [live("Db", "one", {OURS: "spec"})]})
 def test_verdicts(resources, steps, cluster, verdict, words):
     found, text = judge(resources, steps, cluster)
     assert (found, words in text) == (verdict, True), text
+
+
+@pytest.mark.parametrize(
+    ("created_by", "update_began", "cluster", "failed", "verdict"),
+    [
+        # A preview creates nothing, so however new the namespace is, it is not ours.
+        (1e12, math.inf, Holding(), False, NAMED),
+        (99, 100, Holding(), False, NAMED),
+        (101, 100, Holding(), False, SILENT),
+        (101, 100, WITH_THEIRS, False, NAMED),
+        (101, 100, WITH_THEIRS, True, SILENT),
+    ],
+)
+def test_whose_a_namespace_is_that_was_made_a_moment_ago(created_by, update_began, cluster, failed, verdict):
+    namespace = replace(live("Namespace", NAMESPACE), created_by=created_by)
+    creation = step("create", None, SPACE)
+    steps = [creation, *[creation.replace("resourcePreEvent", "resOpFailedEvent")] * failed]
+    assert (
+        judge([], steps, replace(cluster, live={NAMESPACE: namespace}), update_began=update_began)[0]
+        == verdict
+    )
 
 
 def test_selectors_and_the_other_stacks_of_a_run_are_taken_into_account():
