@@ -1,6 +1,5 @@
 """What a guard is: a function from read-only facts to objections. It prints, asks and writes nothing."""
 
-import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -125,8 +124,6 @@ class Facts:
     revisions: Revisions
     #: This is None unless a preview has run and succeeded.
     preview: EventLog | None = field(default=None, repr=False)
-    #: If `preview` is the log of the update itself, what is newer than this time may be that update's work.
-    update_began: float = math.inf
     #: These are the URNs that --replace names.
     replacing: Collection[str] = ()
     #: The selectors leave these URNs alone, whatever the preview shows.

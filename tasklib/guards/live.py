@@ -17,8 +17,6 @@ class LiveObject:
     metadata: Mapping[str, Any]
     #: The cluster made it by itself, or it goes with an owner.
     is_incidental: bool = False
-    #: It was created no later than this, on our clock.
-    created_by: float = 0
     api_version: str = "v1"
 
     @property
@@ -49,6 +47,10 @@ class LiveObject:
         return {each["manager"] for each in entries if path in _leaves(each.get("fieldsV1") or {})}
 
     @property
+    def managers(self) -> set[str]:
+        return {each.get("manager", "") for each in self.metadata.get("managedFields") or ()}
+
+    @property
     def pulumi_managers(self) -> dict[str, set[tuple[str, ...]]]:
         """The fields that each resource of a stack has applied. The provider names a manager for each."""
         return {
@@ -60,9 +62,8 @@ class LiveObject:
     @property
     def is_deployed(self) -> bool:
         """Whether Pulumi or Helm put it there, as opposed to a person or an operator."""
-        managers = (each.get("manager", "") for each in self.metadata.get("managedFields") or ())
         return not self.is_incidental and any(
-            each.startswith("pulumi") or each == "helm" for each in managers
+            each.startswith("pulumi") or each == "helm" for each in self.managers
         )
 
     def is_shared(self, ours: Collection[str]) -> bool:

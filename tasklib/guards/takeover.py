@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from tasklib.errors import first_few
 from tasklib.guards.interface import Facts, Guard, Objection, PreviewNeed
 from tasklib.guards.live import LiveObject, keys_of
-from tasklib.pulumi.event_log import EventLog
 from tasklib.pulumi.objects import DeployedObject, planned_object
 from tasklib.pulumi.removals import has_fixed_name
 from tasklib.pulumi.urn import kind_of
+
+#: The API server adds this manager when an apply meets an object that was already there, without any.
+BEFORE_FIRST_APPLY = "before-first-apply"
 
 
 def check(facts: Facts) -> Iterator[Objection]:
@@ -22,7 +24,7 @@ def check(facts: Facts) -> Iterator[Objection]:
     )
     objects = [each for each in map(planned_object, steps) if each and each.kind == kind_of(each.urn)]
     live = facts.cluster.find(objects) if objects else {}
-    taken = [each for each in objects if (found := live.get(each)) and _is_anothers(facts, log, each, found)]
+    taken = [each for each in objects if (found := live.get(each)) and _is_anothers(facts, each, found)]
     if taken:
         yield Objection(
             f"Another stack already manages or uses {first_few([each.label for each in taken], 10)}. "
@@ -33,18 +35,19 @@ def check(facts: Facts) -> Iterator[Objection]:
         )
 
 
-def _is_anothers(facts: Facts, log: EventLog, planned: DeployedObject, found: LiveObject) -> bool:
+def _is_anothers(facts: Facts, planned: DeployedObject, found: LiveObject) -> bool:
     if found.pulumi_managers.keys() - facts.field_managers:
         return True
     if found.kind != "Namespace":
         return False
-    is_older = found.created_by <= facts.update_began
-    # Applying a namespace that has only a name records no manager. One that bootstrap made has that one's.
-    if is_older and not found.metadata.get("managedFields"):
+    # State has the namespace only once the update has run. Applying one with only a name records no manager.
+    made = {each.recorded.get("__fieldManager") for each in facts.objects if each.urn == planned.urn}
+    others = found.managers - made
+    if not others:
+        return not made
+    if others == {BEFORE_FIRST_APPLY}:
         return True
-    # An update that did not finish can leave objects of its own that state does not list.
-    if not (is_older or (log.complete and not log.failed)):
-        return False
+    # Bootstrap, a person or a controller has written to it, so only its contents can show another stack.
     own = set(keys_of(facts.objects))
     return any(each.is_deployed and each.key not in own for each in facts.cluster.list_contents(planned)[0])
 

@@ -54,10 +54,6 @@ class Client:
         """The server's clock is ahead of ours by this many seconds."""
         return self._skew if self._skew and abs(self._skew) > NOTICEABLE_SKEW else 0
 
-    def latest_time(self, timestamp: str) -> float:
-        """The latest time on our clock that the server's timestamp, which counts whole seconds, can mean."""
-        return datetime.fromisoformat(timestamp).timestamp() + 1 - (self._skew or 0)
-
     @cached_property
     def discovery(self) -> Discovery:
         return Discovery(self.get)

@@ -29,9 +29,7 @@ class Inspector:
     def find(self, group: Sequence[DeployedObject]) -> dict[DeployedObject, LiveObject | None]:
         """Takes objects of one collection. The result is empty if nobody may read that."""
         live = self._ask(
-            lambda client: {
-                each["name"]: self._live(client, group[0], each) for each in read_metadata(client, group)
-            }
+            lambda client: {each["name"]: _live(group[0], each) for each in read_metadata(client, group)}
         )
         return {} if live is None else {each: live.get(each.name) for each in group}
 
@@ -57,23 +55,21 @@ class Inspector:
                 found = [each for each in list_metadata(client, path) if not each.get("deletionTimestamp")]
             except NotFound:
                 return []  # Its CRD has just been deleted.
-            return [self._live(client, resource, each, resource.plural) for each in found]
+            return [_live(resource, each, resource.plural) for each in found]
 
         if (path := resource.path(namespace)) not in self._listed:
             self._listed[path] = self._ask(read)
         return self._listed[path]
-
-    def _live(
-        self, client: Client, of: ApiResource | DeployedObject, metadata: Json, plural: str = ""
-    ) -> LiveObject:
-        created_by = client.latest_time(metadata.get("creationTimestamp") or "1970-01-01T00:00:00Z")
-        return LiveObject(of.kind, metadata, _is_incidental(plural, metadata), created_by, of.api_version)
 
     def _ask(self, question: Callable[[Client], T]) -> T | None:
         for client in self._clients:
             with suppress(AccessError):
                 return question(client)
         return None
+
+
+def _live(of: ApiResource | DeployedObject, metadata: Json, plural: str = "") -> LiveObject:
+    return LiveObject(of.kind, metadata, _is_incidental(plural, metadata), of.api_version)
 
 
 def _is_owner(holder: DeployedObject, claim: LiveObject) -> bool:

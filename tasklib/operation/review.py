@@ -85,12 +85,11 @@ class Review:
         if is_whole:
             self._remember(self._facts, but=self.overruled)
 
-    def judge_update(self, log: EventLog, began: float) -> None:
+    def judge_update(self, log: EventLog) -> None:
         """Where no preview ran, only the update shows what it took over."""
         is_unseen = self._intent.deploys and log.creations and not self._facts.preview
         if is_unseen and takeover.GUARD in self._guards:
-            objects = self._session.state.list_objects()
-            self._facts = replace(self._facts, objects=objects, preview=log, update_began=began)
+            self._facts = replace(self._facts, objects=self._session.state.list_objects(), preview=log)
             self._ask([takeover.GUARD])
 
     def judge_account(self) -> None:

@@ -220,7 +220,7 @@ class Runner:
                 self._review.judge_preview(outcome.log, is_whole=self._is_whole)
             elif outcome.log.complete and not outcome.error and self._intent.deploys and self._is_whole:
                 self._review.remember_deployed()
-            self._review.judge_update(outcome.log, outcome.began)
+            self._review.judge_update(outcome.log)
             if not outcome.error:
                 self._keep_loans()
             plan.verify(applied)

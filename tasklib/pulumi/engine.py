@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -32,7 +31,6 @@ class Outcome:
     output: deque[str] = field(default_factory=lambda: deque(maxlen=KEPT_LINES))
     #: This is the update's page in Pulumi Cloud.
     link: str | None = None
-    began: float = field(default_factory=time.time)
 
 
 def applies(operation: str, arguments: Sequence[str]) -> bool:

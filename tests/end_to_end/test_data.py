@@ -175,8 +175,7 @@ def test_a_first_update_warns_of_the_namespace_that_the_stack_before_it_has_just
     repo.config["projects"] = {}
     for project in ("maker", "taker"):
         repo.add_project(project)
-        page = config_map("page", metadata={"name": project, "namespace": shared}, depends_on=["shared"])
-        repo.declare(namespace, page, project=project)
+        repo.declare(namespace, project=project)
 
     assert "already manages" not in repo.inv("pulumi.up maker dev").err
     ran = repo.inv("pulumi.up taker dev")

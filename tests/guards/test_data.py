@@ -1,7 +1,6 @@
 """What the `data` guard refuses, names and lets pass, on plain data."""
 
 import copy
-import math
 from dataclasses import dataclass, field, replace
 
 import pytest
@@ -349,24 +348,22 @@ def test_verdicts(resources, steps, cluster, verdict, words):
 
 
 @pytest.mark.parametrize(
-    ("created_by", "update_began", "cluster", "failed", "verdict"),
+    ("managers", "cluster", "verdict"),
     [
-        # A preview creates nothing, so however new the namespace is, it is not ours.
-        (1e12, math.inf, Holding(), False, NAMED),
-        (99, 100, Holding(), False, NAMED),
-        (101, 100, Holding(), False, SILENT),
-        (101, 100, WITH_THEIRS, False, NAMED),
-        (101, 100, WITH_THEIRS, True, SILENT),
+        ({}, Holding(), SILENT),
+        ({"before-first-apply": "spec"}, Holding(), NAMED),
+        ({"before-first-apply": "spec", OURS: "labels"}, Holding(), NAMED),
+        ({"before-first-apply": "spec", "a-controller": "labels"}, Holding(), SILENT),
+        ({"kubectl-create": "labels", OURS: "annotations"}, Holding(), SILENT),
+        ({"kubectl-create": "labels", OURS: "annotations"}, WITH_THEIRS, NAMED),
+        # What an interrupted update leaves in its own new namespace may be missing from state.
+        ({OURS: "labels"}, WITH_THEIRS, SILENT),
     ],
 )
-def test_whose_a_namespace_is_that_was_made_a_moment_ago(created_by, update_began, cluster, failed, verdict):
-    namespace = replace(live("Namespace", NAMESPACE), created_by=created_by)
-    creation = step("create", None, SPACE)
-    steps = [creation, *[creation.replace("resourcePreEvent", "resOpFailedEvent")] * failed]
-    assert (
-        judge([], steps, replace(cluster, live={NAMESPACE: namespace}), update_began=update_began)[0]
-        == verdict
-    )
+def test_whose_a_namespace_is_after_an_update_that_nothing_previewed(managers, cluster, verdict):
+    cluster = replace(cluster, live={NAMESPACE: live("Namespace", NAMESPACE, managers)})
+    made = SPACE | {"outputs": SPACE["outputs"] | {"__fieldManager": OURS}}
+    assert judge([made], [step("create", None, SPACE)], cluster)[0] == verdict
 
 
 def test_selectors_and_the_other_stacks_of_a_run_are_taken_into_account():

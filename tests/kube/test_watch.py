@@ -69,5 +69,3 @@ def test_the_client_knows_how_far_the_servers_clock_is_off(ahead):
         client = Client(Endpoint(server.url), lambda _refused: Credential())
         client.get("/version")
     assert client.skew == pytest.approx(ahead, abs=30)
-    now = time.time()
-    assert now <= client.latest_time(time.strftime("%FT%TZ", time.gmtime(now + ahead))) < now + 30
