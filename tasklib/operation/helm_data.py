@@ -19,7 +19,6 @@ from tasklib.operation.facts import LiveCluster
 from tasklib.pulumi.objects import DeployedObject, deployed_releases
 from tasklib.pulumi.selectors import matching_objects
 from tasklib.pulumi.urn import label_of
-from tasklib.readiness.rules.fields import text
 from tasklib.session import Session
 
 #: This field manager tells our annotation from anybody else's, even after a run was killed.
@@ -57,7 +56,7 @@ def _find_unmarked(session: Session, unchanged: Collection[str]) -> dict[Deploye
     return {
         each: found
         for each, found in live.items()
-        if found and (POLICY not in found.annotations or MANAGER in found.writers_of(POLICY))
+        if found and (found.annotations.get(POLICY) != "keep" or MANAGER in found.writers_of(POLICY))
     }
 
 
@@ -68,8 +67,7 @@ def _settle(session: Session, marked: Marked) -> None:
     marked_by_chart, dropped = cache(_read_charts_marks), []
     for each, (client, found) in marked.items():
         if found.key in in_releases or found.release not in releases:
-            if each.label not in marked_by_chart(client, found.release):
-                _mark(client, each, None)
+            _mark(client, each, marked_by_chart(client, found.release).get(each.label))
         elif found.key not in in_stack:
             dropped.append(f"{each.label}, of {label_of(each.urn)}")
     if dropped:
@@ -83,12 +81,14 @@ def _settle(session: Session, marked: Marked) -> None:
         )
 
 
-def _read_charts_marks(client: Client, release: Key) -> set[str]:
-    """The new chart may set the same annotation, and then it is no longer ours to remove."""
+def _read_charts_marks(client: Client, release: Key) -> dict[str, str | None]:
+    """Gives the policy that the chart itself sets on each object, which takes the place of our mark."""
     history = list_history(client, *release[1:])
     objects = read_revision(client, history[-1]).objects if history else []
-    kept = (each for each in objects if text(each, "metadata", "annotations", POLICY))
-    return {f"{each['kind']}/{each['metadata']['name']}" for each in kept}
+    return {
+        f"{obj['kind']}/{obj['metadata']['name']}": (obj["metadata"].get("annotations") or {}).get(POLICY)
+        for obj in objects
+    }
 
 
 def _mark(client: Client, deployed: DeployedObject, policy: str | None) -> None:

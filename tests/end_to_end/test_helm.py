@@ -137,9 +137,10 @@ def test_a_failed_hook_shows_its_log_and_fails_every_run_until_it_has_passed(liv
 def test_an_upgrade_spares_the_data_that_it_drops(repo):
     def marked():
         live = repo.live("pvc").items()
-        return {name for name, each in live if POLICY in each["metadata"]["annotations"]}
+        return {name for name, each in live if each["metadata"]["annotations"].get(POLICY) == "keep"}
 
     old, new, same, kept = (manifests.claim(name, "none") for name in ("old", "new", "same", "kept"))
+    old["metadata"]["annotations"] = {POLICY: ""}  # Only the value `keep` spares an object.
     repo.configure(keep=["cm/page"])
     release(repo, old, same, kept, *map(manifests.config_map, ("page", "other")), skipAwait=True)
     repo.inv(UP, "--no-verify")
