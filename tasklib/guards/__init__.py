@@ -15,6 +15,7 @@ from tasklib.guards import (
     replacement,
     revision,
     rights,
+    rollback,
     takeover,
     unreachable,
 )
@@ -37,6 +38,7 @@ GUARDS = (
     replacement.GUARD,
     takeover.GUARD,
     data.DOWNTIME,
+    rollback.GUARD,
     keep.GUARD,
     data.GUARD,
     rights.GUARD,

@@ -67,8 +67,10 @@ def check(facts: Facts) -> Iterator[Objection]:
     if lines := [f"{label}{_within(each, label)}" for each in asked for label in each.data + each.stray]:
         yield Objection(
             f"This deletes data:{first_lines(list(dict.fromkeys(lines)), LISTED)}",
-            "To have that refused, list it under `keep:` in stacks.yaml.",
-            stops="no run",
+            "A rollback deletes none."
+            if facts.intent.rolls_back
+            else "To have that refused, list it under `keep:` in stacks.yaml.",
+            stops="a run that writes" if facts.intent.rolls_back else "no run",
         )
 
 

@@ -405,3 +405,17 @@ def test_only_what_changed_is_deployed(repo):
     assert unchanged() == {"web"}
     repo.pulumi("refresh --yes --skip-preview", project="web")
     assert unchanged() == {"base"}
+
+
+def test_a_rollback_that_would_delete_data_or_everything_is_refused(repo):
+    program = repo.directory() / "__main__.py"
+    reading = 'json.loads(Path("resources.json").read_text())'
+    globbing = '[each for file in Path("rendered").glob("*") for each in json.loads(file.read_text())]'
+    program.write_text(program.read_text().replace(reading, globbing))
+    repo.write(".gitignore", "rendered\n")
+    for version in ("1", "2"):
+        repo.write("pulumi/app/rendered/all.json", json.dumps([page(version)]))
+        release(repo, version)
+
+    assert "would delete them all" in repo.inv("pulumi.rollback app dev", expect=4).err
+    assert shown(repo) == "2"

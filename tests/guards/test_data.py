@@ -463,3 +463,13 @@ def test_a_preview_is_asked_for_only_if_state_holds_something_to_lose(resources,
         each.preview.required for each in DATA_GUARDS if each.preview and list(each.preview.doubts(facts))
     ]
     assert ("required" if any(asked) else "wanted" if asked else None) == need
+
+
+def test_a_rollback_deletes_no_data():
+    rolling_back, steps = replace(DEPLOY, rolls_back=True), [step("same", PAGE, PAGE), step("delete", DISK)]
+
+    assert judge([PAGE, DISK], steps, intent=rolling_back)[0] == REFUSED
+    assert (
+        judge([PAGE, DISK], [step("delete", PAGE), step("same", DISK, DISK)], intent=rolling_back)[0]
+        == SILENT
+    )
