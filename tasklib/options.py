@@ -1,6 +1,5 @@
 """What a caller chooses for one run. Each field is also the one declaration of the flag of that name."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -8,9 +7,8 @@ from typing import Any
 
 from tasklib.config.values import format_duration, parse_duration
 from tasklib.errors import UsageError
+from tasklib.pulumi import arguments as pulumi_arguments
 
-#: Matches the long flags, and the short ones even when they are run together with others.
-OURS_TO_SET = re.compile(r"--(stack|cwd|event-log)(=|$)|-[yfdjeQr]*[sC]")
 CONSENT = ("allow", "confirm")
 
 
@@ -101,10 +99,4 @@ class Options:
             raise UsageError(
                 f"There is no plan at {self.plan}.", "Save one with pulumi.diff --save-plan FILE."
             )
-        for argument in self.arguments:
-            if OURS_TO_SET.match(argument):
-                raise UsageError(
-                    f"{argument.partition('=')[0]} cannot be passed to Pulumi: the guards would check one "
-                    "stack while it ran on another.",
-                    "Name the project and stage as the task's arguments.",
-                )
+        pulumi_arguments.parse(self.arguments, "the command line")

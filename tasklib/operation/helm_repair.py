@@ -18,7 +18,7 @@ from tasklib.kube.client import Client
 from tasklib.kube.helm import PENDING, Revision, list_history, objects_in, phase_of, read_revision, status_of
 from tasklib.operation import recovery
 from tasklib.operation.helm_drift import Drift, find_drift
-from tasklib.operation.selection import Selection, reaches
+from tasklib.operation.selection import Selection
 from tasklib.pulumi.objects import DeployedObject, deployed_releases, installs_cut_short
 from tasklib.pulumi.state import SECRET_KEY, SECRET_SIGNATURE, State
 from tasklib.readiness.comparison import as_stored, leaves
@@ -106,8 +106,8 @@ def repair(session: Session, broken: Sequence[Broken], selection: Selection, *, 
 
 
 def is_selected(session: Session, release: DeployedObject, selection: Selection, task: str = "up") -> bool:
-    arguments = [*session.stack.flags.get(task, ()), *selection.arguments(), *session.options.arguments]
-    return reaches(arguments, release.urn)
+    typed = [*selection.arguments(), *session.options.arguments]
+    return session.target.read_arguments(task, task.replace("drift", "refresh"), typed).reaches(release.urn)
 
 
 def with_installs(state: State, urns: Collection[str]) -> State:

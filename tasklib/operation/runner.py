@@ -19,7 +19,7 @@ from tasklib.operation.review import Review
 from tasklib.operation.selection import Selection
 from tasklib.operation.verification import list_subjects
 from tasklib.pulumi import version
-from tasklib.pulumi.arguments import for_preview, refreshes, without_config_file
+from tasklib.pulumi.arguments import Arguments
 from tasklib.pulumi.engine import engine_arguments
 from tasklib.pulumi.failures import Locked
 from tasklib.pulumi.objects import DeployedObject
@@ -54,7 +54,7 @@ class Runner:
         self._stack, self._target, self._options = session.stack, session.target, session.options
         self._would = session.runtime.would
         session.config.note_arguments(self._given_arguments(Selection()))
-        self._refreshing = refreshes(self._arguments(Selection()), self._target.project.always_refreshes)
+        self._refreshing = self._given_arguments(Selection()).is_on("refresh")
         narrowed = self._options.target or self._options.exclude or self._arguments(Selection())
         self._intent = replace(
             plan.intent,
@@ -104,9 +104,9 @@ class Runner:
         needs = {} if session.runtime.dry or self._is_preview else self._review.list_preview_needs()
         if not (plan.shows_preview or purposes or needs):
             return
-        given = self._arguments(self._selection, own=bool(plan.pass_through))
+        given = self._given_arguments(self._selection, own=bool(plan.pass_through)).without("config-file")
         # `import` has no arguments in common with a preview.
-        arguments = for_preview(given) if self._intent.deletes or not plan.pass_through else []
+        arguments = given.for_preview().words if self._intent.deletes or not plan.pass_through else []
         command = ["preview"] if self._intent.runs_program else [plan.operation, "--preview-only"]
         try:
             log = run_preview(
@@ -246,18 +246,18 @@ class Runner:
         return self._intent.deploys and self._stack.auto_bootstrap and self._target.manages_kubeconfig
 
     def _arguments(self, chosen: Selection, *, own: bool = True) -> list[str]:
-        return without_config_file(self._given_arguments(chosen, own=own))
+        return self._given_arguments(chosen, own=own).without("config-file").words
 
-    def _given_arguments(self, chosen: Selection, *, own: bool = True) -> list[str]:
+    def _given_arguments(self, chosen: Selection, *, own: bool = True) -> Arguments:
         """Lists what follows the standard flags, in the order in which later ones win."""
         plan, options = self._plan, self._options
-        return [
-            *self._stack.flags.get(plan.task, ()),
+        typed = [
             *chosen.arguments(),
             *(["--refresh"] if options.refresh else []),
             *(plan.arguments if own else ()),
             *(() if plan.pass_through else options.arguments),
         ]
+        return self._target.read_arguments(plan.task, plan.operation, typed)
 
     def _command(self, arguments: Sequence[str]) -> list[str]:
         operation, name, color = self._plan.operation, self._target.name, self._session.runtime.color

@@ -7,9 +7,8 @@ from typing import Any
 from tasklib.errors import UsageError, first_lines
 from tasklib.events import Note, Warn
 from tasklib.options import Options
-from tasklib.pulumi.arguments import narrows, values_of
 from tasklib.pulumi.objects import DeployedObject, as_resource
-from tasklib.pulumi.selectors import Catalog, Entry, urn_pattern
+from tasklib.pulumi.selectors import Catalog, Entry
 from tasklib.pulumi.state import State
 from tasklib.pulumi.urn import label_of
 from tasklib.runtime import Runtime
@@ -33,18 +32,11 @@ class Selection:
         return chosen + (["--target-dependents"] if self.dependents else [])
 
 
-def reaches(arguments: Sequence[str], urn: str) -> bool:
-    """Whether Pulumi acts on the resource when it is given these arguments."""
-    targets = [*values_of(arguments, "--target", "t"), *values_of(arguments, "--target-replace")]
-    is_excluded = any(urn_pattern(each).fullmatch(urn) for each in values_of(arguments, "--exclude"))
-    return not is_excluded and (not targets or any(urn_pattern(each).fullmatch(urn) for each in targets))
-
-
 def is_whole(session: Session, task: str) -> bool:
     """Whether the task reaches every resource, so that no selector or flag of Pulumi's leaves one out."""
-    options = session.options
-    arguments = [*session.stack.flags.get(task, ()), *options.arguments]
-    return not (options.target or options.exclude or narrows(arguments))
+    options, command = session.options, {"diff": "preview", "drift": "refresh"}.get(task, task)
+    arguments = session.target.read_arguments(task, command, options.arguments)
+    return arguments.is_whole and not (options.target or options.exclude)
 
 
 def flags_used(options: Options) -> list[str]:

@@ -8,7 +8,6 @@ from tasklib.files import hashed_name
 from tasklib.operation.recorder import digest_inputs
 from tasklib.operation.records import check_server
 from tasklib.options import Options
-from tasklib.pulumi.arguments import refreshes
 from tasklib.pulumi.state import State
 from tasklib.releases.record import Record
 from tasklib.session import Session
@@ -30,9 +29,9 @@ def digest_needs(needs: Sequence[State]) -> str:
 
 def why_deploy(session: Session, needs: Sequence[State]) -> str | None:
     """Is None if there is nothing to deploy."""
-    options, flags = session.options, session.stack.flags.get("up", ())
+    options, flags = session.options, session.target.read_arguments("up", "up", ())
     narrowed = options.target or options.exclude or options.replace or options.plan or options.arguments
-    if narrowed or options.refresh or refreshes(flags, session.target.project.always_refreshes):
+    if narrowed or options.refresh or flags.is_on("refresh") or not flags.is_whole:
         return "its flags ask for more than the last release"
     if not session.releases.are_recorded:
         return "it keeps no record of releases"

@@ -1,18 +1,57 @@
-"""What we need to know about the flags that a team or a user hands to Pulumi."""
+"""Reads the arguments that Pulumi will get, as Pulumi does, from every place that they can come from."""
 
+import csv
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
-#: The flags of `pulumi up` and `destroy` that a preview does not take, and whether a value follows each.
-UP_ONLY = {
-    **dict.fromkeys(("--plan", "--secrets-provider"), True),
-    **dict.fromkeys(("--yes", "--skip-preview", "--continue-on-error", "--show-full-output"), False),
-    **dict.fromkeys(("--strict", "--remove"), False),
+from tasklib.errors import UsageError
+
+VARIABLE_PREFIX = "PULUMI_OPTION_"
+SHORT_FLAGS = {
+    "c": "config",
+    "C": "cwd",
+    "d": "debug",
+    "e": "emoji",
+    "f": "skip-preview",
+    "j": "json",
+    "m": "message",
+    "p": "parallel",
+    "Q": "fully-qualify-stack-names",
+    "r": "refresh",
+    "s": "stack",
+    "t": "target",
+    "v": "verbose",
+    "x": "exclude",
+    "y": "yes",
 }
-#: Short flags that take no value may be run together, as in `-yf`.
-SWITCHES = re.compile(r"-[yfdjeQr]+")
-CONFIG_FLAG = re.compile(r"--config(?P<file>-file)?(=(?P<long>.*))?|-[yfdjeQr]*c=?(?P<short>.*)", re.DOTALL)
+LISTS = {"config", "exclude", "import-pending-creates", "replace", "target", "target-replace"}
+#: The word after one of these flags is its value, even if it starts with a dash.
+TAKE_A_VALUE = {
+    *LISTS,
+    *("client", "coherence-window", "color", "config-file", "cwd", "event-log", "exec-agent", "exec-kind"),
+    *("import-file", "memprofilerate", "message", "otel-traces", "output", "override-env", "parallel"),
+    *("plan", "policy-pack", "policy-pack-config", "profiling", "save-plan", "secrets-provider", "stack"),
+    *("tracing", "tracing-header", "verbose"),
+}
+#: With one of these, the guards would check one stack while Pulumi ran on another.
+OURS_TO_SET = ("stack", "cwd", "event-log")
+NARROWING = ("target", "target-replace", "exclude", "exclude-protected")
+NOT_FOR_A_PREVIEW = (
+    *("plan", "secrets-provider", "yes", "skip-preview", "continue-on-error", "show-full-output", "strict"),
+    "remove",
+)
+_SHARED = ("cwd", "config", "config-file", "config-path", "target", "target-dependents", "exclude")
+_UPDATE = (*_SHARED, "refresh", "replace", "target-replace", "exclude-dependents")
+#: These flags of each command decide what it does, so their variables are turned into flags.
+DECIDING = {
+    "up": (*_UPDATE, "plan"),
+    "preview": _UPDATE,
+    "refresh": (*_SHARED, "exclude-dependents", "preview-only", "clear-pending-creates"),
+    "destroy": (*_SHARED, "refresh", "exclude-protected", "preview-only", "remove"),
+}
+
 #: These commands change neither the stack nor its file, unless a flag of `WRITING` follows.
 READING = re.compile(
     r"(about|console|help|preview|pre|version|whoami|(refresh|destroy) --preview-only"
@@ -25,67 +64,162 @@ READING = re.compile(
 WRITING = re.compile(r"--preview-only=|--remove|--(clear|import)-pending-creates")
 
 
+class Argument(NamedTuple):
+    #: This is the flag's long name, without dashes. It is empty for a word that we pass on as it is.
+    name: str
+    value: str | None = None
+
+    def __str__(self) -> str:
+        if not self.name:
+            return str(self.value)
+        return f"--{self.name}" if self.value is None else f"--{self.name}={self.value}"
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Of two flags with one name, the later wins, unless the flag is a list."""
+
+    given: tuple[Argument, ...] = ()
+    #: These PULUMI_OPTION_* variables decide nothing for us. Only the run that was asked for gets them.
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    @property
+    def words(self) -> list[str]:
+        return [str(argument) for argument in self.given]
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether Pulumi is to leave no resource out."""
+        return not any(self.is_on(name) for name in NARROWING)
+
+    @property
+    def config(self) -> dict[str, str]:
+        """The values of `--config`, by key as typed."""
+        return dict(pair.partition("=")[::2] for pair in self.values("config"))
+
+    def values(self, name: str) -> list[str]:
+        """Lists what each use of the flag says. A switch without a value says `true`."""
+        return ["true" if value is None else value for flag, value in self.given if flag == name]
+
+    def last(self, name: str) -> str | None:
+        return next(reversed(self.values(name)), None)
+
+    def is_on(self, name: str) -> bool:
+        value = self.last(name)
+        if name in TAKE_A_VALUE:
+            return value is not None
+        return value is not None and value.lower() not in ("false", "f", "0")
+
+    def with_flag(self, name: str, *values: str | None) -> Self:
+        """Adds the flag once for each value. None stands for a switch."""
+        return replace(self, given=(*self.given, *(Argument(name, value) for value in values)))
+
+    def without(self, *names: str) -> Self:
+        return replace(self, given=tuple(argument for argument in self.given if argument.name not in names))
+
+    def for_preview(self) -> Self:
+        return self.without(*NOT_FOR_A_PREVIEW)
+
+    def reaches(self, urn: str) -> bool:
+        """Whether Pulumi acts on the resource, not counting what it reaches as a dependent."""
+        if any(urn_pattern(pattern).fullmatch(urn) for pattern in self.values("exclude")):
+            return False
+        targets = self.values("target") + self.values("target-replace")
+        return not targets or any(urn_pattern(pattern).fullmatch(urn) for pattern in targets)
+
+
+def read_arguments(
+    command: str,
+    declared: Sequence[str],
+    typed: Sequence[str],
+    environ: Mapping[str, str],
+    *,
+    always_refreshes: bool = False,
+) -> Arguments:
+    """Joins Pulumi.yaml's option, the variables, `flags:` and the command line, where the last wins."""
+    flags = (*parse(declared, "`flags:` in stacks.yaml"), *parse(typed, "the command line"))
+    deciding = {_variable_of(name): name for name in DECIDING.get(command, ("cwd",))}
+    found = [Argument("refresh")] if always_refreshes and _variable_of("refresh") in deciding else []
+    for variable, name in deciding.items():
+        if environ.get(variable) and all(flag.name != name for flag in flags):
+            values = next(csv.reader([environ[variable]])) if name in LISTS else [environ[variable]]
+            found += [_checked(Argument(name, value), variable) for value in values]
+    others = {
+        variable: value
+        for variable, value in environ.items()
+        if variable.startswith(VARIABLE_PREFIX) and variable not in deciding
+    }
+    return Arguments((*found, *flags), others)
+
+
+def parse(words: Sequence[str], origin: str) -> list[Argument]:
+    """Gives each flag its long name, and refuses one that would lead Pulumi to another stack."""
+    found, rest = [], iter(words)
+    for word in rest:
+        if word == "--":
+            found += [Argument("", positional) for positional in (word, *rest)]
+        elif word.startswith("--"):
+            name, equals, value = word[2:].partition("=")
+            found.append(Argument(name, value if equals else _value_after(name, rest)))
+        elif word.startswith("-") and word != "-":
+            found += _split_short_flags(word[1:], rest)
+        else:
+            found.append(Argument("", word))
+    return [_checked(argument, origin) for argument in found]
+
+
+def for_preview(words: Sequence[str]) -> tuple[str, ...]:
+    return tuple(Arguments(tuple(parse(words, "the arguments"))).for_preview().words)
+
+
 def only_reads(words: Sequence[str]) -> bool:
     """`words` start with Pulumi's command."""
     line = " ".join(words)
     return bool(READING.match(line)) and not WRITING.search(line)
 
 
-def for_preview(arguments: Sequence[str]) -> list[str]:
-    kept, words = [], iter(arguments)
-    for word in words:
-        if UP_ONLY.get(word):
-            next(words, None)
-        elif SWITCHES.fullmatch(word):
-            kept += [f"-{letter}" for letter in word[1:] if letter not in "yf"]
-        elif word.partition("=")[0] not in UP_ONLY:
-            kept.append(word)
-    return kept
+def without_variables(environ: Mapping[str, str]) -> dict[str, str]:
+    """Leaves out PULUMI_OPTION_*, which would also change the commands that we run for our own ends."""
+    return {name: value for name, value in environ.items() if not name.startswith(VARIABLE_PREFIX)}
 
 
-class ConfigFlags(NamedTuple):
-    #: These are the values of `--config`, by key as typed.
-    values: dict[str, str]
-    file: str | None
+def urn_pattern(urn: str) -> re.Pattern[str]:
+    """Gives what Pulumi's own flags make of a URN with wildcards."""
+    return re.compile(re.escape(urn).replace(r"\*\*", ".*").replace(r"\*", "[^:]*"), re.DOTALL)
 
 
-def read_config_flags(arguments: Sequence[str]) -> ConfigFlags:
-    values, file, words = {}, None, iter(arguments)
-    for found in filter(None, map(CONFIG_FLAG.fullmatch, words)):
-        given = found["long"] or found["short"] or next(words, "")
-        if found["file"]:
-            file = given
+def _split_short_flags(letters: str, rest: Iterator[str]) -> Iterator[Argument]:
+    """Switches may be run together, as in `-yf`. A flag with a value takes the remaining letters for it."""
+    while letters:
+        letter, letters = letters[0], letters[1:]
+        name = SHORT_FLAGS.get(letter)
+        if name is None:
+            yield Argument("", f"-{letter}")
+        elif letters.startswith("=") or (letters and name in TAKE_A_VALUE):
+            yield Argument(name, letters.removeprefix("="))
+            return
         else:
-            key, _, value = given.partition("=")
-            values[key] = value
-    return ConfigFlags(values, file)
+            yield Argument(name, _value_after(name, rest))
 
 
-def without_config_file(arguments: Sequence[str]) -> list[str]:
-    """Pulumi takes one such file, and gets ours, which is a copy of the one that was named."""
-    kept, words = [], iter(arguments)
-    for word in words:
-        if word == "--config-file":
-            next(words, None)
-        elif not word.startswith("--config-file="):
-            kept.append(word)
-    return kept
+def _value_after(name: str, rest: Iterator[str]) -> str | None:
+    if name not in TAKE_A_VALUE:
+        return None
+    value = next(rest, None)
+    if value is None and name not in OURS_TO_SET:
+        raise UsageError(f"Pulumi's --{name} needs a value.", "Check `flags:` and what follows `--`.")
+    return value
 
 
-def values_of(arguments: Sequence[str], flag: str, letter: str = "") -> list[str]:
-    """Lists the values of a flag that may be repeated. `letter` is its short form."""
-    short = f"|-[yfdjeQr]*{letter}=?" if letter else ""
-    pattern, words = re.compile(f"(?:{flag}(?:=|$){short})(.*)", re.DOTALL), iter(arguments)
-    return [found[1] or next(words, "") for found in map(pattern.fullmatch, words) if found]
+def _checked(argument: Argument, origin: str) -> Argument:
+    if argument.name in OURS_TO_SET:
+        raise UsageError(
+            f"--{argument.name} cannot be passed to Pulumi: the guards would check one stack while it ran "
+            "on another.",
+            f"Take it out of {origin}, and name the project and stage as the task's arguments.",
+        )
+    return argument
 
 
-def narrows(arguments: Sequence[str]) -> bool:
-    """Whether Pulumi is told to leave some resources out."""
-    flag = r"--(target|target-replace|exclude|exclude-protected)(=|$)|-[yfdjeQr]*t"
-    return any(re.match(flag, word) for word in arguments)
-
-
-def refreshes(arguments: Sequence[str], by_default: bool) -> bool:
-    """Whether Pulumi reads the cluster first. As in Pulumi, the last flag wins over the project's setting."""
-    found = (re.fullmatch(r"(?:--refresh|-[yfdjeQ]*r[yfdjeQ]*)(=.*)?", word) for word in reversed(arguments))
-    return next((each[1] != "=false" for each in found if each), by_default)
+def _variable_of(flag: str) -> str:
+    return VARIABLE_PREFIX + flag.upper().replace("-", "_")

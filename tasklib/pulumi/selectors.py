@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tasklib.errors import UsageError, did_you_mean, first_lines
+from tasklib.pulumi.arguments import urn_pattern
 from tasklib.pulumi.kinds import spelled_out, spellings
 from tasklib.pulumi.objects import DeployedObject, as_resource
 from tasklib.pulumi.state import STACK_TYPE
@@ -145,11 +146,6 @@ class Catalog:
         if not guess and not slash:
             guess = did_you_mean(selector, (each.name for each in near))
         return f"{guess or ''} `inv pulumi.urns` lists every resource.".lstrip()
-
-
-def urn_pattern(urn: str) -> re.Pattern[str]:
-    """Gives what Pulumi's own flags make of a URN with wildcards."""
-    return re.compile(re.escape(urn).replace(r"\*\*", ".*").replace(r"\*", "[^:]*"), re.DOTALL)
 
 
 def matching_objects(selectors: Sequence[str], objects: Sequence[DeployedObject]) -> list[DeployedObject]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tasklib.errors import AccessError, UsageError
-from tasklib.pulumi.arguments import ConfigFlags, read_config_flags
+from tasklib.pulumi.arguments import Arguments
 from tasklib.pulumi.backends.esc import Environment
 from tasklib.pulumi.config_keys import KeyPath, parse_key, qualify
 from tasklib.pulumi.run_folder import RunFolder
@@ -33,16 +33,16 @@ class StackConfig:
         """`pairs` are the `key=value` of --config."""
         self._target, self._pairs, self._folder, self._rewrite = target, pairs, folder, rewrite
         self.copy = ConfigCopy(target, PLACEMENT_KEYS if target.manages_kubeconfig else (), runtime)
-        self._flags = ConfigFlags({}, None)
+        self._flags = Arguments()
         #: This is the stack file as the run needs it, while that is not saved.
         self._draft: StackFile | None = None
         # Each added key is one more parse of the file, so a file is overlaid only once.
         self.overlaid = cache(self._overlaid)
 
-    def note_arguments(self, arguments: Sequence[str]) -> None:
+    def note_arguments(self, arguments: Arguments) -> None:
         """Takes account of the config in the arguments that Pulumi will get."""
-        self._flags = read_config_flags(arguments)
-        for key in self._flags.values:
+        self._flags = arguments
+        for key in self._flags.config:
             self._refuse_managed(qualify(key, self._target.project.name))
 
     def read(self) -> StackFile:
@@ -59,7 +59,11 @@ class StackConfig:
         """Is None unless the backend keeps the stack's config, in which case Pulumi ignores its file."""
         own = self._read_own()
         try:
-            settings = None if self._flags.file else self._target.backend.fetch_settings(self._target.name)
+            settings = (
+                None
+                if self._flags.is_on("config-file")
+                else self._target.backend.fetch_settings(self._target.name)
+            )
         except AccessError:
             if not own.path.exists():
                 raise
@@ -102,7 +106,7 @@ class StackConfig:
             project.config,
             self.open_imports().config,
             self.overlaid(self.find()).config,
-            self._flags.values,
+            self._flags.config,
         )
         config = {qualify(key, project.name): value for layer in layers for key, value in layer.items()}
         return {key.removeprefix(prefix): value for key, value in config.items() if key.startswith(prefix)}
@@ -119,7 +123,7 @@ class StackConfig:
         if self._target.manages_kubeconfig and file.config.get(KUBECONFIG_KEY) != portable:
             file = file.with_config((KUBECONFIG_KEY,), portable)
         # Pulumi saves what its own `--config` gives it in the stack file, even in a preview.
-        is_needed = self._flags.values or file.text != own.text
+        is_needed = self._flags.config or file.text != own.text
         return [f"--config-file={self.write_copy(file)}"] if is_needed else []
 
     def write_copy(self, file: StackFile) -> Path:
@@ -132,8 +136,8 @@ class StackConfig:
 
     def _read_local(self) -> StackFile:
         project, own = self._target.project, self._read_own()
-        if self._flags.file:
-            return StackFile.at(project.directory / self._flags.file, project.name)
+        if named := self._flags.last("config-file"):
+            return StackFile.at(project.directory / named, project.name)
         return self.copy.make(own) if self.copy.replaces(own) else own
 
     def _overlaid(self, file: StackFile) -> StackFile:

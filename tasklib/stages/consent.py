@@ -126,6 +126,6 @@ def as_previews(asked: Sequence[Job], workspace: Workspace) -> Iterator[Job]:
     refs = {job.ref for job in asked}
     nearest = Ancestry(workspace).nearest(refs, among=refs)
     for job in asked:
-        flags = {"diff": tuple(for_preview(job.stack.flags.get("up", ())))}
+        flags = {"diff": for_preview(job.stack.flags.get("up", ()))}
         stack = replace(job.stack, hooks={}, flags=flags)
         yield replace(job, stack=stack, command="diff", after=tuple(nearest[job.ref]))

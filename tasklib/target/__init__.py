@@ -4,7 +4,7 @@ This package needs no cluster and loads quickly, so Pulumi can export state whil
 """
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from os import pathsep
@@ -13,6 +13,7 @@ from pathlib import Path
 from tasklib import sandbox
 from tasklib.config.stack import Stack
 from tasklib.errors import UsageError
+from tasklib.pulumi.arguments import Arguments, read_arguments
 from tasklib.pulumi.backends import Backend, choose_backend
 from tasklib.pulumi.project import Project, read_project
 from tasklib.runtime import Runtime
@@ -44,6 +45,11 @@ class Target:
     @property
     def kubeconfig_file(self) -> Path:
         return self.project.program_dir / self.portable_kubeconfig
+
+    def read_arguments(self, task: str, command: str, typed: Sequence[str]) -> Arguments:
+        """`task` names the entry of `flags:`, and `command` is Pulumi's."""
+        declared, always = self.stack.flags.get(task, ()), self.project.always_refreshes
+        return read_arguments(command, declared, typed, self.environ, always_refreshes=always)
 
     def require_managed(self) -> None:
         if not self.manages_kubeconfig:

@@ -1,6 +1,7 @@
 """Finds the Pulumi CLI, and gets it into the stack's backend."""
 
 from tasklib.pulumi import version
+from tasklib.pulumi.arguments import without_variables
 from tasklib.pulumi.backends.logins import stand_in_home, stand_in_logins
 from tasklib.pulumi.cli import Pulumi, find_pulumi
 from tasklib.pulumi.run_folder import RunFolder
@@ -24,7 +25,8 @@ class Cli:
             runtime.redactor.add([token])
             added |= {ACCESS_TOKEN: token, **stand_in_logins(target.environ, self._folder.new_path("logins"))}
             added |= {"PULUMI_BACKEND_URL": target.backend.url} if target.backend.url else {}
-        pulumi = Pulumi(executable, target.stack, target.project, target.name, target.environ, runtime)
+        environ = without_variables(target.environ)
+        pulumi = Pulumi(executable, target.stack, target.project, target.name, environ, runtime)
         return pulumi.with_environ(added)
 
     @once

@@ -120,3 +120,8 @@ def test_a_protected_stack_that_the_backend_lacks_draws_a_warning_each_time(repo
     up = "pulumi.up app dev --preview --confirm organization/app/dev"
     assert doubt in repo.inv(f"{up} --allow backend", env=wrong).err
     repo.inv("pulumi.verify app dev", env=wrong)
+
+
+def test_the_teams_flags_cannot_name_another_stack(repo):
+    repo.configure(flags=["-rs", "prod"])
+    assert "--stack cannot be passed" in repo.call("pulumi.destroy app dev --yes", expect=2).err

@@ -13,7 +13,7 @@ from tasklib.kube.helm import Revision, objects_in
 from tasklib.operation.helm_drift import is_autoscaled
 from tasklib.operation.helm_repair import has_added
 from tasklib.operation.monitor import with_earlier
-from tasklib.operation.selection import reaches
+from tasklib.pulumi.arguments import read_arguments
 from tasklib.readiness.comparison import as_stored, differences
 from tasklib.redaction import HIDDEN
 
@@ -109,7 +109,7 @@ def test_a_failed_revision_is_the_baseline_only_if_it_has_put_more_in_the_cluste
     ],
 )
 def test_a_release_is_repaired_only_if_pulumis_own_flags_reach_it(line, expected):
-    assert reaches(line.split(), "a::site") is expected
+    assert read_arguments("up", (), line.split(), {}).reaches("a::site") is expected
 
 
 def test_a_log_that_helm_has_deleted_since_is_kept():

@@ -1,13 +1,17 @@
+import re
+import subprocess
+
 import pytest
 
-from tasklib.pulumi.arguments import (
-    for_preview,
-    narrows,
-    only_reads,
-    read_config_flags,
-    refreshes,
-    without_config_file,
-)
+from tasklib.errors import UsageError
+from tasklib.pulumi.arguments import DECIDING, SHORT_FLAGS, TAKE_A_VALUE, only_reads, read_arguments
+
+
+def read(typed="", declared="", command="up", always_refreshes=False, **variables):
+    environ = {f"PULUMI_OPTION_{name}": value for name, value in variables.items()}
+    return read_arguments(
+        command, declared.split(), typed.split(), environ, always_refreshes=always_refreshes
+    )
 
 
 @pytest.mark.parametrize(
@@ -15,13 +19,13 @@ from tasklib.pulumi.arguments import (
     [
         ("--plan p.json --diff", "--diff"),
         ("--plan=p.json --strict --diff", "--diff"),
-        ("--secrets-provider passphrase -m text", "-m text"),
-        ("-yfr --yes=true --skip-preview --continue-on-error", "-r"),
-        ("-p 4 --target urn", "-p 4 --target urn"),
+        ("--secrets-provider passphrase -m text", "--message=text"),
+        ("-yfr --yes=true --skip-preview --continue-on-error", "--refresh"),
+        ("-p 4 --target urn", "--parallel=4 --target=urn"),
     ],
 )
 def test_a_preview_gets_no_flag_that_only_up_has(given, kept):
-    assert for_preview(given.split()) == kept.split()
+    assert read(given).for_preview().words == kept.split()
 
 
 @pytest.mark.parametrize(
@@ -35,7 +39,7 @@ def test_a_preview_gets_no_flag_that_only_up_has(given, kept):
     ],
 )
 def test_whether_pulumi_refreshes(given, by_default, expected):
-    assert refreshes(given.split(), by_default) is expected
+    assert read(given, always_refreshes=by_default).is_on("refresh") is expected
 
 
 @pytest.mark.parametrize(
@@ -48,8 +52,7 @@ def test_whether_pulumi_refreshes(given, by_default, expected):
     ],
 )
 def test_the_config_among_pulumis_flags(given, values, file):
-    assert read_config_flags(given.split()) == (values, file)
-    assert read_config_flags(without_config_file(given.split())) == (values, None)
+    assert (read(given).config, read(given).last("config-file")) == (values, file)
 
 
 @pytest.mark.parametrize(
@@ -88,8 +91,54 @@ def test_which_commands_only_read(line, reads):
         ("--target=urn", True),
         ("-yt urn", True),
         ("--exclude-protected", True),
+        ("--exclude-protected=false", False),
+        ("-x urn", True),
+        ("-m --target", False),
         ("--target-dependents", False),
     ],
 )
 def test_which_flags_leave_resources_out(given, expected):
-    assert narrows(given.split()) is expected
+    assert read(given).is_whole is not expected
+
+
+@pytest.mark.parametrize(
+    "words", ["-s prod", "-rs prod", "-yfsprod", "--stack=prod", "-zC ..", "--event-log x", "-s"]
+)
+def test_no_place_can_name_another_stack(words):
+    with pytest.raises(UsageError, match="cannot be passed") as caught:
+        read(declared=words)
+    assert "flags:" in caught.value.hint
+    with pytest.raises(UsageError, match="cannot be passed"):
+        read(words)
+
+
+@pytest.mark.parametrize("words", ["-m -s", "-msave", "--message --stack", "-- -s"])
+def test_a_value_is_no_flag(words):
+    assert read(words).last("stack") is None
+
+
+def test_a_flag_at_the_end_of_one_place_takes_no_value_from_the_next():
+    with pytest.raises(UsageError, match="--message needs a value"):
+        read("--target urn", declared="-m")
+
+
+def test_variables_count_as_flags_unless_the_flag_is_given():
+    assert read(TARGET='a,"b,c"').values("target") == ["a", "b,c"]
+    assert read("-t d", TARGET="a").values("target") == ["d"]
+    assert not read(always_refreshes=True, REFRESH="false").is_on("refresh")
+    assert read(command="refresh", always_refreshes=True, REFRESH="true", REPLACE="a").words == []
+    assert read(POLICY_PACK="a", TARGET="b").variables == {"PULUMI_OPTION_POLICY_PACK": "a"}
+    with pytest.raises(UsageError, match="--cwd"):
+        read(CWD="..")
+
+
+@pytest.mark.pulumi_version
+@pytest.mark.parametrize("command", DECIDING)
+def test_the_tables_agree_with_pulumis_help(box, command):
+    pulumi = box.pulumi_bin / "pulumi" if box.pulumi_bin else "pulumi"
+    printed = subprocess.check_output([pulumi, command, "--help"], text=True)
+    flags = re.findall(r"^ +(?:-(\w), )?--([\w-]+)( \w+(?!\S*\[=)\b)?", printed, re.MULTILINE)
+    assert len(flags) > 20
+    for letter, name, value in flags:
+        assert letter in ("", "h") or SHORT_FLAGS[letter] == name
+        assert not value or name in TAKE_A_VALUE
