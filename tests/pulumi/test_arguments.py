@@ -141,4 +141,4 @@ def test_the_tables_agree_with_pulumis_help(box, command):
     assert len(flags) > 20
     for letter, name, value in flags:
         assert letter in ("", "h") or SHORT_FLAGS[letter] == name
-        assert not value or name in TAKE_A_VALUE
+        assert value in ("", " false") or name in TAKE_A_VALUE  # One help text has `false` in backticks.
