@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from tasklib.config.values import format_duration, parse_duration
-from tasklib.errors import UsageError
+from tasklib.errors import UsageError, did_you_mean
 from tasklib.pulumi import arguments as pulumi_arguments
 
 CONSENT = ("allow", "confirm")
+#: --allow takes the names of these guards.
+OVERRIDES = ("backend", "cluster", "data", "replace", "revision", "rights", "unreachable")
 
 
 def flag(default: Any, help: str, parse: Callable[[str], object] | None = None) -> Any:
@@ -99,4 +101,8 @@ class Options:
             raise UsageError(
                 f"There is no plan at {self.plan}.", "Save one with pulumi.diff --save-plan FILE."
             )
+        for name in self.allow:
+            if name not in OVERRIDES:
+                hint = did_you_mean(name, OVERRIDES) or f"The guards are {', '.join(OVERRIDES)}."
+                raise UsageError(f"There is no guard named {name!r}.", hint)
         pulumi_arguments.parse(self.arguments, "the command line")

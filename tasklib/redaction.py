@@ -17,14 +17,14 @@ SHORTEST_HIDDEN = 8
 #: The fields of a result's details that are written for people. Names and answers must stay exact.
 PROSE = ("message", "hint", "fix")
 
-Source = Callable[[], Iterable[str]]
+SecretSource = Callable[[], Iterable[str]]
 
 
 class Redactor:
     def __init__(self) -> None:
         self._secrets: list[str] = []
         self._public: set[str] = set()
-        self._sources: set[Source] = set()
+        self._sources: set[SecretSource] = set()
         self._lock = threading.RLock()
 
     def add(self, secrets: Iterable[str]) -> None:
@@ -37,7 +37,7 @@ class Redactor:
         with self._lock:
             self._public.update(names)
 
-    def add_later(self, source: Source) -> None:
+    def add_later(self, source: SecretSource) -> None:
         """Decrypting takes a process, so the source is asked only once a workload's words are to be shown."""
         with self._lock:
             self._sources.add(source)

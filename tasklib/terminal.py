@@ -2,6 +2,8 @@
 
 import math
 import os
+import re
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -11,6 +13,7 @@ from typing import Protocol
 
 #: A person gets this many seconds to answer. Microsoft's device codes last as long.
 TIME_TO_ANSWER = 900.0
+COLOR_CODES = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class Display(Protocol):
@@ -62,3 +65,9 @@ def borrowed() -> Iterator[None]:
         finally:
             for display in suspended:
                 display.start()
+
+
+def command_line() -> tuple[list[str], list[str]]:
+    """Returns the words before and after `--`. Invoke's own copy of the latter has lost its quoting."""
+    split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
+    return sys.argv[:split], sys.argv[split + 1 :]

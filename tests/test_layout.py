@@ -10,21 +10,32 @@ from support.repo import PROJECT_ROOT
 
 PACKAGE = PROJECT_ROOT / "tasklib"
 LAYERS = (
-    *("__init__", "tasks", "api", "report", "onboarding", "stages", "workflows", "adoption"),
     *(
-        "operation",
+        "__init__",
+        "tasks",
+        "api",
+        "report",
+        "onboarding",
+        "stages",
+        "workflows",
+        "migration",
+        "deploy",
+        "advice",
+    ),
+    *(
         "guards",
-        "session",
-        "target",
         "releases",
+        "stack",
         "options",
         "sandbox",
         "readiness",
+        "helm",
         "access",
         "kube",
+        "git",
         "pulumi",
     ),
-    *("config", "runtime", "redaction", "secrets", "terminal", "files", "events", "errors"),
+    *("config", "runtime", "redaction", "secrets", "terminal", "files", "results", "events", "errors"),
 )
 ONLY_IN = {"invoke": "tasks", "rich": "report"}
 HEAVY = {

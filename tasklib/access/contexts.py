@@ -1,13 +1,15 @@
 """Finds the server and the credential that kubectl would use for a context. It never falls back to others."""
 
 import base64
+import json
 import threading
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Any
 
-from tasklib.access import claims, plugins
-from tasklib.access.documents import Document, Entry
+from tasklib.access import plugins
+from tasklib.access.documents import Kubeconfig, KubeconfigEntry
 from tasklib.errors import AccessError, did_you_mean
 from tasklib.kube.client import RENEW_BEFORE_EXPIRY, Client
 from tasklib.kube.endpoint import Credential, Endpoint
@@ -27,7 +29,12 @@ class NoSuchContext(AccessError):
 
 class Context:
     def __init__(
-        self, name: str, namespace: str | None, cluster: Entry, user: Entry, environ: Mapping[str, str]
+        self,
+        name: str,
+        namespace: str | None,
+        cluster: KubeconfigEntry,
+        user: KubeconfigEntry,
+        environ: Mapping[str, str],
     ) -> None:
         self.name = name
         self.namespace = namespace
@@ -52,7 +59,7 @@ class Context:
                 held = self._held = self._obtain()
             return held
 
-    def portable_cluster(self) -> Entry:
+    def portable_cluster(self) -> KubeconfigEntry:
         """Returns the cluster entry with its certificate authority inline, so that it works anywhere."""
         kept = ("server", "insecure-skip-tls-verify", "tls-server-name", "proxy-url", "disable-compression")
         entry = {key: self.cluster_entry[key] for key in kept if self.cluster_entry.get(key)}
@@ -89,14 +96,14 @@ class Context:
         if certificate and not key:
             raise self._error("has a client certificate without its key")
         if token or certificate:  # As in kubectl, these take precedence over a plugin.
-            return Credential(token or None, certificate, certificate and key, claims.expiry(token))
+            return Credential(token or None, certificate, certificate and key, expiry(token))
         if "exec" not in user:
             raise self._error("has no credential, and nothing is run anonymously", plugins.LOG_IN)
         if problem := plugins.problem_with(user["exec"]):
             raise self._error(problem)
         return plugins.run(user["exec"], self._cluster_info(), self.environ)
 
-    def _id_token(self, provider: Entry) -> str:
+    def _id_token(self, provider: KubeconfigEntry) -> str:
         """Returns the token that kubectl has stored. Renewing it would mean writing the user's kubeconfig."""
         if provider.get("name") != "oidc":
             raise self._error(
@@ -104,7 +111,7 @@ class Context:
                 "Fetch the kubeconfig again with current tools, which write an exec plugin instead.",
             )
         token: str = (provider.get("config") or {}).get("id-token") or ""
-        expires = claims.expiry(token)
+        expires = expiry(token)
         if expires is None or expires - ID_TOKEN_MARGIN < datetime.now(UTC):
             raise self._error(
                 "has no id-token that is still valid in its oidc auth-provider",
@@ -112,14 +119,14 @@ class Context:
             )
         return token
 
-    def _cluster_info(self) -> Entry:
+    def _cluster_info(self) -> KubeconfigEntry:
         info = self.portable_cluster()
         for each in self.cluster_entry.get("extensions", []):
             if isinstance(each, dict) and each.get("name") == "client.authentication.k8s.io/exec":
                 info["config"] = each.get("extension")
         return info
 
-    def _pem(self, entry: Entry, key: str) -> str | None:
+    def _pem(self, entry: KubeconfigEntry, key: str) -> str | None:
         data = entry.get(f"{key}-data")
         if key in entry and data:
             raise self._error(f"has both {key} and {key}-data")
@@ -144,7 +151,7 @@ class Context:
 
 
 def select(
-    document: Document, environ: Mapping[str, str], context: str | None = None, cluster: str | None = None
+    document: Kubeconfig, environ: Mapping[str, str], context: str | None = None, cluster: str | None = None
 ) -> Context:
     name = context or document.current_context
     if name is None or name not in document.contexts:
@@ -163,3 +170,21 @@ def select(
         )
     user = document.users.get(entry.get("user", ""), {})
     return Context(name, entry.get("namespace"), document.clusters[cluster], user, environ)
+
+
+def subject(token: str | None) -> str | None:
+    return _claims(token).get("sub")
+
+
+def expiry(token: str | None) -> datetime | None:
+    try:
+        return datetime.fromtimestamp(_claims(token)["exp"], UTC)
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return None
+
+
+def _claims(token: str | None) -> dict[str, Any]:
+    try:
+        return dict(json.loads(base64.urlsafe_b64decode((token or "").split(".")[1] + "==")))
+    except (IndexError, ValueError, TypeError):
+        return {}

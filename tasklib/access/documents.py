@@ -11,7 +11,7 @@ import yaml
 from tasklib.access.recipe import Recipe, recipe_argument
 from tasklib.errors import AccessError
 
-Entry = dict[str, Any]
+KubeconfigEntry = dict[str, Any]
 
 PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 TEXT_FIELDS = (
@@ -28,27 +28,27 @@ FIELD_TYPES: dict[str, type] = {
 
 
 @dataclass(frozen=True)
-class Document:
+class Kubeconfig:
     #: Messages call the kubeconfig by this name.
     origin: str
     current_context: str | None = None
-    clusters: dict[str, Entry] = field(default_factory=dict, repr=False)
-    contexts: dict[str, Entry] = field(default_factory=dict, repr=False)
-    users: dict[str, Entry] = field(default_factory=dict, repr=False)
+    clusters: dict[str, KubeconfigEntry] = field(default_factory=dict, repr=False)
+    contexts: dict[str, KubeconfigEntry] = field(default_factory=dict, repr=False)
+    users: dict[str, KubeconfigEntry] = field(default_factory=dict, repr=False)
 
 
 class _Malformed(Exception):
     pass
 
 
-def parse(content: str | bytes, origin: str, base: Path) -> Document:
+def parse(content: str | bytes, origin: str, base: Path) -> Kubeconfig:
     """Relative paths inside the kubeconfig start at `base`."""
     try:
         tree = yaml.load(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader)) or {}
         if not isinstance(tree, dict):
             raise _Malformed("it is not a YAML mapping")
         sections = (_section(tree, kind, base) for kind in ("cluster", "context", "user"))
-        return Document(origin, str(tree.get("current-context") or "") or None, *sections)
+        return Kubeconfig(origin, str(tree.get("current-context") or "") or None, *sections)
     except _Malformed as error:
         problem = str(error)
     except (yaml.YAMLError, ValueError, KeyError) as error:
@@ -58,7 +58,7 @@ def parse(content: str | bytes, origin: str, base: Path) -> Document:
     raise AccessError(f"{origin} is not a kubeconfig: {problem}.", "Correct it, or fetch it again.")
 
 
-def read(paths: Iterable[Path], base: Path | None = None) -> Document:
+def read(paths: Iterable[Path], base: Path | None = None) -> Kubeconfig:
     """Merges the files that exist. If several have an entry of the same name, the first one's is used.
 
     Relative paths start at `base`, as the provider has it, or else at their file, as kubectl has it.
@@ -80,7 +80,7 @@ def read(paths: Iterable[Path], base: Path | None = None) -> Document:
             "Log in to the cluster, or say where its kubeconfig is in stacks.local.yaml.",
         )
     current = next((each.current_context for each in found if each.current_context), None)
-    merged = Document(", ".join(each.origin for each in found), current)
+    merged = Kubeconfig(", ".join(each.origin for each in found), current)
     for each in reversed(found):
         merged.clusters.update(each.clusters)
         merged.contexts.update(each.contexts)
@@ -115,7 +115,7 @@ def ambient_paths(environ: Mapping[str, str]) -> list[Path]:
     return list(dict.fromkeys(paths))
 
 
-def render(name: str, cluster: Entry, user: Entry, namespace: str | None) -> str:
+def render(name: str, cluster: KubeconfigEntry, user: KubeconfigEntry, namespace: str | None) -> str:
     """Writes a kubeconfig that has one context."""
     context = {"cluster": name, "user": name} | ({"namespace": namespace} if namespace else {})
     tree = {
@@ -129,11 +129,11 @@ def render(name: str, cluster: Entry, user: Entry, namespace: str | None) -> str
     return yaml.safe_dump(tree, sort_keys=False, width=float("inf"))
 
 
-def _section(tree: Entry, kind: str, base: Path) -> dict[str, Entry]:
+def _section(tree: KubeconfigEntry, kind: str, base: Path) -> dict[str, KubeconfigEntry]:
     items = tree.get(f"{kind}s") or []
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
         raise _Malformed(f"`{kind}s` is not a list of named entries")
-    section: dict[str, Entry] = {}
+    section: dict[str, KubeconfigEntry] = {}
     for item in items:
         name = str(item.get("name", ""))
         if name in section:
@@ -142,7 +142,7 @@ def _section(tree: Entry, kind: str, base: Path) -> dict[str, Entry]:
     return section
 
 
-def _checked(entry: object, label: str) -> Entry:
+def _checked(entry: object, label: str) -> KubeconfigEntry:
     if not isinstance(entry, dict):
         raise _Malformed(f"{label} is not a mapping")
     for key, value in entry.items():
@@ -155,7 +155,7 @@ def _checked(entry: object, label: str) -> Entry:
     return {key: value for key, value in entry.items() if value not in (None, "")}
 
 
-def _with_absolute_paths(entry: Entry, base: Path) -> Entry:
+def _with_absolute_paths(entry: KubeconfigEntry, base: Path) -> KubeconfigEntry:
     entry |= {key: str(base / entry[key]) for key in PATH_FIELDS if key in entry}
     command = entry.get("exec", {}).get("command") or ""
     if os.sep in command:  # A bare name is looked up on PATH.

@@ -5,7 +5,7 @@ from datetime import datetime
 from functools import cached_property
 from urllib.parse import quote
 
-from tasklib.access import authentication, claims, documents, source_types, sources
+from tasklib.access import authentication, contexts, documents, source_types, sources
 from tasklib.access.contexts import Context
 from tasklib.access.recipe import Recipe, trust_of
 from tasklib.access.source_types import Source
@@ -138,7 +138,7 @@ class Identity:
         if "exec" in self.context.user_entry:
             return False
         own = self.context.credential()
-        return not own.certificate and claims.subject(own.token) == self._account_user
+        return not own.certificate and contexts.subject(own.token) == self._account_user
 
     @cached_property
     def _source_user(self) -> str:

@@ -49,7 +49,7 @@ def standalone(identity: Identity, credential: Credential) -> str:
     return _render(identity, {"token": credential.token})
 
 
-def _render(identity: Identity, user: documents.Entry) -> str:
+def _render(identity: Identity, user: documents.KubeconfigEntry) -> str:
     context = identity.context
     return documents.render(context.name, context.portable_cluster(), user, identity.namespace)
 

@@ -1,21 +1,29 @@
-"""Runs a kubeconfig's exec credential plugin, as client-go does."""
+"""Runs the programs that hand out a credential, such as a kubeconfig's exec plugin, as client-go does."""
 
+import contextlib
 import json
 import os
-from collections.abc import Mapping
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 
 from tasklib import terminal
-from tasklib.access import programs
-from tasklib.access.documents import Entry, ambient_paths
+from tasklib.access.documents import KubeconfigEntry, ambient_paths
 from tasklib.errors import AccessError
 from tasklib.kube.endpoint import Credential
 
 API_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")
 LOG_IN = "Log in to the cluster again (`inv onboard STAGE` runs its `login:`, if it has one)."
 
+TIME_LIMIT = 60.0
+POLL = 0.005
 
-def problem_with(plugin: Entry) -> str | None:
+
+def problem_with(plugin: KubeconfigEntry) -> str | None:
     if not plugin.get("command"):
         return "has an exec plugin with no command"
     if plugin.get("apiVersion") not in API_VERSIONS:
@@ -27,16 +35,16 @@ def problem_with(plugin: Entry) -> str | None:
     return None
 
 
-def run(plugin: Entry, cluster_info: Entry, environ: Mapping[str, str]) -> Credential:
+def run(plugin: KubeconfigEntry, cluster_info: KubeconfigEntry, environ: Mapping[str, str]) -> Credential:
     command = plugin["command"]
     argv = [command, *map(str, plugin.get("args") or [])]
     interactive = plugin.get("interactiveMode") != "Never" and terminal.takes_input()
     variables = _environment(plugin, cluster_info, environ, interactive)
     try:
         if terminal.is_attended():
-            result = programs.run_on_terminal(argv, variables, interactive=interactive)
+            result = run_on_terminal(argv, variables, interactive=interactive)
         else:
-            result = programs.run(argv, variables)
+            result = run_program(argv, variables)
     except OSError as error:
         raise AccessError(
             f"Cannot run {command}, the kubeconfig's credential plugin: {error.strerror}.",
@@ -45,7 +53,7 @@ def run(plugin: Entry, cluster_info: Entry, environ: Mapping[str, str]) -> Crede
     if result.returncode:
         raise AccessError(
             f"{command}, the kubeconfig's credential plugin, exited with {result.returncode}."
-            + programs.last_lines(result.stderr),
+            + last_lines(result.stderr),
             LOG_IN,
         )
     try:
@@ -59,7 +67,7 @@ def run(plugin: Entry, cluster_info: Entry, environ: Mapping[str, str]) -> Crede
 
 
 def _environment(
-    plugin: Entry, cluster_info: Entry, environ: Mapping[str, str], interactive: bool
+    plugin: KubeconfigEntry, cluster_info: KubeconfigEntry, environ: Mapping[str, str], interactive: bool
 ) -> dict[str, str]:
     # A plugin that reads or writes KUBECONFIG means the user's own file, not a generated one.
     variables = {name: value for name, value in environ.items() if name != "KUBECONFIG"}
@@ -74,7 +82,7 @@ def _environment(
     return variables | {"KUBERNETES_EXEC_INFO": json.dumps(request, default=str)}
 
 
-def _credential(answer: Entry, api_version: str) -> Credential:
+def _credential(answer: KubeconfigEntry, api_version: str) -> Credential:
     status = answer["status"]
     token, certificate, key = (
         (status.get(name) or "").strip() or None
@@ -87,3 +95,69 @@ def _credential(answer: Entry, api_version: str) -> Credential:
     return Credential(
         token, certificate, key, datetime.fromisoformat(expiry).astimezone(UTC) if expiry else None
     )
+
+
+def run_program(
+    argv: Sequence[str], environ: Mapping[str, str], directory: Path | None = None
+) -> subprocess.CompletedProcess[str]:
+    """The program gets no input and cannot reach the terminal. Raises OSError if it cannot be started."""
+    with subprocess.Popen(
+        argv,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        env=environ,
+        cwd=directory,
+        start_new_session=True,
+    ) as child:
+        try:
+            return _collect(child, argv, min(TIME_LIMIT, terminal.time_left()))
+        finally:
+            if child.returncode is None:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(child.pid, signal.SIGKILL)
+
+
+def run_on_terminal(
+    argv: Sequence[str], environ: Mapping[str, str], *, interactive: bool
+) -> subprocess.CompletedProcess[str]:
+    """The program writes to our standard error, and if `interactive`, it reads our standard input."""
+    stdin = None if interactive else subprocess.DEVNULL
+    with (
+        terminal.borrowed(),
+        subprocess.Popen(argv, stdin=stdin, stdout=subprocess.PIPE, env=environ) as child,
+    ):
+        try:
+            return _collect(child, argv, terminal.TIME_TO_ANSWER)
+        finally:
+            child.kill()
+
+
+def last_lines(stderr: str) -> str:
+    return "".join(f"\n  {line}" for line in stderr.strip().splitlines()[-8:])
+
+
+def _collect(
+    child: subprocess.Popen[bytes], argv: Sequence[str], time_limit: float
+) -> subprocess.CompletedProcess[str]:
+    """Reads until the child exits, not until its pipes close: a browser that it opened may hold them."""
+    received = {child.stdout: b"", child.stderr: b""}
+    open_pipes = [pipe for pipe in received if pipe]
+    deadline = time.monotonic() + time_limit
+    while time.monotonic() < deadline:
+        has_exited = child.poll() is not None
+        readable = select.select(open_pipes, [], [], 0 if has_exited else POLL)[0]
+        if has_exited and not readable:
+            break
+        for pipe in readable:
+            chunk = os.read(pipe.fileno(), 65536)
+            received[pipe] += chunk
+            if not chunk:
+                open_pipes.remove(pipe)
+    stdout, stderr = (each.decode(errors="replace") for each in received.values())
+    if child.returncode is None:
+        raise AccessError(
+            f"{argv[0]} gave no credential within {time_limit:g} s.{last_lines(stderr)}",
+            "If it is waiting for you to log in, repeat the command in a terminal.",
+        )
+    return subprocess.CompletedProcess(argv, child.returncode, stdout, stderr)

@@ -7,7 +7,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 
-from tasklib.access import namespaces, roles, tenancy
+from tasklib.access import roles, tenancy
 from tasklib.access.authentication import account_user
 from tasklib.config.stack import Stack
 from tasklib.errors import AccessError
@@ -65,7 +65,7 @@ def remove(client: Client, stack: Stack, namespace: str) -> list[str]:
             if tenancy.leave(client, _path(account), mark, tenancy.is_bound):
                 removed.append(account)
         home = _shared(stack, namespace)[0]
-        if tenancy.leave(client, _path(home), mark, namespaces.is_occupied):
+        if tenancy.leave(client, _path(home), mark, tenancy.is_occupied):
             removed.append(home)
     return [_display_name(each, namespace) for each in removed]
 

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 from tasklib.config.stack import RbacRule, Stack
 from tasklib.files import hashed_name
-
-Json = dict[str, Any]
+from tasklib.kube.client import Json
 
 GROUP = "rbac.authorization.k8s.io"
 LABEL_PREFIX = "invoke-pulumi/stack-"

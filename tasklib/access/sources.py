@@ -1,13 +1,18 @@
 """Chooses the source of the user's own access to a cluster, and reads its kubeconfig."""
 
 import base64
+import json
+import re
+import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from subprocess import CompletedProcess
 
-from tasklib.access import documents, outputs
+from tasklib import secrets
+from tasklib.access import documents, plugins
 from tasklib.access.contexts import Context, select
-from tasklib.access.documents import Document, ambient_paths, default_path, parse, render
+from tasklib.access.documents import Kubeconfig, ambient_paths, default_path, parse, render
 from tasklib.access.recipe import recipe_argument
 from tasklib.access.source_types import (
     DATA_VARIABLE,
@@ -19,10 +24,15 @@ from tasklib.access.source_types import (
 )
 from tasklib.config.names import OPEN_CONTEXT
 from tasklib.config.stack import Cluster
-from tasklib.errors import AccessError, UsageError
+from tasklib.errors import AccessError, UsageError, did_you_mean
 from tasklib.files import hashed_name
+from tasklib.pulumi.backends.logins import stand_in_logins
+from tasklib.secrets import ACCESS_TOKEN, PASSPHRASE, PASSPHRASE_FILE
 
 __all__ = ["DATA_VARIABLE", "KubeconfigFiles", "Source", "StackOutput", "choose", "handoff", "open_source"]
+
+#: A file backend has no folder until its first stack is made.
+NOT_DEPLOYED = re.compile(r"no stack named|file://.*no such file or directory")
 
 
 def choose(cluster: Cluster, environ: Mapping[str, str], *, spans_clusters: bool = False) -> Source:
@@ -83,11 +93,11 @@ def _choose_in_data(cluster: Cluster, environ: Mapping[str, str], spans_clusters
     return KubeconfigData(_obvious_context(document))
 
 
-def _obvious_context(document: Document) -> str | None:
+def _obvious_context(document: Kubeconfig) -> str | None:
     return next(iter(document.contexts)) if len(document.contexts) == 1 else document.current_context
 
 
-def _document(source: Source, environ: Mapping[str, str]) -> Document:
+def _document(source: Source, environ: Mapping[str, str]) -> Kubeconfig:
     match source:
         case KubeconfigFiles():
             return documents.read(source.paths)
@@ -96,12 +106,12 @@ def _document(source: Source, environ: Mapping[str, str]) -> Document:
         case InCluster():
             return _pod_document(source.directory, environ)
         case StackOutput():
-            text = environ.get(_handoff_variable(source)) or outputs.read(source, environ)
+            text = environ.get(_handoff_variable(source)) or read(source, environ)
             origin = f"The output {source.output} of {source.stack}"
             return documents.parse(_decoded(text), origin, Path(source.directory))
 
 
-def _data_document(environ: Mapping[str, str]) -> Document:
+def _data_document(environ: Mapping[str, str]) -> Kubeconfig:
     if not environ.get(DATA_VARIABLE, "").strip():
         raise AccessError(
             f"Access to this cluster came from {DATA_VARIABLE}, which is not set here.",
@@ -118,7 +128,7 @@ def _decoded(text: str) -> str | bytes:
         return text
 
 
-def _pod_document(directory: Path, environ: Mapping[str, str]) -> Document:
+def _pod_document(directory: Path, environ: Mapping[str, str]) -> Kubeconfig:
     host, port = environ.get("KUBERNETES_SERVICE_HOST"), environ.get("KUBERNETES_SERVICE_PORT")
     if not (host and port and (directory / "token").is_file()):
         raise AccessError(
@@ -132,8 +142,73 @@ def _pod_document(directory: Path, environ: Mapping[str, str]) -> Document:
         context["namespace"] = namespace.read_text().strip()
     cluster = {"server": server, "certificate-authority": str(directory / "ca.crt")}
     user = {"tokenFile": str(directory / "token")}
-    return Document("The pod's configuration", name, {name: cluster}, {name: context}, {name: user})
+    return Kubeconfig("The pod's configuration", name, {name: cluster}, {name: context}, {name: user})
 
 
 def _handoff_variable(source: StackOutput) -> str:
     return f"TASKLIB_SOURCE_{hashed_name(source.stack, source.backend, source.output)[:12].upper()}"
+
+
+def read(source: StackOutput, environ: Mapping[str, str]) -> str:
+    result = _ask_with_secrets(source, environ)
+    if result.returncode and not NOT_DEPLOYED.search(result.stderr):
+        raise AccessError(
+            f"Cannot read the outputs of {source.stack}, which hold the cluster's kubeconfig."
+            + plugins.last_lines(result.stderr),
+            "If that stack's passphrase or access token is missing, store it with `inv pulumi.login`.",
+        )
+    outputs = {} if result.returncode else json.loads(result.stdout)
+    if not outputs:
+        raise AccessError(
+            f"The cluster's kubeconfig comes from {source.stack}, which is not deployed, or has no outputs.",
+            f"Deploy it first: `inv stacks.up {source.stack.rpartition('/')[2]}` takes the stacks in order.",
+        )
+    if not outputs.get(source.output):
+        raise AccessError(
+            f"{source.stack} has no kubeconfig in an output named {source.output}.",
+            did_you_mean(source.output, outputs.keys() - {source.output})
+            or f"Its outputs: {', '.join(outputs)}.",
+        )
+    value = outputs[source.output]
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _ask_with_secrets(source: StackOutput, environ: Mapping[str, str]) -> CompletedProcess[str]:
+    variables = {**environ, **source.env}
+    if PASSPHRASE_FILE in source.env and Path(source.env[PASSPHRASE_FILE]).is_file():
+        variables.pop(PASSPHRASE, None)  # Pulumi would prefer it to the stack's own file.
+    if source.backend:
+        variables["PULUMI_BACKEND_URL"] = source.backend
+    given = {name for name in source.secret_keys if name in variables or f"{name}_FILE" in variables}
+    try:
+        variables |= _stored(source, source.secret_keys.keys() - given, environ)
+    except secrets.KeyringUnavailable:
+        if (result := _ask(source, variables)).returncode:  # The stack may need no stored secret.
+            raise
+        return result
+    result = _ask(source, variables)
+    # Under plain Pulumi, the passphrase in the environment is that of the stack being deployed.
+    wrong = PASSPHRASE in given and result.returncode and "incorrect passphrase" in result.stderr
+    if wrong and (stored := _stored(source, {PASSPHRASE}, environ)):
+        return _ask(source, variables | stored)
+    return result
+
+
+def _stored(source: StackOutput, names: set[str], environ: Mapping[str, str]) -> dict[str, str]:
+    entries = {name: secrets.load_first(source.secret_keys[name], environ) for name in names}
+    return {name: value for name, value in entries.items() if value is not None}
+
+
+def _ask(source: StackOutput, variables: Mapping[str, str]) -> CompletedProcess[str]:
+    arguments = ["stack", "output", "--json", "--show-secrets", "--stack", source.stack, "--non-interactive"]
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            moved = stand_in_logins(variables, Path(folder)) if variables.get(ACCESS_TOKEN) else {}
+            return plugins.run_program(
+                [str(source.pulumi), *arguments], {**variables, **moved}, source.directory
+            )
+    except OSError as error:
+        raise UsageError(
+            f"Cannot run Pulumi to read the outputs of {source.stack}: {error.filename}: {error.strerror}.",
+            "Run `inv doctor`.",
+        ) from None

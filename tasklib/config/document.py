@@ -11,8 +11,7 @@ from typing import Any, NoReturn
 
 import yaml
 
-from tasklib.config import syntax
-from tasklib.config.problems import ConfigError, KeyPath, Problem, UnknownName
+from tasklib.config.problems import ConfigError, Location, Problem, UnknownName
 
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 50
@@ -29,6 +28,19 @@ _BARE_BRACES = f"YAML reads this as a mapping. {_QUOTE_BRACES}"
 _NO_VALUE = "has a key without a value. Write key: value, with a space, and quote text that holds a comma."
 #: Under these keys, `{a, b}` is a set of names rather than a mistake.
 _NAME_SETS = (("stages",), ("projects",))
+
+_QUOTED_OR_COMMENT = re.compile(r""""[^"]*"|'[^']*'|(?<!\S)#.*""")
+#: These are matched against the line where the parser stopped, and the line above it.
+_SYNTAX_HINTS = {
+    r"^[\s-]*\t": "YAML is indented with spaces: replace the tabs.",
+    r"^(<{7}|={7}|>{7})": "Resolve the merge conflict.",
+    r"^```": "Remove the Markdown fence.",
+    r"\xa0": "Replace the no-break spaces with ordinary ones.",
+    r"([:-] +|[\[{].*)\{(project|stage|outputs\.[^}]*|\.[^}]*)\}": (
+        'Put quotes around a value with braces in it: "{project}-{stage}".'
+    ),
+    r"(?<![^\s\[{,])\*(?!\w)": 'Put quotes around a value that starts with a star: "*".',
+}
 
 
 class Plain(str):
@@ -62,7 +74,7 @@ class Document:
         self.data = self._root.data
         self.problems = reader.problems
 
-    def problem(self, keys: KeyPath, text: str | UnknownName) -> Problem:
+    def problem(self, keys: Location, text: str | UnknownName) -> Problem:
         """Makes a problem that points at the deepest of these keys that the file has."""
         node, line, found = self._root, self._root.line, 0
         for key in keys:
@@ -72,7 +84,7 @@ class Document:
             found += 1
         return Problem(self.file, line, keys[:found], text)
 
-    def report(self, keys: KeyPath, text: str | UnknownName) -> None:
+    def report(self, keys: Location, text: str | UnknownName) -> None:
         self.problems.append(self.problem(keys, text))
 
 
@@ -119,20 +131,20 @@ class _Reader:
                     elif not is_blank(node.data):
                         self._refuse(node.line, (), "a second YAML document. Remove the --- above it.")
         except yaml.MarkedYAMLError as error:
-            line, text = syntax.explain(error, self._lines[:-1])
+            line, text = explain(error, self._lines[:-1])
             raise ConfigError([Problem(self._file, line, (), text)]) from None
         except yaml.reader.ReaderError as error:
             line = self._text.count("\n", 0, max(self._text.find(chr(error.character)), 0)) + 1
             self._refuse(line, (), "a control character. Remove it, and save the file as UTF-8.")
         return root
 
-    def _refuse(self, line: int, keys: KeyPath, text: str) -> NoReturn:
+    def _refuse(self, line: int, keys: Location, text: str) -> NoReturn:
         raise ConfigError([*self.problems, Problem(self._file, line, keys, text)]) from None
 
-    def _report(self, line: int, keys: KeyPath, text: str) -> None:
+    def _report(self, line: int, keys: Location, text: str) -> None:
         self.problems.append(Problem(self._file, line, keys, text))
 
-    def _node(self, event: Any, keys: KeyPath) -> _Node:
+    def _node(self, event: Any, keys: Location) -> _Node:
         line = _line(event)
         if isinstance(event, yaml.AliasEvent):
             node = self._alias(event.anchor or "", line, keys)
@@ -153,11 +165,11 @@ class _Reader:
             self._anchors[event.anchor] = node
         return node
 
-    def _check_depth(self, depth: int, line: int, keys: KeyPath) -> None:
+    def _check_depth(self, depth: int, line: int, keys: Location) -> None:
         if depth > MAX_DEPTH:
             self._refuse(line, keys[:4], f"nested more than {MAX_DEPTH} levels deep. Flatten it.")
 
-    def _alias(self, name: str, line: int, keys: KeyPath) -> _Node:
+    def _alias(self, name: str, line: int, keys: Location) -> _Node:
         if name not in self._anchors:
             hint = "Define it with & further up, or put quotes around a value that starts with *."
             self._refuse(line, keys, f"an alias without an anchor. {hint}")
@@ -166,13 +178,13 @@ class _Reader:
             self._refuse(line, keys, "an alias inside its own anchor. Move it out, or write the value.")
         return node
 
-    def _scalar(self, event: yaml.ScalarEvent, line: int, keys: KeyPath) -> _Node:
+    def _scalar(self, event: yaml.ScalarEvent, line: int, keys: Location) -> _Node:
         if "\0" in event.value:
             self._report(line, keys, "holds a NUL character, which no command can take. Remove it.")
         text = event.value if event.style or event.tag else Plain(event.value)
         return _Node(text, line, _NODE_WEIGHT + len(text))
 
-    def _sequence(self, line: int, keys: KeyPath) -> _Node:
+    def _sequence(self, line: int, keys: Location) -> _Node:
         node = _Node([], line)
         while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
             item = self._node(event, (*keys, len(node.data)))
@@ -181,7 +193,7 @@ class _Reader:
             node.data.append(item.data)
         return node
 
-    def _mapping(self, line: int, keys: KeyPath) -> _Node:
+    def _mapping(self, line: int, keys: Location) -> _Node:
         node = _Node({}, line)
         merged: list[_Node] = []
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
@@ -215,16 +227,29 @@ class _Reader:
         """Tells whether no colon follows the key. YAML takes the `b` of `{a: x,b}` for a key."""
         return not _COLON.match(self._lines[key.end_mark.line], key.end_mark.column)
 
-    def _merge_sources(self, value: _Node, line: int, keys: KeyPath) -> list[_Node]:
+    def _merge_sources(self, value: _Node, line: int, keys: Location) -> list[_Node]:
         sources = [item for _, item in value.entries.values()] if isinstance(value.data, list) else [value]
         if all(isinstance(source.data, dict) or is_blank(source.data) for source in sources):
             return sources
         self._report(line, (*keys, "<<"), "only mappings can be merged. Write <<: *anchor.")
         return []
 
-    def _grow(self, parent: _Node, child: _Node, keys: KeyPath) -> None:
+    def _grow(self, parent: _Node, child: _Node, keys: Location) -> None:
         parent.weight += child.weight
         parent.height = max(parent.height, child.height + 1)
         if parent.weight > _MAX_WEIGHT:
             text = "too large once its aliases are written out. Use fewer aliases or fewer values."
             self._refuse(parent.line, keys, text)
+
+
+def explain(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
+    """Returns the line number and a message. It avoids str(error), which may quote a secret."""
+    numbers = [min(mark.line + 1, len(lines)) for mark in (error.problem_mark, error.context_mark) if mark]
+    for number in (*numbers, max(numbers[0] - 1, 1)):
+        line = _QUOTED_OR_COMMENT.sub("", lines[number - 1][:500])
+        for pattern, hint in _SYNTAX_HINTS.items():
+            if re.search(pattern, line):
+                return number, f"not valid YAML. {hint}"
+    start = f" {error.context} from line {numbers[-1]}" if error.context_mark else ""
+    hint = "Check the indentation, quotes and brackets here and just above."
+    return numbers[0], f"not valid YAML: {error.problem}{start}. {hint}"

@@ -190,13 +190,13 @@ TokenTtl = Annotated[
     Duration,
     _rule(lambda ttl: ttl >= 600, "Kubernetes issues no token for less than ten minutes. Write 10m or more."),
 ]
-Command = Annotated[
+CommandSpec = Annotated[
     tuple[Argument, ...],
     BeforeValidator(_no_shell_string),
     _rule(lambda argv: argv and argv[0], "names no program. Write [program, argument, …]."),
 ]
 Commands = Annotated[
-    tuple[Command, ...],
+    tuple[CommandSpec, ...],
     BeforeValidator(_commands),
     WithJsonSchema({"anyOf": [_SCALARS, {"type": "array", "items": _SCALARS}]}),
 ]
@@ -214,7 +214,7 @@ _Variable = Annotated[
 ]
 Env = Annotated[dict[_Variable, Argument | None], BeforeValidator(_without_blanks)]
 _FlagList = Annotated[tuple[Annotated[str, AfterValidator(_flag)], ...], BeforeValidator(_no_shell_string)]
-Flags = Annotated[
+FlagsSpec = Annotated[
     dict[Annotated[str, _one_of("all", *TASKS)], _FlagList | None],
     BeforeValidator(_flags_by_task),
     WithJsonSchema(

@@ -48,7 +48,7 @@ class ClusterSpec(LocalCluster):
     in_cluster: bool | None = _key("Use the ServiceAccount of the pod that the task runs in.")
     from_stack: FromStackSpec | None = _key("Take the kubeconfig from another stack's output.")
     server: fields.Server | None = _key("Refuse any API server but this one.")
-    login: fields.Command | None = _key("What `onboard` runs to get access, as a list of arguments.")
+    login: fields.CommandSpec | None = _key("What `onboard` runs to get access, as a list of arguments.")
 
 
 class CheckSpec(Section):
@@ -135,7 +135,7 @@ class Settings(Section):
     config_from: Name | None = _key("The stage whose config a new stack starts with.")
     secrets_provider: Text | None = _key("The secrets provider of a new stack.")
     env: fields.Env | None = _key("Environment variables for Pulumi and hooks.")
-    flags: fields.Flags | None = _key("Arguments for Pulumi: a list, or lists by task.")
+    flags: fields.FlagsSpec | None = _key("Arguments for Pulumi: a list, or lists by task.")
     hooks: fields.ByTask[HooksSpec] | None = _key("Commands to run around a task.")
     ready: tuple[CheckSpec, ...] | None = _key("Checks to pass besides those of the stack's own objects.")
     ignore: Texts | None = _key("Selectors of resources whose readiness does not count.")
@@ -158,7 +158,7 @@ class Settings(Section):
     kinds: fields.ByKind[KindSpec] | None = _key("What ready and failed mean, by Kind.group.")
 
 
-class Project(Settings):
+class ProjectSpec(Settings):
     path: Text | None = _key("The folder of Pulumi.yaml. By default <projects_dir>/<name>.")
     stages: dict[str, Settings] | None = _key("If present, the project has only these stages.")
 
@@ -171,7 +171,7 @@ class StacksFile(Section):
     clusters: dict[str, ClusterSpec] | None = _key("Where stacks are deployed, by name.")
     defaults: Settings | None = _key("Settings of every stack.")
     stages: dict[str, Settings] | None = _key("Settings by stage. A name with * is a pattern.")
-    projects: dict[str, Project] | None = _key("Settings by project.")
+    projects: dict[str, ProjectSpec] | None = _key("Settings by project.")
     kinds: fields.ByKind[KindSpec] | None = _key("What ready and failed mean, by Kind.group.")
 
 

@@ -1,8 +1,10 @@
-"""Defines valid names, the patterns that match stages, and the placeholders in values."""
+"""Defines valid names, the placeholders, and the patterns that match stages and `watch:` paths."""
 
+import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path, PurePath
 
 NAME_RULE = "Use 1 to 100 letters, digits, _, . and -, with no - at the start, and not . or .. alone."
 NAMESPACE_RULE = "Use at most 63 lower-case letters, digits and -, with a letter or digit at each end."
@@ -58,3 +60,19 @@ class Stages:
 
     def matching(self, stage: str) -> list[str]:
         return [stage] if stage in self._declared else matching(stage, self.patterns)
+
+
+def parts_from(root: Path, path: Path | str) -> tuple[str, ...]:
+    return PurePath(os.path.relpath(root / path, root)).parts
+
+
+def is_watched(pattern: Sequence[str], path: Sequence[str]) -> bool:
+    """Matches a path part by part. A folder covers all that is in it, and `**` stands for any depth."""
+    # These are the numbers of the path's parts that the pattern can have matched so far.
+    ends = [0]
+    for part in pattern:
+        if part == "**" and ends:
+            ends = list(range(ends[0], len(path) + 1))
+        else:
+            ends = [end + 1 for end in ends if end < len(path) and fnmatchcase(path[end], part)]
+    return bool(ends)

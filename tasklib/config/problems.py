@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tasklib.errors import UsageError, did_you_mean, first_few
 
-KeyPath = tuple[str | int, ...]
+Location = tuple[str | int, ...]
 
 _MOST_SHOWN = 50
 _MOST_CHOICES = 30
@@ -30,7 +30,7 @@ class UnknownName:
 class Problem:
     file: Path
     line: int
-    keys: KeyPath
+    keys: Location
     text: str | UnknownName
 
     def __str__(self) -> str:
@@ -49,7 +49,7 @@ class ConfigError(UsageError):
         super().__init__("\n".join(lines))
 
 
-def dotted(keys: KeyPath) -> str:
+def dotted(keys: Location) -> str:
     # YAML reads a mistyped `TOKEN=abc` as one key. It is cut at the separator, to hide the secret.
     shown = re.compile(r"[^\s=:]{0,60}" if "env" in keys else r"[^\s=]{0,60}")
     text = ""

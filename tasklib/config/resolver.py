@@ -1,24 +1,59 @@
-"""Works out which stacks a file declares, what each needs, and what is wrong with their settings."""
+"""Works out which stacks a file declares, their merged settings, and what is wrong with those."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from tasklib.config import names
 from tasklib.config.build import fill
-from tasklib.config.clusters import NO_CLUSTER
 from tasklib.config.document import MAX_DEPTH
-from tasklib.config.merge import Level, MergedSettings
-from tasklib.config.models import ClusterSpec, Settings, StacksFile
-from tasklib.config.problems import ConfigError, KeyPath, Problem, UnknownName
+from tasklib.config.models import ClusterSpec, Section, Settings, StacksFile
+from tasklib.config.problems import ConfigError, Location, Problem, UnknownName
 from tasklib.config.stack import StackRef
-from tasklib.config.validation import Validated
+from tasklib.config.validation import NO_CLUSTER, Validated
 from tasklib.errors import first_few
+
+Level = tuple[Location, Section]
+
+_SETTINGS = frozenset(Settings.model_fields)
 
 MAX_STACKS = 10_000
 
 #: A fault is a place in the file, and what is wrong there.
-Fault = tuple[KeyPath, str | UnknownName]
+Fault = tuple[Location, str | UnknownName]
+
+
+class MergedSettings:
+    """Merges levels, of which the later ones win. `values` holds only the settings that end up set."""
+
+    def __init__(self, levels: Iterable[Level]) -> None:
+        self.levels = list(levels)
+        self.values: dict[str, Any] = {}
+        for _, level in self.levels:
+            written = {name: getattr(level, name) for name in level.model_fields_set & _SETTINGS}
+            self.values = _overlaid(self.values, written)
+
+    def origin(self, name: str, key: str | None = None) -> Location:
+        """Finds the place in the file that gave a setting, or one key of it, its value."""
+        return next(
+            (*keys, name) if key is None else (*keys, name, key)
+            for keys, level in reversed(self.levels)
+            if (value := getattr(level, name, None)) is not None and (key is None or key in value)
+        )
+
+
+def _overlaid(base: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(base)
+    for key, value in above.items():
+        if value is None:
+            result.pop(key, None)
+        elif isinstance(value, dict):
+            below = result.get(key)
+            result[key] = _overlaid(below if isinstance(below, dict) else {}, value)
+        else:
+            result[key] = value
+    return result
 
 
 @dataclass
@@ -31,7 +66,7 @@ class DeclaredStack:
     #: This is the stack that outputs the cluster's kubeconfig.
     source: StackRef | None
     #: Maps each need to the key that asks for it.
-    needs: dict[StackRef, KeyPath]
+    needs: dict[StackRef, Location]
 
 
 class Resolver:
@@ -91,7 +126,7 @@ class Resolver:
                     self._check_count(len(stacks))
                     needs += filter(self.has, stacks[ref].needs)
             refs = needs
-        faults: dict[KeyPath, str | UnknownName] = {}
+        faults: dict[Location, str | UnknownName] = {}
         for source in (*map(self._faults, stacks.values()), _cycles(stacks)):
             for keys, text in source:
                 faults.setdefault(keys, text)
@@ -171,11 +206,11 @@ class Resolver:
         if stack.cluster:
             yield from self._kubernetes_faults(ref, settings)
 
-    def _unknown_project(self, project: str, keys: KeyPath) -> Iterator[Fault]:
+    def _unknown_project(self, project: str, keys: Location) -> Iterator[Fault]:
         if project not in self.projects and self._file.was_read(("projects",)):
             yield keys, UnknownName("no such project.", project, self.projects)
 
-    def _missing(self, ref: StackRef, keys: KeyPath, user: str) -> Iterator[Fault]:
+    def _missing(self, ref: StackRef, keys: Location, user: str) -> Iterator[Fault]:
         if ref.project not in self.projects:
             yield from self._unknown_project(ref.project, keys)
         elif not self.has(ref) and all(
@@ -212,7 +247,7 @@ class Resolver:
             yield settings.origin("config", "kubernetes:kubeconfig"), text
 
 
-def _bad_namespace(template: str, ref: StackRef, keys: KeyPath) -> Iterator[Fault]:
+def _bad_namespace(template: str, ref: StackRef, keys: Location) -> Iterator[Fault]:
     namespace = fill(template, ref)
     if "{" in namespace:
         yield keys, "unknown placeholder. Only {project} and {stage} are filled in."

@@ -1,4 +1,4 @@
-"""Validates a document against its model, and puts pydantic's errors into our own words."""
+"""Validates a document against its model, in our own words, and checks its clusters."""
 
 import difflib
 import re
@@ -8,9 +8,10 @@ from typing import Any, Generic, TypeVar
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from tasklib.config import names
 from tasklib.config.document import Document, Plain
-from tasklib.config.models import LocalFile, RbacSpec, Section, Settings, StacksFile
-from tasklib.config.problems import ConfigError, KeyPath, UnknownName
+from tasklib.config.models import ClusterSpec, LocalFile, RbacSpec, Section, Settings, StacksFile
+from tasklib.config.problems import ConfigError, Location, UnknownName
 
 File = TypeVar("File", bound=Section)
 
@@ -27,6 +28,18 @@ _MESSAGES = {
 _NAMED_SECTIONS = ("clusters", "stages", "projects")
 _SYNONYMS = {"depends_on": "needs", "dependsOn": "needs", "dependencies": "needs", "environments": "stages"}
 
+NO_CLUSTER = "none"
+
+_SOURCES = ("sandbox", "context", "in_cluster", "from_stack")
+_ONE_SOURCE = "one of sandbox: true, context, in_cluster: true and from_stack"
+#: These keys have no effect with each source of access.
+_UNUSED = {
+    "sandbox": ("context", "kubeconfig", "server", "login"),
+    "in_cluster": ("context", "kubeconfig"),
+    "from_stack": ("kubeconfig",),
+    "context": (),
+}
+
 
 class Validated(Generic[File]):
     """Reports what is wrong and leaves it out of `model`, so that the rest can still be checked."""
@@ -34,7 +47,7 @@ class Validated(Generic[File]):
     def __init__(self, document: Document, root: type[File]) -> None:
         self.document = document
         self._root = root
-        self._unreadable: set[KeyPath] = set()
+        self._unreadable: set[Location] = set()
         self._reported = {problem.keys for problem in document.problems}
         data = document.data
         if isinstance(data, dict):
@@ -47,7 +60,7 @@ class Validated(Generic[File]):
                 self._report(error)
             self.model = root.model_validate(_without(data, (), self._unreadable))
 
-    def was_read(self, keys: KeyPath) -> bool:
+    def was_read(self, keys: Location) -> bool:
         """Returns False if a mistake hid this value, whose absence is then not a second problem."""
         return not any(keys[:length] in self._unreadable for length in range(len(keys) + 1))
 
@@ -75,7 +88,7 @@ class Validated(Generic[File]):
         if kind != "string_type" or keys not in self._reported:
             self.document.report(keys, text)
 
-    def _unknown_key(self, keys: KeyPath) -> str | UnknownName:
+    def _unknown_key(self, keys: Location) -> str | UnknownName:
         key, section = str(keys[-1]), _section_at(self._root, keys[:-1])
         known = section.known_keys()
         meant = _SYNONYMS.get(key, key)
@@ -94,7 +107,7 @@ class Validated(Generic[File]):
         return UnknownName("unknown key.", key, known)
 
 
-def _section_at(section: type[Section], keys: KeyPath) -> type[Section]:
+def _section_at(section: type[Section], keys: Location) -> type[Section]:
     """Finds the model of the mapping at these keys."""
     if not keys:
         return section
@@ -107,7 +120,7 @@ def _section_at(section: type[Section], keys: KeyPath) -> type[Section]:
     return _section_at(hint, keys[depth:])
 
 
-def _setting(keys: KeyPath) -> KeyPath:
+def _setting(keys: Location) -> Location:
     """Shortens a path to the setting that it lies in."""
     if keys[:1] == ("projects",) and keys[2:3] == ("stages",):
         return keys[:5]
@@ -116,7 +129,7 @@ def _setting(keys: KeyPath) -> KeyPath:
     return keys[: 2 if keys[:1] == ("defaults",) else 1]
 
 
-def _without(data: Any, keys: KeyPath, unwanted: set[KeyPath]) -> Any:
+def _without(data: Any, keys: Location, unwanted: set[Location]) -> Any:
     """Copies the data without these settings. Names stay, because other settings may refer to them."""
     if keys in unwanted:
         return Plain()
@@ -128,3 +141,51 @@ def _without(data: Any, keys: KeyPath, unwanted: set[KeyPath]) -> Any:
         for key, value in data.items()
         if holds_names or (*keys, key) not in unwanted
     }
+
+
+def checked_clusters(
+    file: Validated[StacksFile], local: Validated[LocalFile] | None
+) -> dict[str, ClusterSpec]:
+    clusters = dict(file.model.clusters or {})
+    for name, cluster in clusters.items():
+        _check(file, name, cluster)
+    if local is None:
+        return clusters
+    for name, override in (local.model.clusters or {}).items():
+        if name not in clusters:
+            if file.was_read(("clusters",)):
+                text = UnknownName(f"{file.document.file.name} has no such cluster.", name, clusters)
+                local.document.report(("clusters", name), text)
+            continue
+        changes = {key: getattr(override, key) for key in override.model_fields_set}
+        source = next(iter(_sources(clusters[name])), "context")
+        for key in changes.keys() & _UNUSED[source]:
+            local.document.report(("clusters", name, key), f"has no effect with {source}. Remove it.")
+        if source == "context" and changes.get("context", "") is None:
+            local.document.report(("clusters", name, "context"), "cannot be unset. Name one, or remove it.")
+        clusters[name] = clusters[name].model_copy(update=changes)
+    return clusters
+
+
+def _sources(cluster: ClusterSpec) -> list[str]:
+    # Beside from_stack, a context only picks from the kubeconfig that the stack gives.
+    return [
+        key for key in _SOURCES if getattr(cluster, key) and not (key == "context" and cluster.from_stack)
+    ]
+
+
+def _check(file: Validated[StacksFile], name: str, cluster: ClusterSpec) -> None:
+    keys, report = ("clusters", name), file.document.report
+    if name == NO_CLUSTER:
+        report(keys, "this name stands for no cluster at all. Choose another.")
+    elif not names.is_name(name):
+        report(keys, f"not a valid name. {names.NAME_RULE}")
+    sources = _sources(cluster)
+    if len(sources) > 1:
+        report(keys, f"has both {sources[0]} and {sources[1]}. Keep {_ONE_SOURCE}.")
+    elif sources:
+        for key in _UNUSED[sources[0]]:
+            if getattr(cluster, key):
+                report((*keys, key), f"has no effect with {sources[0]}. Remove it.")
+    elif all(file.was_read((*keys, key)) for key in _SOURCES):
+        report(keys, f"does not say how to reach the cluster. Add {_ONE_SOURCE}.")

@@ -9,13 +9,12 @@ from pathlib import Path
 
 from tasklib.config import names
 from tasklib.config.build import absolute, build_cluster, build_stack
-from tasklib.config.clusters import checked_clusters
 from tasklib.config.document import Document, read
 from tasklib.config.models import ClusterSpec, LocalFile, StacksFile
 from tasklib.config.problems import ConfigError, closest, suggest
 from tasklib.config.resolver import Resolver
 from tasklib.config.stack import AdmissionCheck, Stack, StackRef
-from tasklib.config.validation import Validated
+from tasklib.config.validation import Validated, checked_clusters
 from tasklib.errors import UsageError
 from tasklib.events import Warn
 

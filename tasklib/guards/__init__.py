@@ -1,8 +1,5 @@
-"""The guards keep a run from doing what nobody meant. They only object; `operation/review.py` decides."""
+"""The guards keep a run from doing what nobody meant. They only object; `review.py` decides."""
 
-from collections.abc import Iterable
-
-from tasklib.errors import UsageError, did_you_mean
 from tasklib.guards import (
     backend,
     cluster,
@@ -45,11 +42,3 @@ GUARDS = (
 )
 #: These serve the tasks that use the cluster without Pulumi's engine.
 CLUSTER_GUARDS = (cluster.PIN, cluster.OBJECTS)
-
-
-def check_overrides(names: Iterable[str]) -> None:
-    known = sorted({guard.name for guard in GUARDS if guard.overridable})
-    for name in names:
-        if name not in known:
-            hint = did_you_mean(name, known) or f"The guards are {', '.join(known)}."
-            raise UsageError(f"There is no guard named {name!r}.", hint)

@@ -6,7 +6,7 @@ from itertools import islice
 from tasklib.errors import AccessError
 from tasklib.guards.interface import Facts, Guard, Objection
 from tasklib.pulumi.stack_file import KUBECONFIG_KEY, is_from_service
-from tasklib.target.credentials import OPEN_SALT
+from tasklib.stack.credentials import OPEN_SALT
 
 CHECK_THE_BACKEND = (
     "Check PULUMI_BACKEND_URL and `pulumi login`, and name the right one as `backend:` in stacks.yaml."

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from tasklib.errors import first_few, first_lines
 from tasklib.guards import moves
-from tasklib.guards.interface import Cluster, Facts, Guard, Objection, PreviewNeed
-from tasklib.guards.live import POLICY, RELEASE_NAME, Key, LiveObject, keys_of
+from tasklib.guards.interface import ClusterView, Facts, Guard, Objection, PreviewNeed
+from tasklib.guards.live import POLICY, RELEASE_NAME, LiveObject, ObjectKey, keys_of
+from tasklib.pulumi.changes import Removal, has_fixed_name, is_deletable
 from tasklib.pulumi.objects import DeployedObject, deployed_releases
-from tasklib.pulumi.removals import Removal, has_fixed_name, is_deletable
 from tasklib.pulumi.selectors import matching_objects
 from tasklib.pulumi.state import metadata_of, provider_urn
 from tasklib.pulumi.urn import is_default_provider, kind_of, label_of
@@ -114,7 +114,7 @@ def grave_doubts(facts: Facts) -> set[str]:
     return set() if hooks and hooks.before else _holders(facts).intersection(doubts(facts))
 
 
-def holds_data(cluster: Cluster, deployed: DeployedObject) -> bool:
+def holds_data(cluster: ClusterView, deployed: DeployedObject) -> bool:
     """Whether data may go with the object. A namespace counts unseen, as looking takes many requests."""
     if deployed.kind in (*VOLUMES, "Namespace"):
         return True
@@ -180,7 +180,9 @@ def _is_declared(facts: Facts, deployed: DeployedObject, found: LiveObject | Non
     return False
 
 
-def _add_contents(facts: Facts, loss: Loss, holder: DeployedObject, own: set[Key], wanted: set[str]) -> None:
+def _add_contents(
+    facts: Facts, loss: Loss, holder: DeployedObject, own: set[ObjectKey], wanted: set[str]
+) -> None:
     contents, is_complete = facts.cluster.list_contents(holder)
     if not is_complete and holder.kind in CONTAINERS:
         loss.data.append(f"whatever you may not list in {holder.label}")

@@ -6,16 +6,16 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple, Protocol
 
 from tasklib.errors import Refused, TasklibError
-from tasklib.guards.live import Key, LiveObject
-from tasklib.pulumi.backends.esc import Environment
+from tasklib.guards.live import LiveObject, ObjectKey
+from tasklib.pulumi.backends.base import Environment
+from tasklib.pulumi.changes import Removal, find_removals
 from tasklib.pulumi.event_log import EventLog
 from tasklib.pulumi.objects import DeployedObject
-from tasklib.pulumi.removals import Removal, find_removals
 from tasklib.pulumi.stack_file import StackFile
 from tasklib.pulumi.state import State
 from tasklib.releases.program import Revision
 from tasklib.releases.record import Record
-from tasklib.target import Target
+from tasklib.stack.target import Target
 
 Rights = Literal["write", "read", "delete"]
 
@@ -63,7 +63,7 @@ class Objection:
     stops: Literal["no run", "a run that writes", "every run"] = "a run that writes"
 
 
-class Cluster(Protocol):
+class ClusterView(Protocol):
     """The questions that a guard may put about the cluster. Each is looked up only when it is asked."""
 
     def stage_place(self) -> Place: ...
@@ -120,7 +120,7 @@ class Facts:
     file: StackFile
     #: The `kubernetes:` config that the default provider would get, without the prefix.
     settings: Mapping[str, Any]
-    cluster: Cluster
+    cluster: ClusterView
     revisions: Revisions
     #: This is None unless a preview has run and succeeded.
     preview: EventLog | None = field(default=None, repr=False)
@@ -129,7 +129,7 @@ class Facts:
     #: The selectors leave these URNs alone, whatever the preview shows.
     unselected: Collection[str] = ()
     #: These objects are of the other stacks that this run destroys.
-    destroyed_too: Collection[Key] = ()
+    destroyed_too: Collection[ObjectKey] = ()
     #: This is what Pulumi ESC gives the run. Its config is in `settings` too.
     imports: Environment = field(default_factory=Environment)
 

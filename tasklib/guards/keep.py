@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 
 from tasklib.guards.data import CONTAINERS, PURPOSE, holds, refuse_kept
 from tasklib.guards.interface import Facts, Guard, Objection, PreviewNeed
+from tasklib.pulumi.changes import is_deletable
 from tasklib.pulumi.objects import deployed_objects
-from tasklib.pulumi.removals import is_deletable
 from tasklib.pulumi.selectors import Catalog, matching_objects
 from tasklib.pulumi.state import State
 from tasklib.pulumi.urn import label_of

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 
 from tasklib.guards.interface import Facts, Guard, Objection, PreviewNeed
-from tasklib.pulumi.kubeconfig_value import holds_contents, is_junk, provider_path
-from tasklib.pulumi.stack_file import KUBECONFIG_KEY
+from tasklib.pulumi.stack_file import KUBECONFIG_KEY, holds_contents, is_junk, provider_path
 from tasklib.pulumi.state import inputs_of
 from tasklib.pulumi.urn import is_default_provider, name_of
 from tasklib.redaction import HIDDEN
-from tasklib.target import Target
+from tasklib.stack.target import Target
 
 
 def check(facts: Facts) -> Iterator[Objection]:

@@ -7,7 +7,7 @@ from typing import Any
 from tasklib.pulumi.objects import DeployedObject
 
 #: An object's kind, namespace and name.
-Key = tuple[str, str | None, str]
+ObjectKey = tuple[str, str | None, str]
 RELEASE_NAME, POLICY = "meta.helm.sh/release-name", "helm.sh/resource-policy"
 
 
@@ -24,7 +24,7 @@ class LiveObject:
         return str(self.metadata["name"])
 
     @property
-    def key(self) -> Key:
+    def key(self) -> ObjectKey:
         return self.kind, self.metadata.get("namespace"), self.name
 
     @property
@@ -36,7 +36,7 @@ class LiveObject:
         return self.metadata.get("annotations") or {}
 
     @property
-    def release(self) -> Key:
+    def release(self) -> ObjectKey:
         """The key of the Helm release that made it."""
         namespace = self.annotations.get("meta.helm.sh/release-namespace")
         return "Release", namespace, self.annotations.get(RELEASE_NAME, "")
@@ -73,7 +73,7 @@ class LiveObject:
         return any(managers[name] & own for name in managers if name not in ours)
 
 
-def keys_of(objects: Iterable[DeployedObject]) -> Iterator[Key]:
+def keys_of(objects: Iterable[DeployedObject]) -> Iterator[ObjectKey]:
     """Leaves out what is only read. State does not say whether a Helm release's object has a namespace."""
     for each in (each for each in objects if not each.external):
         yield each.kind, each.namespace, each.name

@@ -6,9 +6,9 @@ from shlex import quote
 
 from tasklib.errors import first_few
 from tasklib.guards.interface import Facts
+from tasklib.pulumi.changes import Removal, Resource, find_alias, has_fixed_name, is_generator
 from tasklib.pulumi.event_log import EventLog
 from tasklib.pulumi.objects import RELEASE_TYPE
-from tasklib.pulumi.removals import Removal, Resource, find_alias, has_fixed_name, is_generator
 from tasklib.pulumi.state import metadata_of
 from tasklib.pulumi.urn import kind_of, label_of, name_of, type_of
 

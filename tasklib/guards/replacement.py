@@ -7,7 +7,7 @@ from tasklib.errors import first_few
 from tasklib.guards import legacy
 from tasklib.guards.interface import Facts, Guard, Objection, PreviewNeed
 from tasklib.pulumi.event_log import Change, EventLog
-from tasklib.pulumi.kubeconfig_value import is_inline
+from tasklib.pulumi.stack_file import is_inline
 from tasklib.pulumi.state import inputs_of, metadata_of, provider_urn
 from tasklib.pulumi.urn import is_default_provider, label_of, name_of, type_of
 from tasklib.redaction import HIDDEN

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tasklib.errors import AccessError, TasklibError
-from tasklib.guards.interface import Cluster, Facts, Guard, Objection, PreviewNeed, Rights
+from tasklib.guards.interface import ClusterView, Facts, Guard, Objection, PreviewNeed, Rights
 from tasklib.pulumi.objects import DeployedObject, planned_object
 from tasklib.pulumi.urn import is_default_provider
 
@@ -17,7 +17,9 @@ def check(facts: Facts) -> Iterator[Objection]:
         yield Objection(missing.message, missing.hint or "", AccessError)
 
 
-def find_missing(cluster: Cluster, objects: Sequence[DeployedObject], needed: Rights) -> TasklibError | None:
+def find_missing(
+    cluster: ClusterView, objects: Sequence[DeployedObject], needed: Rights
+) -> TasklibError | None:
     """Covers the stage's own identity. A provider with a credential of its own is the program's business."""
     own = [
         # A planned object of a kind that the provider does not know yet has no namespace filled in.

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from tasklib.errors import first_few
 from tasklib.guards.interface import Facts, Guard, Objection, PreviewNeed
 from tasklib.guards.live import LiveObject, keys_of
+from tasklib.pulumi.changes import has_fixed_name
 from tasklib.pulumi.objects import DeployedObject, planned_object
-from tasklib.pulumi.removals import has_fixed_name
 from tasklib.pulumi.urn import kind_of
 
 #: The API server adds this manager when an apply meets an object that was already there, without any.

@@ -20,7 +20,7 @@ OWNERS = {
 #: A log that is followed is opened again after this many silent seconds, in case its connection is dead.
 LONGEST_SILENCE = 120.0
 
-Query = dict[str, str | int | None]
+LogQuery = dict[str, str | int | None]
 
 
 class Container(NamedTuple):
@@ -70,7 +70,7 @@ class PodFinder:
         return self._verdicts[uid]
 
 
-def read(client: Client, container: Container, query: Query) -> Iterator[tuple[str, str]]:
+def read(client: Client, container: Container, query: LogQuery) -> Iterator[tuple[str, str]]:
     """Yields each line with its time."""
     path = f"/api/v1/namespaces/{container.namespace}/pods/{container.pod}/log"
     query = query | {"container": container.name, "timestamps": "true"}
@@ -87,7 +87,7 @@ class Follower:
         self,
         client: Client,
         container: Container,
-        query: Query,
+        query: LogQuery,
         show: Callable[[str], None],
     ) -> None:
         self._client, self._container, self._query, self._show = client, container, query, show
@@ -107,7 +107,7 @@ class Follower:
 
     def _follow(self) -> None:
         seen = self._last
-        query: Query = {"sinceTime": seen} if seen else self._query
+        query: LogQuery = {"sinceTime": seen} if seen else self._query
         try:
             for time, text in read(self._client, self._container, query | {"follow": "true"}):
                 if time > seen:  # The server goes back to the start of that second.

@@ -41,7 +41,7 @@ class Update:
     deleted: bool = False
 
 
-class Watcher:
+class Reflector:
     def __init__(self, client: Client, collection: Collection) -> None:
         self._client = client
         self._collection = collection

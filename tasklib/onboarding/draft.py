@@ -9,14 +9,18 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
-from tasklib.config.clusters import NO_CLUSTER
 from tasklib.config.stack import StackRef
-from tasklib.onboarding.cluster_search import plain_name
-from tasklib.onboarding.discovery import KUBERNETES, OWN_KUBECONFIG, Repository
-from tasklib.onboarding.needs import Needs
-from tasklib.onboarding.placement import Machine, Placement, main_provider, place, provider_settings
-from tasklib.onboarding.references import kubeconfigs_in
-from tasklib.onboarding.survey import Existing, Survey
+from tasklib.config.validation import NO_CLUSTER
+from tasklib.onboarding.placement import (
+    Machine,
+    Placement,
+    main_provider,
+    place,
+    plain_name,
+    provider_settings,
+)
+from tasklib.onboarding.references import Needs, kubeconfigs_in
+from tasklib.onboarding.survey import KUBERNETES, OWN_KUBECONFIG, Existing, SourceTree, Survey
 from tasklib.pulumi.state import State
 
 SANDBOX = "local"
@@ -57,7 +61,7 @@ class Draft:
     cycles: list[tuple[StackRef, StackRef]] = field(default_factory=list)
 
 
-def draft(surveys: Sequence[Survey], repository: Repository, machine: Machine) -> Draft:
+def draft(surveys: Sequence[Survey], repository: SourceTree, machine: Machine) -> Draft:
     projects = _named(surveys, machine.root)
     made, needs = Draft(), Needs(projects)
     # This names each cluster by what tells it from the others.

@@ -8,11 +8,9 @@ from tasklib.config.workspace import FILE_NAME, LOCAL_FILE_NAME
 from tasklib.errors import UsageError
 from tasklib.events import Planned, Result, Warn
 from tasklib.onboarding import templates
-from tasklib.onboarding.cluster_search import LiveClusters
-from tasklib.onboarding.discovery import Repository
 from tasklib.onboarding.draft import Draft, draft
-from tasklib.onboarding.placement import Machine
-from tasklib.onboarding.survey import survey
+from tasklib.onboarding.placement import LiveClusters, Machine
+from tasklib.onboarding.survey import SourceTree, survey
 from tasklib.runtime import Runtime
 
 AT_ONCE = 4
@@ -51,7 +49,7 @@ def init(root: Path, runtime: Runtime) -> Result:
 
 
 def _propose(root: Path, runtime: Runtime) -> Draft:
-    repository = Repository(root, runtime)
+    repository = SourceTree(root, runtime)
     with ThreadPoolExecutor(AT_ONCE) as pool:
         surveys = list(pool.map(lambda project: survey(project, root, runtime), repository.projects()))
     return draft(surveys, repository, Machine(root, runtime.environ, LiveClusters(runtime).holds))

@@ -1,9 +1,9 @@
-"""`onboard` does what this machine lacks for a stage, then gives the doctor's verdict. It never deploys."""
+"""`onboard` does what this machine lacks for a stage, and then gives the doctor's verdict."""
 
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cache
 from shlex import join
@@ -11,21 +11,64 @@ from shlex import join
 from tasklib import sandbox, workflows
 from tasklib.access.documents import ambient_paths
 from tasklib.config.stack import Stack
+from tasklib.deploy.session import Session
 from tasklib.errors import AccessError, TasklibError
 from tasklib.events import OutputLine, Result, Step, Warn
-from tasklib.onboarding.doctor import examine, options_for
+from tasklib.onboarding.doctor import CheckStatus, check_keyring, checking, examine, failed, options_for
 from tasklib.onboarding.probes import sandbox_of
-from tasklib.onboarding.secret_entry import SecretEntry
-from tasklib.onboarding.stack_checks import Status, checking, failed
+from tasklib.options import Options
 from tasklib.pulumi.process import Command, hand_over, stream
 from tasklib.runtime import Runtime
-from tasklib.session import Session
-from tasklib.target import locate
+from tasklib.stack import credentials
+from tasklib.stack.target import locate
+from tasklib.workflows.login import login
+
+#: Every access token starts so, which keeps a piped passphrase from being sent to Pulumi Cloud.
+TOKEN_PREFIX = "pul-"
 
 #: With no terminal, a login command that takes more seconds than this is waiting for nobody.
 UNATTENDED_LOGIN = 60.0
 
 Remedy = Callable[[Stack], object]
+
+
+class SecretEntry:
+    def __init__(self, runtime: Runtime, piped: Callable[[], str | None]) -> None:
+        self._runtime = runtime
+        self._read_pipe = cache(piped)
+        self._has_keyring = cache(lambda: check_keyring(runtime).status == "ok")
+        #: Stacks often share a passphrase, so nobody is asked for the same one twice.
+        self._typed: list[str] = []
+
+    def could_mend_token(self, stack: Stack) -> bool:
+        target = locate(stack, self._runtime)
+        return target.backend.lacks_token(target.environ) and self._can_store(token=True)
+
+    def could_mend_passphrase(self, stack: Stack) -> bool:
+        """A passphrase in the environment would win over the keyring's."""
+        environ = locate(stack, self._runtime).environ
+        return not credentials.has_passphrase(environ) and self._can_store(token=False)
+
+    def store_token(self, stack: Stack) -> None:
+        with Session(stack, Options(), self._runtime) as session:
+            login(session, Result("login"), self._piped(token=True))
+
+    def store_passphrase(self, stack: Stack) -> None:
+        with Session(stack, Options(), self._runtime) as session:
+            for known in self._typed if session.encryption.has_salt() else ():
+                with suppress(AccessError):
+                    login(session, Result("login"), known, passphrase=True)
+                    return
+            login(session, Result("login"), self._piped(token=False), passphrase=True)
+            if self._runtime.observer.can_ask and (stored := credentials.load_passphrase(session.target)):
+                self._typed.append(stored)
+
+    def _can_store(self, *, token: bool) -> bool:
+        return self._has_keyring() and (self._runtime.observer.can_ask or bool(self._piped(token=token)))
+
+    def _piped(self, *, token: bool) -> str | None:
+        text = self._read_pipe()
+        return text if text and text.startswith(TOKEN_PREFIX) == token else None
 
 
 def onboard(
@@ -75,7 +118,9 @@ class _Onboarding:
                 checks.cache_clear()
                 self._attempt(name, stack, remedy)
 
-    def _remedies(self, stack: Stack, status: Callable[[str], Status | None]) -> Iterator[tuple[str, Remedy]]:
+    def _remedies(
+        self, stack: Stack, status: Callable[[str], CheckStatus | None]
+    ) -> Iterator[tuple[str, Remedy]]:
         """Yields what the stack lacks. Each remedy is tried before the next lack is looked for."""
         cluster, secrets = stack.cluster, self._secrets
         if status("sandbox") == "pending" and self._first_time(sandbox_of(stack)):

@@ -1,28 +1,40 @@
-"""Where an existing stack deploys. What neither its config, its state nor its name shows is left open."""
+"""Finds where an existing stack deploys, from its config, its state or the objects in a cluster."""
 
 import os
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from tasklib.access import documents
-from tasklib.access.documents import Document
+from tasklib.access import contexts, documents
+from tasklib.access.documents import Kubeconfig
 from tasklib.config.names import OPEN_CONTEXT, is_namespace
 from tasklib.config.stack import StackRef
-from tasklib.errors import AccessError
+from tasklib.deploy.live_objects import has_any
+from tasklib.errors import AccessError, TasklibError
+from tasklib.events import Step
 from tasklib.guards.cluster import same_server
-from tasklib.onboarding.cluster_search import Holds, Match, search
+from tasklib.kube.client import Client
 from tasklib.onboarding.references import kubeconfig_source, makes_its_cluster
 from tasklib.onboarding.survey import Existing
-from tasklib.pulumi.kubeconfig_value import holds_contents, provider_path
-from tasklib.pulumi.objects import deployed_objects
+from tasklib.pulumi.objects import DeployedObject, deployed_objects
 from tasklib.pulumi.project import Project
+from tasklib.pulumi.stack_file import holds_contents, provider_path
 from tasklib.pulumi.state import State
 from tasklib.pulumi.urn import is_default_provider
 from tasklib.redaction import HIDDEN
+from tasklib.runtime import Runtime
+
+SPELLINGS = {"production": "prod", "prd": "prod", "development": "dev", "stage": "staging", "stg": "staging"}
+#: EKS, GKE, and kubeadm or eksctl put an account, a region or a user before the cluster's own name.
+QUALIFIER = re.compile(r"^(.*[/@]|gke_.*_)")
+PATIENCE = 5.0
+
+#: Says whether a context's cluster has any of the objects, or None if that cannot be told.
+Holds = Callable[[Kubeconfig, str, Sequence[DeployedObject]], bool | None]
 
 NO_MATCH = "it names no context, and none of yours has its objects or its name"
 NO_ACCESS = "it has a kubeconfig of its own, and none of your contexts leads to that server"
@@ -30,7 +42,65 @@ BY_NAME = "it names no context, and this one is named like its stage"
 BY_OUTPUT_NAME = "its kubeconfig is encrypted, so the output was chosen by its name"
 OWN_CLUSTER = "it creates the cluster that it deploys to"
 
-LookIn = Callable[[Document], Match | None]
+
+class Match(NamedTuple):
+    context: str
+    by_objects: bool
+
+
+LookIn = Callable[[Kubeconfig], Match | None]
+
+
+def search(document: Kubeconfig, stage: str, objects: Sequence[DeployedObject], holds: Holds) -> Match | None:
+    """Being current proves nothing, and neither does a part of a name: `non-prod` has `prod` in it."""
+    named = [each for each in document.contexts if plain_name(QUALIFIER.sub("", each)) == plain_name(stage)]
+    # A credential plugin may start a login, which nobody wants for each cluster that they have ever used.
+    others = [
+        name
+        for name, context in document.contexts.items()
+        if name == document.current_context or "exec" not in document.users.get(context.get("user", ""), {})
+    ]
+    for context in dict.fromkeys([*named, *others]) if objects else ():
+        found = holds(document, context, objects)
+        if found:
+            return Match(context, by_objects=True)
+        if found is False and context in named:
+            named.remove(context)
+    return Match(named[0], by_objects=False) if len(named) == 1 else None
+
+
+def plain_name(stage: str) -> str:
+    return SPELLINGS.get(stage.lower(), stage.lower())
+
+
+class LiveClusters:
+    """Only reads. A context that does not answer is tried once, however many stacks there are."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._clients: dict[tuple[str, str], Client | None] = {}
+
+    def holds(self, document: Kubeconfig, context: str, objects: Sequence[DeployedObject]) -> bool | None:
+        key = document.origin, context
+        if key not in self._clients:
+            self._clients[key] = self._connect(document, context)
+        with suppress(TasklibError):
+            if client := self._clients[key]:
+                return has_any(client, objects)
+        return None
+
+    def _connect(self, document: Kubeconfig, context: str) -> Client | None:
+        if self._runtime.would(
+            f"look for deployed objects in the context {context}, which may change the file"
+        ):
+            return None
+        self._runtime.emit(Step(f"Looking for deployed objects in the context {context}"))
+        try:
+            client = contexts.select(document, self._runtime.environ, context).client()
+            client.get("/api", timeout=PATIENCE)
+        except TasklibError:
+            return None
+        return client
 
 
 @dataclass(frozen=True)
@@ -138,7 +208,7 @@ def _by_kubeconfig(
     return replace(_chosen(document, named or only, look_in), kubeconfig=shared)
 
 
-def _chosen(document: Document, named: str | None, look_in: LookIn) -> Placement:
+def _chosen(document: Kubeconfig, named: str | None, look_in: LookIn) -> Placement:
     if named:
         return _at(document, named)
     if match := look_in(document):
@@ -146,13 +216,13 @@ def _chosen(document: Document, named: str | None, look_in: LookIn) -> Placement
     return Placement(OPEN_CONTEXT, guess=NO_MATCH)
 
 
-def _at(document: Document, context: str) -> Placement:
+def _at(document: Kubeconfig, context: str) -> Placement:
     entry = document.contexts.get(context, {})
     server = document.clusters.get(entry.get("cluster", ""), {}).get("server")
     return Placement(context, None, server, entry.get("namespace"))
 
 
-def _like_inline(text: str, named: str | None, ambient: Document) -> Placement | None:
+def _like_inline(text: str, named: str | None, ambient: Kubeconfig) -> Placement | None:
     """Looks for a context of the user's on the same server. Is None if the text does not tell its server."""
     with suppress(AccessError):
         document = documents.parse(text, "", Path())
@@ -170,8 +240,8 @@ def _only_namespace(state: State) -> str | None:
     return namespaces.pop() if len(namespaces) == 1 else None
 
 
-def _read(paths: list[Path]) -> Document:
+def _read(paths: list[Path]) -> Kubeconfig:
     try:
         return documents.read(paths)
     except AccessError:
-        return Document("")
+        return Kubeconfig("")

@@ -6,6 +6,9 @@ from tasklib import sandbox
 from tasklib.access import kubeconfig
 from tasklib.access.authentication import whoami
 from tasklib.config.stack import Stack
+from tasklib.deploy.facts import gather
+from tasklib.deploy.review import has_doubts
+from tasklib.deploy.session import Session
 from tasklib.errors import AccessError, PulumiError, TasklibError, UsageError
 from tasklib.guards import backend as backend_guard
 from tasklib.guards import cluster as cluster_guard
@@ -14,14 +17,11 @@ from tasklib.guards import rights as rights_guard
 from tasklib.guards.interface import Guard, Intent
 from tasklib.kube.errors import Forbidden, NotFound
 from tasklib.onboarding import toolchain
-from tasklib.operation.facts import gather
-from tasklib.operation.review import has_doubts
-from tasklib.pulumi import version
+from tasklib.pulumi import cli
 from tasklib.pulumi.cli import find_pulumi
 from tasklib.pulumi.process import Command
 from tasklib.secrets import PASSPHRASE, PASSPHRASE_FILE
-from tasklib.session import Session
-from tasklib.target import credentials
+from tasklib.stack import credentials
 
 #: The guards are asked as for a task that does all that any task does.
 ANY_TASK = Intent(writes=True, runs_program=True, uses_state=True, rights="write")
@@ -54,9 +54,9 @@ def pulumi(session: Session) -> str:
     command = Command(
         [find_pulumi(session.target.environ), "version"], session.stack.directory, session.target.environ
     )
-    found = version.installed_version(command, session.runtime)
-    version.require(found)
-    return version.show(found)
+    found = cli.installed_version(command, session.runtime)
+    cli.require(found)
+    return cli.show(found)
 
 
 def runtime(session: Session) -> str:

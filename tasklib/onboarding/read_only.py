@@ -9,7 +9,7 @@ from pathlib import Path
 from tasklib.events import Silent
 from tasklib.pulumi.backends.logins import stand_in_home
 from tasklib.runtime import Runtime
-from tasklib.target.environment import secrets_in
+from tasklib.stack.credentials import secrets_in
 
 
 @contextmanager

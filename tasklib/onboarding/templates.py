@@ -1,13 +1,14 @@
 """The text of the files that `init` writes."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import yaml
 
 from tasklib.onboarding.draft import SANDBOX, Draft, DraftStack
-from tasklib.onboarding.levels import Levels, lift, of_most
 from tasklib.onboarding.placement import Placement
 
 TASKS = '"""Deployment tasks. To see them: inv --list"""\n\nfrom tasklib import ns  # noqa: F401\n'
@@ -43,6 +44,21 @@ RESERVED = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
 THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 #: This has the settings that hold where stacks.yaml says nothing.
 BLANK = DraftStack("", "", "", None, None, False, None)
+
+Settings = Mapping[str, str]
+#: This is a project and a stage.
+ProjectAndStage = tuple[str, str]
+
+#: These stay with a stage's only stack, as a project that is added later should not inherit them.
+PARTICULAR = ("namespace", "needs")
+
+
+class Levels(NamedTuple):
+    """As in stacks.yaml, each of these wins over the one before."""
+
+    stages: dict[str, Settings]
+    projects: dict[str, Settings]
+    stacks: dict[ProjectAndStage, Settings]
 
 
 def stacks_yaml(draft: Draft) -> str:
@@ -144,3 +160,37 @@ def _is_local(cluster: Placement) -> bool:
 def _is_shared(server: str) -> bool:
     """A tunnel's or a local cluster's address differs between laptops, and a login or query may be secret."""
     return bool(re.fullmatch(r"https://[\w.:/-]+", server)) and urlsplit(server).hostname not in THIS_MACHINE
+
+
+def lift(stacks: Mapping[ProjectAndStage, Settings], defaults: Settings) -> Levels:
+    """Each stack must have every key of `defaults`, and ends up with the values that it came with."""
+    by_stage: dict[str, list[Settings]] = defaultdict(list)
+    by_project: dict[str, dict[str, Settings]] = defaultdict(dict)
+    for (project, stage), settings in stacks.items():
+        by_stage[stage].append(settings)
+        by_project[project][stage] = settings
+    stages = {stage: _beyond(of_most(group), defaults) for stage, group in by_stage.items()}
+    levels = Levels(stages, {}, {})
+    for project, own in by_project.items():
+        rest = {stage: _beyond(settings, {**defaults, **stages[stage]}) for stage, settings in own.items()}
+        shared = levels.projects[project] = {
+            key: value
+            for key, value in next(iter(own.values())).items()
+            if all(each[key] == value for each in own.values()) and any(key in each for each in rest.values())
+        }
+        levels.stacks.update({(project, stage): _beyond(each, shared) for stage, each in rest.items()})
+    return levels
+
+
+def of_most(group: Sequence[Settings]) -> Settings:
+    """Most is enough, since nearly every stage has a project that differs, such as the cluster's own."""
+    counts = Counter(pair for settings in group for pair in settings.items())
+    return {
+        key: value
+        for (key, value), count in counts.items()
+        if count > len(group) / 2 and (count > 1 or key not in PARTICULAR)
+    }
+
+
+def _beyond(settings: Settings, inherited: Settings) -> Settings:
+    return {key: value for key, value in settings.items() if inherited.get(key) != value}

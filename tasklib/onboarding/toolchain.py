@@ -9,7 +9,7 @@ from tasklib.errors import UsageError
 from tasklib.pulumi.process import Command, capture
 from tasklib.pulumi.project import Project, parse_settings, read_text
 from tasklib.runtime import Runtime
-from tasklib.target import Target
+from tasklib.stack.target import Target
 
 #: These commands print each runtime's version.
 TOOLS = {

@@ -65,14 +65,15 @@ WRITING = re.compile(r"--preview-only=|--remove|--(clear|import)-pending-creates
 
 
 class Argument(NamedTuple):
-    #: This is the flag's long name, without dashes. It is empty for a word that we pass on as it is.
+    #: This is the flag's long name, without dashes. It is empty for a word that is no flag that we know.
     name: str
-    value: str | None = None
+    value: str | None
+    #: Pulumi gets the argument as it was written.
+    words: tuple[str, ...]
 
-    def __str__(self) -> str:
-        if not self.name:
-            return str(self.value)
-        return f"--{self.name}" if self.value is None else f"--{self.name}={self.value}"
+    @classmethod
+    def of(cls, name: str, value: str | None = None) -> Self:
+        return cls(name, value, (f"--{name}",) if value is None else (f"--{name}={value}",))
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class Arguments:
 
     @property
     def words(self) -> list[str]:
-        return [str(argument) for argument in self.given]
+        return [word for argument in self.given for word in argument.words]
 
     @property
     def is_whole(self) -> bool:
@@ -99,7 +100,7 @@ class Arguments:
 
     def values(self, name: str) -> list[str]:
         """Lists what each use of the flag says. A switch without a value says `true`."""
-        return ["true" if value is None else value for flag, value in self.given if flag == name]
+        return ["true" if value is None else value for flag, value, _ in self.given if flag == name]
 
     def last(self, name: str) -> str | None:
         return next(reversed(self.values(name)), None)
@@ -112,7 +113,7 @@ class Arguments:
 
     def with_flag(self, name: str, *values: str | None) -> Self:
         """Adds the flag once for each value. None stands for a switch."""
-        return replace(self, given=(*self.given, *(Argument(name, value) for value in values)))
+        return replace(self, given=(*self.given, *(Argument.of(name, value) for value in values)))
 
     def without(self, *names: str) -> Self:
         return replace(self, given=tuple(argument for argument in self.given if argument.name not in names))
@@ -139,11 +140,11 @@ def read_arguments(
     """Joins Pulumi.yaml's option, the variables, `flags:` and the command line, where the last wins."""
     flags = (*parse(declared, "`flags:` in stacks.yaml"), *parse(typed, "the command line"))
     deciding = {_variable_of(name): name for name in DECIDING.get(command, ("cwd",))}
-    found = [Argument("refresh")] if always_refreshes and _variable_of("refresh") in deciding else []
+    found = [Argument.of("refresh")] if always_refreshes and _variable_of("refresh") in deciding else []
     for variable, name in deciding.items():
         if environ.get(variable) and all(flag.name != name for flag in flags):
             values = next(csv.reader([environ[variable]])) if name in LISTS else [environ[variable]]
-            found += [_checked(Argument(name, value), variable) for value in values]
+            found += [_checked(Argument.of(name, value), variable) for value in values]
     others = {
         variable: value
         for variable, value in environ.items()
@@ -157,14 +158,14 @@ def parse(words: Sequence[str], origin: str) -> list[Argument]:
     found, rest = [], iter(words)
     for word in rest:
         if word == "--":
-            found += [Argument("", positional) for positional in (word, *rest)]
+            found.append(Argument("", None, (word, *rest)))
         elif word.startswith("--"):
             name, equals, value = word[2:].partition("=")
-            found.append(Argument(name, value if equals else _value_after(name, rest)))
+            found.append(Argument(name, value, (word,)) if equals else _with_next_word(name, word, rest))
         elif word.startswith("-") and word != "-":
             found += _split_short_flags(word[1:], rest)
         else:
-            found.append(Argument("", word))
+            found.append(Argument("", None, (word,)))
     return [_checked(argument, origin) for argument in found]
 
 
@@ -192,23 +193,21 @@ def _split_short_flags(letters: str, rest: Iterator[str]) -> Iterator[Argument]:
     """Switches may be run together, as in `-yf`. A flag with a value takes the remaining letters for it."""
     while letters:
         letter, letters = letters[0], letters[1:]
-        name = SHORT_FLAGS.get(letter)
-        if name is None:
-            yield Argument("", f"-{letter}")
-        elif letters.startswith("=") or (letters and name in TAKE_A_VALUE):
-            yield Argument(name, letters.removeprefix("="))
+        name = SHORT_FLAGS.get(letter, "")
+        if letters.startswith("=") or (letters and name in TAKE_A_VALUE):
+            yield Argument(name, letters.removeprefix("="), (f"-{letter}{letters}",))
             return
-        else:
-            yield Argument(name, _value_after(name, rest))
+        yield _with_next_word(name, f"-{letter}", rest)
 
 
-def _value_after(name: str, rest: Iterator[str]) -> str | None:
-    if name not in TAKE_A_VALUE:
-        return None
+def _with_next_word(name: str, spelling: str, rest: Iterator[str]) -> Argument:
+    """Gives the flag the next word as its value, if it takes one."""
+    if name not in TAKE_A_VALUE or name in OURS_TO_SET:
+        return Argument(name, None, (spelling,))
     value = next(rest, None)
-    if value is None and name not in OURS_TO_SET:
+    if value is None:
         raise UsageError(f"Pulumi's --{name} needs a value.", "Check `flags:` and what follows `--`.")
-    return value
+    return Argument(name, value, (spelling, value))
 
 
 def _checked(argument: Argument, origin: str) -> Argument:

@@ -1,26 +1,31 @@
 """Runs `up`, `preview`, `refresh` or `destroy`, following its output and its event log."""
 
+import json
 import re
 import shutil
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tasklib.errors import PulumiError, TasklibError
 from tasklib.events import OutputLine, ResourceStep
+from tasklib.files import write_atomically
 from tasklib.pulumi.cli import Pulumi, stack_arguments
-from tasklib.pulumi.diagnostics import COLOR_CODES
 from tasklib.pulumi.event_log import EventLog
 from tasklib.pulumi.failures import explain
 from tasklib.pulumi.process import Tail, stream
 from tasklib.pulumi.run_folder import RunFolder
+from tasklib.terminal import COLOR_CODES
 
 KEPT_LINES = 400
 #: With fewer free bytes than this, a disk is as good as full.
 LEAST_FREE = 65536
 #: A bucket has a "Permalink" instead, which is signed and so not for a report.
 LINK = re.compile(r"View Live: (https?://[\w.:/@%~-]+)")
+
+#: Pulumi ignores a field that it does not know. This one holds only what a stack file would.
+FIELD = "invokePulumiKey"
 
 
 @dataclass
@@ -115,3 +120,16 @@ def _unrecorded(operation: str, exit_code: int, temporary: Path) -> PulumiError:
         f"not known. That happens when the disk of {temporary} is full.",
         "Free some space there, or point TMPDIR at another disk, and run this again.",
     )
+
+
+def add_key(plan: Path, key: Mapping[str, str]) -> None:
+    if plan.is_file():
+        document = json.loads(plan.read_bytes()) | {FIELD: dict(key)}
+        write_atomically(plan.resolve(), json.dumps(document, indent=4), plan.stat().st_mode)
+
+
+def read_key(plan: Path) -> dict[str, str]:
+    try:
+        return dict(json.loads(plan.read_bytes())[FIELD])
+    except (OSError, ValueError, KeyError, TypeError):  # Pulumi says what is wrong with a damaged plan.
+        return {}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 from tasklib.events import ResourceStep
-from tasklib.pulumi.diagnostics import Diagnostics
+from tasklib.pulumi.failures import Diagnostics
 from tasklib.pulumi.state import STACK_TYPE, State, metadata_of, provider_urn
 from tasklib.pulumi.urn import label_of
 

@@ -3,6 +3,7 @@
 import math
 import os
 import signal
+import stat
 import subprocess
 import threading
 import time
@@ -16,13 +17,14 @@ from typing import Any, NamedTuple
 
 from tasklib.errors import UsageError
 from tasklib.events import Note, Warn
-from tasklib.pulumi.pipes import shielded_streams
 from tasklib.pulumi.run_folder import RunFolder
 from tasklib.runtime import Runtime
 
 POLL_SECONDS = 0.025
 #: Any program but Pulumi gets this long between SIGTERM and SIGKILL.
 GRACE_SECONDS = 5
+
+STDOUT, STDERR = 1, 2
 
 
 class Patience(NamedTuple):
@@ -227,3 +229,39 @@ def _owns_terminal() -> bool:
         with suppress(OSError):
             return os.tcgetpgrp(descriptor) == os.getpgrp()
     return False
+
+
+@contextmanager
+def shielded_streams() -> Iterator[dict[str, int]]:
+    """Gives arguments for Popen that replace each of our pipes with one that always has a reader."""
+    with ExitStack() as relays:
+        streams = {}
+        if _is_pipe(STDOUT):
+            streams["stdout"] = relays.enter_context(_relayed_to(STDOUT))
+        if _is_pipe(STDERR):
+            shared = os.path.sameopenfile(STDOUT, STDERR)
+            streams["stderr"] = streams["stdout"] if shared else relays.enter_context(_relayed_to(STDERR))
+        yield streams
+
+
+@contextmanager
+def _relayed_to(ours: int) -> Iterator[int]:
+    reading, writing = os.pipe()
+
+    def relay() -> None:
+        with os.fdopen(reading, "rb", buffering=0) as source:
+            while chunk := source.read(65536):
+                with suppress(BrokenPipeError), os.fdopen(ours, "wb", closefd=False) as sink:
+                    sink.write(chunk)
+
+    thread = threading.Thread(target=relay, daemon=True)
+    thread.start()
+    try:
+        yield writing
+    finally:
+        os.close(writing)
+        thread.join()
+
+
+def _is_pipe(descriptor: int) -> bool:
+    return stat.S_ISFIFO(os.fstat(descriptor).st_mode)

@@ -9,7 +9,6 @@ from typing import Any
 
 from tasklib.errors import UsageError, did_you_mean, first_lines
 from tasklib.pulumi.arguments import urn_pattern
-from tasklib.pulumi.kinds import spelled_out, spellings
 from tasklib.pulumi.objects import DeployedObject, as_resource
 from tasklib.pulumi.state import STACK_TYPE
 from tasklib.pulumi.urn import is_default_provider, name_of
@@ -18,9 +17,36 @@ LISTED = 10
 #: Comparing a typo with every name of a large stack would take seconds.
 SUGGESTION_CANDIDATES = 500
 
+SHORT_KINDS = {
+    "certificatesigningrequest": "csr",
+    "configmap": "cm",
+    "cronjob": "cj",
+    "customresourcedefinition": "crd",
+    "daemonset": "ds",
+    "deployment": "deploy",
+    "endpoints": "ep",
+    "horizontalpodautoscaler": "hpa",
+    "ingress": "ing",
+    "limitrange": "limits",
+    "namespace": "ns",
+    "networkpolicy": "netpol",
+    "persistentvolume": "pv",
+    "persistentvolumeclaim": "pvc",
+    "pod": "po",
+    "poddisruptionbudget": "pdb",
+    "priorityclass": "pc",
+    "replicaset": "rs",
+    "replicationcontroller": "rc",
+    "resourcequota": "quota",
+    "service": "svc",
+    "serviceaccount": "sa",
+    "statefulset": "sts",
+    "storageclass": "sc",
+}
+
 
 @dataclass(frozen=True)
-class Entry:
+class Selectable:
     urn: str
     type: str
     name: str
@@ -49,23 +75,23 @@ class Catalog:
             for each in self._by_urn.values()
             if each.type != STACK_TYPE and not is_default_provider(each.urn)
         ]
-        self._by_name: dict[str, list[Entry]] = defaultdict(list)
-        self._by_live_name: dict[str, list[Entry]] = defaultdict(list)
-        self._children: dict[str | None, list[Entry]] = defaultdict(list)
+        self._by_name: dict[str, list[Selectable]] = defaultdict(list)
+        self._by_live_name: dict[str, list[Selectable]] = defaultdict(list)
+        self._children: dict[str | None, list[Selectable]] = defaultdict(list)
         for entry in self.entries:
             self._by_name[entry.name].append(entry)
             self._children[entry.parent].append(entry)
             for live_name in entry.live_names:
                 self._by_live_name[live_name].append(entry)
 
-    def __getitem__(self, urn: str) -> Entry:
+    def __getitem__(self, urn: str) -> Selectable:
         return self._by_urn[urn]
 
-    def matches(self, selector: str) -> list[Entry]:
+    def matches(self, selector: str) -> list[Selectable]:
         """Lists everything that the selector could mean, with the children of components."""
         return self._with_children(self._named(selector) or self._grouped(selector))
 
-    def resolve(self, selector: str) -> list[Entry]:
+    def resolve(self, selector: str) -> list[Selectable]:
         """Works like `matches`, but raises if nothing matches, or if several resources share the name."""
         named = self._named(selector)
         if len(named) > 1:
@@ -81,18 +107,18 @@ class Catalog:
         named = self._named(selector)
         return bool(named) and not any(entry.component for entry in named)
 
-    def shortest(self, entry: Entry) -> str:
+    def shortest(self, entry: Selectable) -> str:
         typed = (f"{entry.kind}/{name}" for name in (entry.name, *entry.live_names))
         return next((each for each in (entry.name, *typed) if self._named(each) == [entry]), entry.urn)
 
-    def neighbours(self, urn: str) -> list[Entry]:
+    def neighbours(self, urn: str) -> list[Selectable]:
         """Lists the others that Pulumi would select too, as it reads any `*` in a URN as a wildcard."""
         if "*" not in urn:
             return []
         pattern = urn_pattern(urn)
         return [each for each in self.entries if each.urn != urn and pattern.fullmatch(each.urn)]
 
-    def _named(self, selector: str) -> list[Entry]:
+    def _named(self, selector: str) -> list[Selectable]:
         if selector in self._by_urn:
             return [self._by_urn[selector]]
         kind, _, name = selector.partition("/")
@@ -104,7 +130,7 @@ class Catalog:
                 return found
         return []
 
-    def _grouped(self, selector: str) -> list[Entry]:
+    def _grouped(self, selector: str) -> list[Selectable]:
         if "*" not in selector:
             return [entry for entry in self.entries if selector in entry.types]
         # Only `*` is special, since names may hold `?` and `[`.
@@ -122,8 +148,8 @@ class Catalog:
             or (on_types and fnmatch.filter((*entry.types, entry.urn) if on_urns else entry.types, glob))
         ]
 
-    def _with_children(self, entries: list[Entry]) -> list[Entry]:
-        found: dict[str, Entry] = {}
+    def _with_children(self, entries: list[Selectable]) -> list[Selectable]:
+        found: dict[str, Selectable] = {}
         for entry in entries:
             if entry.urn not in found:
                 found[entry.urn] = entry
@@ -131,7 +157,7 @@ class Catalog:
                     found.update((each.urn, each) for each in self._descendants(entry))
         return list(found.values())
 
-    def _descendants(self, entry: Entry) -> Iterator[Entry]:
+    def _descendants(self, entry: Selectable) -> Iterator[Selectable]:
         for child in self._children.get(entry.urn, ()):
             yield child
             yield from self._descendants(child)
@@ -155,9 +181,9 @@ def matching_objects(selectors: Sequence[str], objects: Sequence[DeployedObject]
     return [each for each in objects if as_resource(each)["urn"] in urns]
 
 
-def _entry(resource: Mapping[str, Any]) -> Entry:
+def _entry(resource: Mapping[str, Any]) -> Selectable:
     identifier = resource.get("id") if resource["type"].startswith("kubernetes:") else None
-    return Entry(
+    return Selectable(
         urn=resource["urn"],
         type=resource["type"],
         name=name_of(resource["urn"]),
@@ -165,3 +191,22 @@ def _entry(resource: Mapping[str, Any]) -> Entry:
         component=not resource.get("custom"),
         live_names=tuple(dict.fromkeys((identifier.rpartition("/")[2], identifier))) if identifier else (),
     )
+
+
+def spelled_out(typed: str) -> str:
+    """Returns the kind that a short name stands for. Any other text stays as it is."""
+    return next((kind for kind, short in SHORT_KINDS.items() if short == typed.lower()), typed)
+
+
+def spellings(kind: str) -> tuple[str, ...]:
+    kind = kind.lower()
+    return kind, plural(kind), SHORT_KINDS.get(kind, kind)
+
+
+def plural(kind: str) -> str:
+    word = kind.lower()
+    if word.endswith(("s", "x", "ch", "sh")):
+        return f"{word}es"
+    if word.endswith("y") and not word.endswith(("ay", "ey", "oy")):
+        return f"{word[:-1]}ies"
+    return f"{word}s"

@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from tasklib.errors import UsageError
-from tasklib.files import write_atomically
+from tasklib.files import as_pulumi_expands, write_atomically
 from tasklib.pulumi import yaml_edit
 from tasklib.pulumi.config_keys import KeyPath, qualify
 from tasklib.pulumi.project import Project, check_size, parse_settings, read_text
@@ -21,6 +21,9 @@ KUBECONFIG_KEY = "kubernetes:kubeconfig"
 KEY_SETTINGS = ("secretsprovider", "encryptedkey", "encryptionsalt")
 #: Settings hold every scalar as text. Pulumi types these, so `cookie: {secure: true}` is no secret to it.
 NOT_TEXT = re.compile(r"true|false|null|~|[-+.\d]*", re.IGNORECASE)
+
+#: This is longer than any file's name, and shorter than a kubeconfig in base64.
+LONGEST_PATH = 255
 
 
 class _TypedLoader(yaml.SafeLoader):
@@ -152,3 +155,21 @@ def _ciphertexts(value: Any) -> Iterator[str]:
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _ciphertexts(item)
+
+
+def is_inline(kubeconfig: str) -> bool:
+    return "\n" in kubeconfig.strip() or kubeconfig.lstrip().startswith("{")
+
+
+def holds_contents(kubeconfig: str) -> bool:
+    """Such a value holds a credential, and is never shown."""
+    return is_inline(kubeconfig) or len(kubeconfig) > LONGEST_PATH
+
+
+def provider_path(kubeconfig: str, program_dir: Path) -> Path:
+    return program_dir / as_pulumi_expands(kubeconfig)
+
+
+def is_junk(key: str) -> bool:
+    """Recognises what `--config kubernetes:kubeconfig,/some/path`, without `=`, leaves in a stack file."""
+    return key != KUBECONFIG_KEY and key.startswith(KUBECONFIG_KEY)

@@ -7,14 +7,14 @@ from typing import Any
 
 import yaml
 
-Path = Sequence[str | int]
+YamlPath = Sequence[str | int]
 
 
 class Uneditable(ValueError):
     pass
 
 
-def with_value(text: str, path: Path, value: Any) -> str:
+def with_value(text: str, path: YamlPath, value: Any) -> str:
     """Sets a value, and creates the mappings and lists that lead to it. A list grows only at its end."""
     root = yaml.compose(text, yaml.SafeLoader)
     if root is None:
@@ -32,7 +32,7 @@ def with_value(text: str, path: Path, value: Any) -> str:
     return _checked(text, edited, path)
 
 
-def without_key(text: str, path: Path) -> str:
+def without_key(text: str, path: YamlPath) -> str:
     root = yaml.compose(text, yaml.SafeLoader)
     if root is None:
         return text
@@ -51,7 +51,7 @@ def without_key(text: str, path: Path) -> str:
     return _checked(text, edited, path)
 
 
-def _descend(root: yaml.Node, path: Path) -> tuple[yaml.Node, yaml.Node | None, Path]:
+def _descend(root: yaml.Node, path: YamlPath) -> tuple[yaml.Node, yaml.Node | None, YamlPath]:
     """Returns the deepest node on the path, the key that it stands under, and the rest of the path."""
     node, key = root, None
     for depth, part in enumerate(path):
@@ -116,7 +116,7 @@ def _json(value: Any) -> str:
     return re.sub("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]", lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
-def _nest(path: Path, value: Any) -> Any:
+def _nest(path: YamlPath, value: Any) -> Any:
     for part in reversed(path):
         if isinstance(part, int) and part:
             raise Uneditable(f"a new list starts at 0, not {part}")
@@ -133,7 +133,7 @@ def _end(text: str, node: yaml.Node) -> int:
     return start + len(text[start : node.end_mark.index].rstrip())
 
 
-def _checked(text: str, edited: str, path: Path) -> str:
+def _checked(text: str, edited: str, path: YamlPath) -> str:
     """Refuses an edit that changed another value too, which an alias can cause."""
     try:
         same = _elsewhere(yaml.load(text, yaml.BaseLoader), path) == _elsewhere(
@@ -146,7 +146,7 @@ def _checked(text: str, edited: str, path: Path) -> str:
     return edited
 
 
-def _elsewhere(value: Any, path: Path) -> list[dict[Any, Any]]:
+def _elsewhere(value: Any, path: YamlPath) -> list[dict[Any, Any]]:
     """Collects the other values at each level of the path."""
     levels = []
     for part in path:

@@ -1,17 +1,25 @@
-"""A local copy of what the cluster holds. A thread fetches each entry, and one thread reads them all."""
+"""Keeps an indexed copy of what the cluster holds. A thread fetches each entry, so a view never blocks."""
 
+import math
 import queue
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from datetime import datetime
+from typing import Any, TypeVar
 
+from tasklib.config.stack import KindRule
 from tasklib.errors import Interrupted
-from tasklib.kube.errors import ApiError, is_transient
-from tasklib.kube.watch import Update, Watcher
-from tasklib.readiness.index import Index
+from tasklib.kube.client import Client, Json
+from tasklib.kube.discovery import ApiResource
+from tasklib.kube.errors import ApiError, Forbidden, is_transient
+from tasklib.kube.fields import mapping, text
+from tasklib.kube.watch import CHANGED_AT, Collection, Reflector, Update
+from tasklib.redaction import Redactor
+
+EVERYTHING = ("all",)
 
 POLL_SECONDS = 1.0
 LONGEST_BACKOFF = 2.0
@@ -19,6 +27,72 @@ LONGEST_BACKOFF = 2.0
 RESTART_GRACE = 5.0
 #: This index key stands for everything that an entry holds.
 WHOLE = "whole"
+
+T = TypeVar("T")
+#: Kubernetes cuts its timestamps down to whole seconds.
+ROUNDING = 1.0
+
+
+def named(name: str) -> Hashable:
+    return ("name", name)
+
+
+def belonging_to(obj: Json) -> Hashable:
+    """This key finds what the object owns, or the events about it."""
+    return ("of", obj["metadata"].get("uid"))
+
+
+def labelled(label: str, value: str) -> Hashable:
+    """This key finds pods or endpoint slices with the label, or workloads whose pods get it."""
+    return ("label", label, value)
+
+
+def selectable_labels(obj: Json) -> dict[str, object]:
+    workload = mapping(obj, "spec", "jobTemplate") if obj["kind"] == "CronJob" else obj
+    template = obj if obj["kind"] in ("Pod", "EndpointSlice") else mapping(workload, "spec", "template")
+    return dict(mapping(template, "metadata", "labels"))
+
+
+class Index:
+    def __init__(self, objects: Iterable[Json] = ()) -> None:
+        self._buckets: dict[Hashable, dict[str, Json]] = {}
+        self.put(objects)
+
+    def get(self, key: Hashable) -> list[Json]:
+        return list(self._buckets.get(key, {}).values())
+
+    def put(self, objects: Iterable[Json]) -> set[Hashable]:
+        touched: set[Hashable] = set()
+        for obj in objects:
+            touched |= self.remove([obj])
+            for key in _keys(obj):
+                self._buckets.setdefault(key, {})[_identity(obj)] = obj
+                touched.add(key)
+        return touched
+
+    def remove(self, objects: Iterable[Json]) -> set[Hashable]:
+        touched: set[Hashable] = set()
+        for identity in map(_identity, objects):
+            held = self._buckets.get(EVERYTHING, {}).get(identity)
+            for key in _keys(held) if held else ():
+                self._buckets[key].pop(identity, None)
+                touched.add(key)
+        return touched
+
+
+def _identity(obj: Json) -> str:
+    return f"{obj['metadata'].get('namespace')}/{obj['metadata']['name']}"
+
+
+def _keys(obj: Json) -> Iterator[Hashable]:
+    yield EVERYTHING
+    yield named(obj["metadata"]["name"])
+    for owner in obj["metadata"].get("ownerReferences") or ():
+        yield ("of", owner["uid"])
+    if obj["kind"] == "Event":
+        yield ("of", text(obj, "involvedObject", "uid"))
+    for label, value in selectable_labels(obj).items():
+        yield labelled(label, str(value))
 
 
 @dataclass(frozen=True)
@@ -44,14 +118,14 @@ class Poller:
 class Fetcher:
     """One thread's work on an entry. Its first update is complete, and was asked for after `started`."""
 
-    source: Watcher | Poller
+    source: Reflector | Poller
     started: float = field(default_factory=time.monotonic)
     answered: bool = False
     stopped: threading.Event = field(default_factory=threading.Event)
 
     def stop(self) -> None:
         self.stopped.set()
-        if isinstance(self.source, Watcher):
+        if isinstance(self.source, Reflector):
             self.source.close()
 
 
@@ -59,7 +133,7 @@ class Fetcher:
 class CacheEntry:
     """Holds a collection of objects in `index`, or the answer to one question in `answer`."""
 
-    new_source: Callable[[], Watcher | Poller]
+    new_source: Callable[[], Reflector | Poller]
     fetcher: Fetcher = field(init=False)
     loaded: bool = False
     error: Exception | None = None
@@ -95,7 +169,7 @@ class Cache:
     def __contains__(self, key: Hashable) -> bool:
         return key in self._entries
 
-    def open(self, key: Hashable, new_source: Callable[[], Watcher | Poller]) -> CacheEntry:
+    def open(self, key: Hashable, new_source: Callable[[], Reflector | Poller]) -> CacheEntry:
         if key not in self._entries:
             self._entries[key] = CacheEntry(new_source)
             self._start(self._entries[key])
@@ -167,3 +241,104 @@ class Cache:
                 return
             self._following.wait()
             fetcher.stopped.wait(fetcher.source.pause)
+
+
+class NotLoaded(Exception):
+    """The data is still being fetched. The item will be judged again when it arrives."""
+
+
+class View:
+    """All times here are on the scale of `time.monotonic`."""
+
+    def __init__(
+        self, cache: Cache, client: Client, settle: float, kinds: Sequence[KindRule], redactor: Redactor
+    ) -> None:
+        self.redactor = redactor
+        self.client = client
+        self.settle = settle
+        self.kinds = kinds
+        #: Holds the printer columns last seen of each object, by its uid.
+        self.columns: dict[str, Mapping[str, object]] = {}
+        self._cache = cache
+        self._reads: set[tuple[CacheEntry, Hashable]] = set()
+        self._expires = -math.inf
+        #: The latest time that the judgement took to be over, such as the end of the settle time.
+        self.waited_until = -math.inf
+        self._lookups: set[CacheEntry] = set()
+        self._moments: dict[str, float] = {}
+
+    def is_stale(self, touched: set[tuple[CacheEntry, Hashable]], now: float) -> bool:
+        return now >= self._expires or not self._reads.isdisjoint(touched)
+
+    def reset(self) -> None:
+        self._reads, self._expires = set(), math.inf
+
+    def is_fetched_since(self, since: float) -> bool:
+        """Tell whether all that was read was fetched after that time. The rest is fetched again."""
+        entries = {entry for entry, _ in self._reads} - self._lookups
+        return not [entry for entry in entries if not self._cache.renew(entry, since)]
+
+    def find(self, collection: Collection, key: Hashable) -> list[Json]:
+        entry = self._read(collection, lambda: Reflector(self.client, collection))
+        self._reads.add((entry, key))
+        return entry.index.get(key)
+
+    def find_if_allowed(self, collection: Collection, key: Hashable) -> list[Json] | None:
+        try:
+            return self.find(collection, key)
+        except Forbidden:
+            return None
+
+    def has(self, collection: Collection) -> bool:
+        """Tell whether the collection is being fetched anyway, so that reading it costs no request."""
+        return (self.client, collection) in self._cache
+
+    def poll(self, question: Hashable, ask: Callable[[], T], enough: Callable[[T], object] = bool) -> T:
+        answer: T = self._read(question, lambda: Poller(ask, enough)).answer
+        return answer
+
+    def look_up(self, question: Hashable, ask: Callable[[], ApiResource | None]) -> ApiResource | None:
+        """Poll until the server offers a kind. That is not asked again, since a list shows if it goes."""
+        entry = self._read(question, lambda: Poller(ask, bool))
+        found: ApiResource | None = entry.answer
+        if found:
+            self._lookups.add(entry)
+        return found
+
+    def resource(self, api_version: str, kind: str) -> ApiResource | None:
+        return self.look_up((api_version, kind), lambda: self.client.discovery.by_kind(api_version, kind))
+
+    def moment(self, timestamp: str | None) -> float:
+        """A time in the future, from a node whose clock is wrong, counts as when it was first seen."""
+        if not timestamp:
+            return -math.inf
+        if timestamp not in self._moments:
+            try:
+                age = time.time() + self.client.skew - datetime.fromisoformat(timestamp).timestamp()
+            except ValueError:
+                age = math.inf
+            self._moments[timestamp] = time.monotonic() - max(age, 0)
+        return self._moments[timestamp]
+
+    def changed(self, obj: Json) -> float:
+        return self.moment(obj.get(CHANGED_AT) or obj["metadata"].get("creationTimestamp"))
+
+    def is_within(self, seconds: float, moment: float) -> bool:
+        """Tell whether the moment is that recent. If so, the item is judged again once it no longer is."""
+        end = moment + ROUNDING + seconds
+        if not seconds:
+            return False
+        if time.monotonic() >= end:
+            self.waited_until = max(self.waited_until, end)
+            return False
+        self._expires = min(self._expires, end)
+        return True
+
+    def _read(self, key: Hashable, source: Callable[[], Reflector | Poller]) -> CacheEntry:
+        entry = self._cache.open((self.client, key), source)
+        self._reads.add((entry, WHOLE))
+        if entry.error:
+            raise entry.error.with_traceback(None)
+        if not entry.loaded:
+            raise NotLoaded
+        return entry

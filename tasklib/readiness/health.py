@@ -56,14 +56,14 @@ class Health:
 
 
 @dataclass(frozen=True)
-class Problem:
+class Flaw:
     """Something wrong that an object's own status does not show. Unless it is definite, it is a doubt."""
 
     message: str
     definite: bool = False
 
 
-def with_problems(health: Health, problems: Iterable[Problem]) -> Health:
+def with_problems(health: Health, problems: Iterable[Flaw]) -> Health:
     """A definite problem fails, though a fix may still arrive. A doubt is a note, even under --strict."""
     ordered = sorted(dict.fromkeys(problems), key=lambda problem: not problem.definite)
     if not ordered:

@@ -8,10 +8,9 @@ from dataclasses import replace
 from tasklib.config.stack import KindRule
 from tasklib.events import Finding
 from tasklib.kube.errors import ApiError, Unreachable, is_transient
-from tasklib.readiness.checks import Checks, item_for
-from tasklib.readiness.logs import with_logs
-from tasklib.readiness.monitor import Item, Monitor
-from tasklib.readiness.subjects import KindCounts, Subject, absent, present
+from tasklib.readiness.waiting.checks import Checks, item_for
+from tasklib.readiness.waiting.monitor import Item, Monitor, with_logs
+from tasklib.readiness.waiting.subjects import KindCounts, Subject, absent, present
 from tasklib.runtime import Runtime
 
 __all__ = ["Checks", "Subject", "await_gone", "snapshot", "verify"]

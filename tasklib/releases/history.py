@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, urlencode
 
 from tasklib.releases.config import SECRET
 from tasklib.releases.program import Revision
-from tasklib.releases.record import COMMIT, Record, Verdict
+from tasklib.releases.record import COMMIT, Record, ReleaseVerdict
 
 AGENT = "invoke-pulumi?"
 
@@ -49,7 +49,7 @@ class Release:
     #: Maps each qualified key to its value, or to SECRET.
     config: Mapping[str, Any]
     succeeded: bool
-    verdict: Verdict | None = None
+    verdict: ReleaseVerdict | None = None
     #: The record has the version even if it shares an object with a secret. It is only ever shown.
     recorded_version: str | None = None
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from tasklib.config.stack import Stack
 from tasklib.files import hashed_name
+from tasklib.git import Repository
 from tasklib.pulumi.project import Project
-from tasklib.releases.git import Repository
 
 #: Installing or running a program makes these, and not every repository ignores them.
 GENERATED = (".git", ".kube", ".pulumi", ".venv", "venv", "node_modules", "__pycache__")

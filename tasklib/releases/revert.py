@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tasklib.releases.git import Repository
+from tasklib.git import Repository
 from tasklib.releases.program import STACK_FILES
 
 

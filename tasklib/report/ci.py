@@ -14,7 +14,7 @@ from tasklib.report.markdown import markdown
 from tasklib.report.plain import write_line
 from tasklib.report.summary import describe
 from tasklib.report.text import in_github, printable, without_workflow_commands
-from tasklib.target.environment import secrets_in
+from tasklib.stack.credentials import secrets_in
 
 #: GitHub shows no more than this many of a kind for one step.
 MOST_ANNOTATIONS = 10

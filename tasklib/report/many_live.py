@@ -9,11 +9,9 @@ from rich.console import RenderableType
 
 from tasklib.config.stack import StackRef
 from tasklib.events import Result
-from tasklib.report.display import LiveDisplay, Row
-from tasklib.report.live import LiveView
-from tasklib.report.many import STATE_STYLES, StageView, outcome
+from tasklib.report.live import LiveDisplay, LiveView, Row
+from tasklib.report.many import STATE_STYLES, StackLog, StageView, outcome
 from tasklib.report.plain import PlainView
-from tasklib.report.stack_log import StackLog
 from tasklib.stages.jobs import Job
 
 #: The output of these tasks is the answer, so it is shown whole even when all went well.

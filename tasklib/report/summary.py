@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tasklib.events import Finding, Result
-from tasklib.report.messages import hint_lines
-from tasklib.report.text import Line, columns
+from tasklib.report.text import Line, columns, hint_lines
 
 STYLES = {
     "ready": "green",

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from shlex import join
 
-from tasklib.pulumi.diagnostics import COLOR_CODES
+from tasklib.events import Event, Note, Planned, Step, Warn
+from tasklib.terminal import COLOR_CODES
 
 COLOR = COLOR_CODES.pattern
 CONTROL = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069"
@@ -39,3 +41,21 @@ def without_workflow_commands(text: str) -> str:
 def columns(rows: list[tuple[str, ...]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def message_lines(event: Event) -> list[Line]:
+    """Returns no lines for an event that is not simply a message."""
+    match event:
+        case Step(text):
+            return [Line(f"> {text}", "bold")]
+        case Note(text):
+            return [Line(text)]
+        case Warn(text, hint):
+            return [Line(f"warning: {text}", "yellow"), *hint_lines(hint)]
+        case Planned(text, argv, cwd):
+            return [Line(f"would {text}" + (f", in {cwd}:\n  {join(argv)}" if argv else ""))]
+    return []
+
+
+def hint_lines(hint: str | None) -> list[Line]:
+    return [Line(f"hint: {hint}", "cyan")] if hint else []

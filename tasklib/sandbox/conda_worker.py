@@ -14,7 +14,7 @@ import rattler
 from rattler.exceptions import SolverError
 from rattler.install import InstallerReporter
 
-from tasklib.sandbox.conda import NOT_AVAILABLE, PROGRESS, STAGING
+from tasklib.sandbox.toolbox import NOT_AVAILABLE, PROGRESS, STAGING
 
 
 async def _install(prefix: str, specs: list[str]) -> int:

@@ -3,7 +3,7 @@
 from tasklib.errors import UsageError
 from tasklib.events import Note, Step
 from tasklib.runtime import Runtime
-from tasklib.sandbox import conda, daemons, jobs, provider
+from tasklib.sandbox import daemons, jobs, provider, toolbox
 from tasklib.sandbox.folder import Sandbox
 from tasklib.sandbox.toolbox import PLUGIN, PULUMI, require_extra
 
@@ -63,7 +63,7 @@ def _set_up(box: Sandbox, runtime: Runtime) -> None:
 
     box.create()
     provider.install(box.pulumi_home, runtime)
-    conda.pulumi(runtime)
+    toolbox.pulumi(runtime)
     if is_running(box.name, runtime):
         return
     box.started.unlink(missing_ok=True)

@@ -3,9 +3,8 @@
 import math
 from datetime import UTC, datetime
 from ipaddress import IPv4Network
-from typing import Any
 
-Json = dict[str, Any]
+from tasklib.kube.client import Json
 
 NODE_NAME = "sandbox"
 READY_AFTER = "invoke-pulumi/ready-after"

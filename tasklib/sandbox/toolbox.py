@@ -1,4 +1,4 @@
-"""Names the tools that the sandbox needs, and the folders where all checkouts share them."""
+"""Names the tools that the sandbox needs, and installs them from conda-forge for all checkouts to share."""
 
 import importlib.util
 import shutil
@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from tasklib import files
 from tasklib.errors import UsageError
+from tasklib.events import Progress, Step
 from tasklib.runtime import Runtime
+from tasklib.sandbox import jobs
 
 PROVIDER_VERSION = "4.24.1"
 PROVIDER_PROGRAM = "pulumi-resource-kubernetes"
@@ -21,6 +23,11 @@ Start a cluster with kind, and point the stage at it in stacks.yaml:
     stages: {dev: {cluster: local, bootstrap: auto}}
 
 With minikube, the context is `minikube`."""
+
+# The worker shares these: the folder that it fills, the word that starts a progress line, and an exit code.
+STAGING = "prefix"
+PROGRESS = "downloaded"
+NOT_AVAILABLE = 3
 
 
 class Bundle(NamedTuple):
@@ -81,3 +88,45 @@ def require_extra(module: str) -> None:
             f"The sandbox needs the Python module {module}, which is not installed.",
             "Install invoke-pulumi again from where you got it, with the extra [sandbox].",
         )
+
+
+def install(bundle: Bundle, runtime: Runtime) -> Path:
+    """Returns the folder of the bundle's programs."""
+    prefix = bundle.prefix(runtime)
+    with jobs.staging(prefix, f"installing {bundle.title}", runtime) as work:
+        if not bundle.is_installed(runtime):
+            require_extra("rattler")
+            _fetch(bundle, work, runtime)
+            shutil.rmtree(prefix, ignore_errors=True)
+            (work / STAGING).rename(prefix)
+    return bundle.programs(runtime)
+
+
+def pulumi(runtime: Runtime) -> Path:
+    """Returns the user's own Pulumi if there is one, and otherwise installs conda-forge's."""
+    return on_path("pulumi", runtime) or install(PULUMI, runtime) / "pulumi"
+
+
+def _fetch(bundle: Bundle, work: Path, runtime: Runtime) -> None:
+    runtime.emit(Step(f"Installing {bundle.title} from conda-forge, once for all checkouts"))
+    label = f"Downloading {bundle.title}"
+
+    def on_line(line: str) -> bool:
+        match line.split():
+            case [word, percent] if word == PROGRESS:
+                runtime.emit(Progress(label, min(int(percent), 99), 100))
+                return True
+        return False
+
+    argv, environ = jobs.python_module("tasklib.sandbox.conda_worker")
+    argv += [str(bundle.prefix(runtime)), *bundle.specs]
+    code, reason = jobs.run(argv, runtime, environ, work, on_line)
+    if code == NOT_AVAILABLE:
+        raise UsageError(f"conda-forge lacks {bundle.title} for this platform: {reason}", bundle.alternative)
+    if code != 0:
+        raise UsageError(
+            f"Cannot install {bundle.title} from conda-forge: {reason}",
+            "The first start needs the network. Check the connection, and HTTPS_PROXY if you are behind a "
+            "proxy, then repeat the command.",
+        )
+    runtime.emit(Progress(label, 100, 100))

@@ -8,13 +8,13 @@ from functools import cache
 from pathlib import Path, PurePath
 
 from tasklib.config import workspace as stacks_file
+from tasklib.config.names import is_watched, parts_from
 from tasklib.config.stack import Stack, StackRef
-from tasklib.config.watched import is_watched, parts_from
 from tasklib.config.workspace import Workspace
 from tasklib.errors import UsageError, first_few
 from tasklib.events import Warn
+from tasklib.git import Repository
 from tasklib.pulumi.project import read_text
-from tasklib.releases.git import Repository
 from tasklib.runtime import Runtime
 
 DEEPEN = (

@@ -5,21 +5,21 @@ from dataclasses import replace
 
 from tasklib.config.stack import StackRef
 from tasklib.config.workspace import Workspace
+from tasklib.deploy.questions import Question, are_protected, require_terminal
+from tasklib.deploy.review import decide
 from tasklib.errors import Refused, TasklibError, did_you_mean
 from tasklib.events import Note, Planned
 from tasklib.guards import keep
 from tasklib.guards.interface import DESTROY
-from tasklib.guards.live import Key, keys_of
-from tasklib.operation.questions import Question, are_protected, require_terminal
-from tasklib.operation.review import decide
+from tasklib.guards.live import ObjectKey, keys_of
 from tasklib.options import Options
 from tasklib.pulumi.arguments import for_preview
 from tasklib.pulumi.objects import deployed_objects
 from tasklib.runtime import Runtime
+from tasklib.stack.target import locate
 from tasklib.stages import deployed
 from tasklib.stages.jobs import Job
 from tasklib.stages.scope import Ancestry
-from tasklib.target import locate
 
 
 def check_confirmed_names(
@@ -65,9 +65,9 @@ def ask_to_destroy(jobs: Sequence[Job], asked: Sequence[Job], runtime: Runtime) 
     question.ask(runtime)
 
 
-def check_data(jobs: Sequence[Job], options: Options, runtime: Runtime) -> frozenset[Key]:
+def check_data(jobs: Sequence[Job], options: Options, runtime: Runtime) -> frozenset[ObjectKey]:
     """Refuses for a `keep:` before any stack is destroyed. Returns the objects that all the stacks have."""
-    going: set[Key] = set()
+    going: set[ObjectKey] = set()
     for job in jobs if jobs[1:] and not runtime.dry else ():
         try:
             state = deployed.read_state(job.stack, runtime)

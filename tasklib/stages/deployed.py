@@ -8,15 +8,15 @@ from itertools import compress
 from tasklib.config import names
 from tasklib.config.stack import Stack, StackRef
 from tasklib.config.workspace import Workspace
+from tasklib.deploy.session import Session
 from tasklib.errors import TasklibError, UsageError
 from tasklib.events import Warn
 from tasklib.options import Options
 from tasklib.pulumi.state import State, inputs_of
 from tasklib.redaction import HIDDEN
 from tasklib.runtime import Runtime
-from tasklib.session import Session
+from tasklib.stack.target import locate
 from tasklib.stages.scope import Ancestry
-from tasklib.target import locate
 
 REFERENCE_TYPE = "pulumi:pulumi:StackReference"
 #: How many states are read at once.

@@ -6,14 +6,14 @@ from typing import Any
 
 from tasklib.config.stack import Stack, StackRef
 from tasklib.config.workspace import Workspace
+from tasklib.deploy.records import find_last_releases
 from tasklib.errors import TasklibError, UsageError
 from tasklib.events import Result, Warn
-from tasklib.operation.records import find_last_releases
 from tasklib.runtime import Runtime
+from tasklib.stack.target import locate
 from tasklib.stages import deployed
 from tasklib.stages.jobs import plan
 from tasklib.stages.scope import Ancestry, Scope, choose
-from tasklib.target import locate
 
 
 def list_stacks(workspace: Workspace, stage: str | None = None, runtime: Runtime | None = None) -> Result:

@@ -1,11 +1,14 @@
 """`stacks.up`, `.diff`, `.destroy`, `.verify` and `.drift` run one task on every chosen stack of a stage."""
 
+import time
 from collections import Counter
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from tasklib import sandbox
+from tasklib import sandbox, workflows
 from tasklib.config.workspace import Workspace
+from tasklib.deploy.next_steps import print_in_hint
+from tasklib.deploy.session import Session
 from tasklib.errors import (
     AccessError,
     ChangesFound,
@@ -16,23 +19,81 @@ from tasklib.errors import (
     UsageError,
     did_you_mean,
 )
-from tasklib.events import Note, Planned, Result
-from tasklib.guards import check_overrides
-from tasklib.operation.next_steps import print_in_hint
+from tasklib.events import Note, Observer, Planned, Result, Warn
 from tasklib.options import Options
 from tasklib.pulumi.arguments import for_preview
+from tasklib.redaction import Redactor
 from tasklib.runtime import Runtime
 from tasklib.stages import consent, deployed
-from tasklib.stages.jobs import Job, Watcher, plan
-from tasklib.stages.schedule import run_jobs
+from tasklib.stages.deployed import read_state, undeclared_references
+from tasklib.stages.jobs import Job, Watcher, plan, run_jobs
 from tasklib.stages.scope import WHOLE_STAGE, Ancestry, Scope, choose
-from tasklib.stages.worker import Worker
+
+VERIFY_OPTIONS = ("timeout", "settle", "strict", "fail_fast", "spans_clusters")
 
 TASKS = ("stacks.up", "stacks.diff", "stacks.destroy", "stacks.verify", "stacks.drift")
 #: A stack spends its time waiting for the cluster, so the number of cores is no guide.
 DEFAULT_JOBS = 8
 #: The most telling comes first, for what kept a stack from starting explains more than how another ended.
 FAILURES = (UsageError, AccessError, Refused, PulumiError, NotReady)
+
+
+@dataclass(frozen=True)
+class Worker:
+    """It confirms each stack itself, so it is only for jobs whose questions are settled."""
+
+    workspace: Workspace
+    options: Options
+    runtime: Runtime
+    #: These are the workflow's own arguments.
+    arguments: Mapping[str, object] = field(default_factory=dict)
+
+    def __call__(self, job: Job, observer: Observer) -> Result:
+        began = time.monotonic()
+        # Each stack has a redactor of its own, so that none waits while another's secrets are decrypted.
+        runtime = replace(self.runtime, observer=observer, redactor=Redactor())
+        result = runtime.result_of(job.command, lambda: self._run(job, runtime))
+        result.stack = job.name
+        result.details["seconds"] = round(time.monotonic() - began, 1)
+        return job.label(result)
+
+    def _run(self, job: Job, runtime: Runtime) -> Result:
+        options = replace(self.options, confirm=job.name if job.writes else None)
+        # In `stacks.up`, a need that is only verified takes none of the other flags.
+        if job.command == "verify":
+            options = Options(**{name: getattr(options, name) for name in VERIFY_OPTIONS})
+        with runtime.recording(job.command) as result, Session(job.stack, options, runtime) as session:
+            if not runtime.dry and (skipped := self._look_first(job, session)):
+                return skipped
+            shared = {"workspace": self.workspace} if job.command == "up" else {}
+            workflows.perform(f"pulumi.{job.command}", session, result, **shared, **self.arguments)
+        return result
+
+    def _look_first(self, job: Job, session: Session) -> Result | None:
+        """Warns of what state shows, and skips what there is no point in running."""
+        if job.command == "verify":
+            return None
+        state, runtime = session.state.read(), session.runtime
+        for warning in undeclared_references(self.workspace, job.stack, state, runtime):
+            runtime.emit(warning)
+        if job.command == "diff":
+            return self._without_upstream(job, runtime)
+        is_empty = not (state.resources or state.pending_operations)
+        if is_empty and job.command != "up" and not self.options.remove:
+            return job.skipped("it is not deployed")
+        return None
+
+    def _without_upstream(self, job: Job, runtime: Runtime) -> Result | None:
+        for need in job.stack.needs:
+            try:
+                state = read_state(self.workspace.resolve(need.project, need.stage), runtime)
+            except TasklibError as error:
+                runtime.emit(Warn(f"Cannot tell whether {need} is deployed. {error.message}"))
+                continue
+            if not state.resources:
+                code = ChangesFound.exit_code if self.options.exit_code else 0
+                return job.skipped(f"it needs {need}, which is not deployed yet", code)
+        return None
 
 
 def run_stage(
@@ -113,7 +174,6 @@ def _advise(error: TasklibError, results: Sequence[Result], again: list[str]) ->
 def _check_arguments(task: str, options: Options, jobs: int) -> None:
     if task not in TASKS:
         raise UsageError(f"There is no task {task!r} for a stage.", did_you_mean(task, TASKS))
-    check_overrides(options.allow)
     if jobs < 1:
         raise UsageError("--jobs must be 1 or more.")
     if options.replace or options.target or options.exclude or options.plan or options.save_plan:

@@ -13,19 +13,19 @@ from typing import Any
 
 from tasklib.config.stack import Stack
 from tasklib.config.workspace import Workspace
+from tasklib.deploy.records import SharedClient
+from tasklib.deploy.session import Session
+from tasklib.deploy.verification import list_subjects
 from tasklib.errors import TasklibError
 from tasklib.events import Result, Silent, Warn
 from tasklib.kube.client import Client
 from tasklib.kube.errors import Forbidden
-from tasklib.operation.records import SharedClient
-from tasklib.operation.verification import list_subjects
 from tasklib.options import Options
 from tasklib.pulumi.objects import DeployedObject
 from tasklib.readiness.verify import Subject, snapshot
 from tasklib.redaction import Redactor
 from tasklib.releases.record import Record
 from tasklib.runtime import Runtime
-from tasklib.session import Session
 from tasklib.stages.deployed import READERS
 from tasklib.stages.inventory import find_stacks
 
@@ -38,7 +38,7 @@ def show_status(workspace: Workspace, stage: str | None = None, runtime: Runtime
     runtime = runtime or Runtime()
     with runtime.recording("stacks.status") as result:
         stacks = find_stacks(workspace, stage, runtime)
-        survey = Survey(stacks, runtime)
+        survey = StatusTable(stacks, runtime)
         with ThreadPoolExecutor(READERS) as pool:
             rows = result.details["stacks"] = list(pool.map(survey.make_row, stacks))
         for message, hint in dict.fromkeys(tuple(each["error"].values()) for each in rows if each["error"]):
@@ -72,7 +72,7 @@ class Listing:
         return {each["name"]: each.get("lastUpdate") for each in json.loads(listed)}
 
 
-class Survey:
+class StatusTable:
     def __init__(self, stacks: list[Stack], runtime: Runtime) -> None:
         self._runtime = runtime
         self._clusters = {each.cluster.name: SharedClient() for each in stacks if each.cluster}

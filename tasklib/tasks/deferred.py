@@ -4,16 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tasklib import session as session
     from tasklib import stages as stages
     from tasklib import workflows as workflows
     from tasklib.config import stack as stack
+    from tasklib.deploy import session as session
     from tasklib.report import ci as ci
     from tasklib.report import many as many
     from tasklib.workflows import sandboxes as sandboxes
 else:
     PACKAGES = {
-        **dict.fromkeys(("session", "stages", "workflows"), "tasklib"),
+        **dict.fromkeys(("stages", "workflows"), "tasklib"),
+        "session": "tasklib.deploy",
         **dict.fromkeys(("ci", "many"), "tasklib.report"),
         "stack": "tasklib.config",
         "sandboxes": "tasklib.workflows",

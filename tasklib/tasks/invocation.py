@@ -17,18 +17,17 @@ from invoke import Exit
 from tasklib.config import workspace
 from tasklib.errors import UsageError
 from tasklib.events import Result, Warn
-from tasklib.guards import check_overrides
 from tasklib.options import Options, command_name
 from tasklib.report.document import document
 from tasklib.report.plain import PlainView, stand_in_for_closed_streams
 from tasklib.report.summary import error_lines, summary_lines
 from tasklib.report.text import Line, in_github
 from tasklib.runtime import Runtime, once
-from tasklib.target import locate
-from tasklib.target.environment import secrets_in
-from tasklib.target.state import StateStore
+from tasklib.stack.credentials import secrets_in
+from tasklib.stack.state import StateStore
+from tasklib.stack.target import locate
 from tasklib.tasks import deferred
-from tasklib.tasks.flags import command_line
+from tasklib.terminal import command_line
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -76,7 +75,6 @@ class Invocation:
     def on_stack(self, **arguments: Any) -> Result:
         """Runs this task's workflow on the stack that the command line names."""
         stack, options = self.load_workspace().resolve(self["project"], self["stage"]), self.options()
-        check_overrides(options.allow)
         with (
             self.runtime.recording(command_name(self.task)) as result,
             closing(StateStore(locate(stack, self.runtime), self.runtime)) as state,

@@ -10,8 +10,7 @@ from tasklib.errors import UsageError
 from tasklib.events import Result
 from tasklib.report import answers
 from tasklib.tasks import deferred
-from tasklib.tasks.flags import REPORTS, STACK
-from tasklib.tasks.surface import task
+from tasklib.tasks.surface import REPORTS, STACK, task
 
 if TYPE_CHECKING:
     from tasklib.tasks.invocation import Invocation

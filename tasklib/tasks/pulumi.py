@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING
 
 from tasklib.errors import UsageError
 from tasklib.events import Result
-from tasklib.report import answers, releases
-from tasklib.tasks.flags import ENGINE, READINESS, RELEASE, REPORTS, SELECTORS, STACK
-from tasklib.tasks.surface import task
+from tasklib.report import answers
+from tasklib.tasks.surface import ENGINE, READINESS, RELEASE, REPORTS, SELECTORS, STACK, task
 
 if TYPE_CHECKING:
     from tasklib.tasks.invocation import Invocation
@@ -77,7 +76,7 @@ def verify(call: Invocation) -> Result:
 @task("pulumi.history", STACK, ["json"])
 def history(call: Invocation) -> Result:
     """List the stack's releases, newest first."""
-    call.answer = releases.history
+    call.answer = answers.history
     return call.on_stack()
 
 
@@ -105,7 +104,7 @@ def promote(call: Invocation) -> Result:
 @task("pulumi.compare", (*STACK, "other"), ["json"], {"other": (None, "The stage to compare it with.")})
 def compare(call: Invocation) -> Result:
     """Show how two stages differ in config and commits."""
-    call.answer = releases.comparison
+    call.answer = answers.comparison
     return call.on_stack(other=call.load_workspace().resolve(call["project"], call["other"]))
 
 

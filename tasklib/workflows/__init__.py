@@ -4,13 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from tasklib.config.stack import Stack
+from tasklib.deploy.next_steps import advising
+from tasklib.deploy.session import Session
 from tasklib.errors import UsageError, did_you_mean
 from tasklib.events import Result
-from tasklib.guards import check_overrides
-from tasklib.operation.next_steps import advising
 from tasklib.options import Options, command_name
 from tasklib.runtime import Runtime
-from tasklib.session import Session
 from tasklib.workflows import (
     destroy,
     diff,
@@ -19,7 +18,6 @@ from tasklib.workflows import (
     login,
     logs,
     lookups,
-    mint,
     pass_through,
     promote,
     refresh,
@@ -59,7 +57,7 @@ WORKFLOWS: dict[str, Callable[..., None]] = {
     "kube.login": kube.login,
     "kube.logout": kube.logout,
     "kube.env": kube.env,
-    "kube.mint": mint.mint,
+    "kube.mint": kube.mint,
     "kube.logs": logs.logs,
     "kube.wait": verify.wait,
 }
@@ -81,7 +79,6 @@ def run(
     if task not in WORKFLOWS:
         raise UsageError(f"There is no task {task!r} for one stack.", did_you_mean(task, WORKFLOWS))
     options, runtime = options or Options(), runtime or Runtime()
-    check_overrides(options.allow)
     with runtime.recording(command_name(task)) as result, Session(stack, options, runtime) as session:
         perform(task, session, result, **arguments)
     return result

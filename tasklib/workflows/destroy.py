@@ -3,19 +3,19 @@
 from functools import partial
 
 from tasklib.access import kubeconfig, rbac
+from tasklib.deploy import selection
+from tasklib.deploy.plan import Applied, Plan
+from tasklib.deploy.questions import Question, question_for
+from tasklib.deploy.review import Review
+from tasklib.deploy.runner import carry_out
+from tasklib.deploy.session import Session
 from tasklib.errors import AccessError, NotReady, UsageError
 from tasklib.events import Note, Result, Step, Warn
 from tasklib.guards import backend
 from tasklib.guards.interface import DESTROY
 from tasklib.kube.client import Client
 from tasklib.kube.errors import Forbidden, Unauthorized
-from tasklib.operation import selection
-from tasklib.operation.plan import Applied, Plan
-from tasklib.operation.questions import Question, question_for
-from tasklib.operation.review import Review
-from tasklib.operation.runner import carry_out
 from tasklib.readiness.verify import Subject, await_gone
-from tasklib.session import Session
 
 
 def destroy(session: Session, result: Result) -> None:

@@ -2,12 +2,12 @@
 
 from functools import partial
 
+from tasklib.deploy.plan import Applied, Plan
+from tasklib.deploy.runner import carry_out
+from tasklib.deploy.session import Session
 from tasklib.errors import UP, ChangesFound, UsageError
 from tasklib.events import Result
 from tasklib.guards.interface import PREVIEW
-from tasklib.operation.plan import Applied, Plan
-from tasklib.operation.runner import carry_out
-from tasklib.session import Session
 
 
 def diff(session: Session, result: Result, keep_stack: bool = True) -> None:

@@ -3,13 +3,13 @@
 from typing import Any
 
 from tasklib.config.stack import Stack
+from tasklib.deploy.records import read_releases
+from tasklib.deploy.session import Session
 from tasklib.events import Result, Warn
-from tasklib.operation.records import read_releases
 from tasklib.options import Options
 from tasklib.redaction import HIDDEN
 from tasklib.releases.config import blanked, differences, spell_key
 from tasklib.releases.history import Release
-from tasklib.session import Session
 
 
 def history(session: Session, result: Result) -> None:

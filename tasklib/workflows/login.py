@@ -1,11 +1,11 @@
 """`pulumi.login` keeps a stack's passphrase, or the backend's access token, in the keyring."""
 
 from tasklib import secrets
+from tasklib.deploy.session import Session
 from tasklib.errors import AccessError, UsageError
 from tasklib.events import Note, Result, Warn
 from tasklib.secrets import ACCESS_TOKEN, PASSPHRASE, PASSPHRASE_FILE
-from tasklib.session import Session
-from tasklib.target import credentials
+from tasklib.stack import credentials
 
 
 def login(

@@ -5,16 +5,16 @@ import time
 from collections import defaultdict
 from functools import partial
 
+from tasklib.deploy.review import check_cluster
+from tasklib.deploy.selection import select_objects
+from tasklib.deploy.session import Session
 from tasklib.errors import TasklibError, UsageError
 from tasklib.events import Note, OutputLine, Result, Warn
 from tasklib.kube import pod_logs
 from tasklib.kube.errors import ApiError, Forbidden, KubeError, is_transient
-from tasklib.kube.pod_logs import Container, Follower, PodFinder, Query
-from tasklib.operation.review import check_cluster
-from tasklib.operation.selection import select_objects
+from tasklib.kube.pod_logs import Container, Follower, LogQuery, PodFinder
 from tasklib.pulumi.state import secret_texts
 from tasklib.runtime import Runtime
-from tasklib.session import Session
 
 POLL_SECONDS = 1.0
 
@@ -45,7 +45,7 @@ def logs(
         if each.namespace:
             places[session.connect().client_for(each.provider), each.namespace].add((each.kind, each.name))
     finders = [PodFinder(*place, objects) for place, objects in places.items()]
-    query: Query = {"tailLines": tail, "sinceSeconds": None if since is None else max(1, math.ceil(since))}
+    query: LogQuery = {"tailLines": tail, "sinceSeconds": None if since is None else max(1, math.ceil(since))}
     if follow:
         _follow(finders, query, runtime)
     found = [
@@ -80,7 +80,7 @@ def _hide_secrets(session: Session) -> None:
         session.runtime.emit(Warn(text, error.hint))
 
 
-def _follow(finders: list[PodFinder], query: Query, runtime: Runtime) -> None:
+def _follow(finders: list[PodFinder], query: LogQuery, runtime: Runtime) -> None:
     """Ends only when it is interrupted. What starts later is shown from its first line."""
     followers: dict[Container, Follower] = {}
     while True:

@@ -1,11 +1,11 @@
 """`pulumi.name`, `pulumi.urns` and `pulumi.output` give answers that do not depend on the cluster."""
 
+from tasklib.deploy.records import find_last_releases
+from tasklib.deploy.session import Session
 from tasklib.errors import UsageError, did_you_mean
 from tasklib.events import Result, Warn
-from tasklib.operation.records import find_last_releases
 from tasklib.pulumi.selectors import Catalog
 from tasklib.pulumi.state import secret_texts
-from tasklib.session import Session
 
 
 def name(session: Session, result: Result) -> None:

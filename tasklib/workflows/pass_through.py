@@ -4,18 +4,18 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tasklib.deploy.plan import Plan
+from tasklib.deploy.questions import question_for
+from tasklib.deploy.runner import carry_out
+from tasklib.deploy.session import Session
 from tasklib.errors import PulumiError, UsageError
 from tasklib.events import OutputLine, Planned, Result, Step
 from tasklib.guards.interface import DEPLOY, DESTROY, PREVIEW, REFRESH
-from tasklib.operation.plan import Plan
-from tasklib.operation.questions import question_for
-from tasklib.operation.runner import carry_out
 from tasklib.pulumi.arguments import only_reads
 from tasklib.pulumi.cli import Pulumi
 from tasklib.pulumi.engine import KEPT_LINES
 from tasklib.pulumi.failures import explain
 from tasklib.pulumi.process import hand_over, stream
-from tasklib.session import Session
 
 #: These commands reach the cluster. Any other runs unguarded, so that it works when the cluster does not.
 INTENTS = {

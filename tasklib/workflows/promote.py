@@ -5,22 +5,22 @@ from functools import reduce
 from typing import Any
 
 from tasklib.config.stack import Stack
+from tasklib.deploy.questions import question_for
+from tasklib.deploy.records import read_releases
+from tasklib.deploy.release_config import with_plain_parts
+from tasklib.deploy.session import Session
 from tasklib.errors import NotReady, Refused, UsageError, first_few
 from tasklib.events import Note, Result, Warn
-from tasklib.operation.questions import question_for
-from tasklib.operation.records import read_releases
-from tasklib.operation.release_config import with_plain_parts
+from tasklib.helm import manifests
 from tasklib.options import Options
 from tasklib.pulumi.config_keys import KeyPath, parse_key, qualify
 from tasklib.pulumi.objects import DeployedObject
 from tasklib.pulumi.stack_file import StackFile
-from tasklib.readiness import comparison
 from tasklib.releases.config import holds_secret, leaves, plain_text, spell_key, value_at
 from tasklib.releases.history import Release
 from tasklib.releases.record import Record
-from tasklib.session import Session
-from tasklib.session.config import PLACEMENT_KEYS
-from tasklib.target.state import StateStore
+from tasklib.stack.config import PLACEMENT_KEYS
+from tasklib.stack.state import StateStore
 from tasklib.workflows.set_config import key_path
 from tasklib.workflows.up import deploy
 from tasklib.workflows.verify import verify
@@ -131,12 +131,12 @@ def may_be_partial(releases: Sequence[Release], record: Record, keys: list[KeyPa
 def _find_replaced_images(session: Session) -> Iterator[tuple[DeployedObject, str]]:
     """After `kubectl rollout undo` a workload is ready, though not with the version that Pulumi deployed."""
     for each in session.state.list_objects():
-        fields = comparison.leaves(each.recorded.get("spec"))
+        fields = manifests.leaves(each.recorded.get("spec"))
         if images := {path: str(value) for path, value in fields if path.endswith(".image")}:
             client = session.connect().client_for(each.provider)
             # A Job may be gone once it has ended.
             if (path := client.discovery.path_of(*each.address)) and (found := client.find(path)):
-                live = dict(comparison.leaves(found.get("spec")))
+                live = dict(manifests.leaves(found.get("spec")))
                 yield from ((each, image) for field, image in images.items() if live.get(field) != image)
 
 

@@ -4,20 +4,20 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tasklib.deploy.helm_drift import is_autoscaled
+from tasklib.deploy.helm_repair import inspect, is_selected, is_unknown
+from tasklib.deploy.plan import Applied, Plan
+from tasklib.deploy.questions import question_for
+from tasklib.deploy.remedies import FORCE
+from tasklib.deploy.runner import carry_out
+from tasklib.deploy.session import Session
 from tasklib.errors import UP, ChangesFound
 from tasklib.events import Result
 from tasklib.guards.interface import DRIFT, REFRESH
-from tasklib.operation.helm_drift import is_autoscaled
-from tasklib.operation.helm_repair import inspect, is_selected, is_unknown
-from tasklib.operation.plan import Applied, Plan
-from tasklib.operation.questions import question_for
-from tasklib.operation.remedies import FORCE
-from tasklib.operation.runner import carry_out
+from tasklib.helm.manifests import BOOKKEEPING
 from tasklib.pulumi.event_log import EventLog
 from tasklib.pulumi.objects import RELEASE_TYPE, deployed_releases
 from tasklib.pulumi.urn import type_of
-from tasklib.readiness.comparison import BOOKKEEPING
-from tasklib.session import Session
 
 
 def refresh(session: Session, result: Result) -> None:

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tasklib.deploy.next_steps import spelled
+from tasklib.deploy.questions import question_for
+from tasklib.deploy.records import read_releases
+from tasklib.deploy.release_config import with_plain_parts
+from tasklib.deploy.rollback import roll_back
+from tasklib.deploy.session import Session
+from tasklib.deploy.undo import say_what_git_holds
 from tasklib.errors import AGAIN, UP, NotReady, Refused, TasklibError, UsageError
 from tasklib.events import Result, Warn
-from tasklib.operation.next_steps import spelled
-from tasklib.operation.questions import question_for
-from tasklib.operation.records import read_releases
-from tasklib.operation.release_config import with_plain_parts
-from tasklib.operation.rollback import roll_back
-from tasklib.operation.undo import say_what_git_holds
 from tasklib.options import Options
 from tasklib.releases.history import Release, before_current, last_ready
-from tasklib.session import Session
 
 #: These overrides are about the place. Those that accept a loss were given for the failed update alone.
 INHERITED_OVERRIDES = ("cluster", "rights")

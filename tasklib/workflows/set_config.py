@@ -4,15 +4,15 @@ import json
 import math
 from typing import Any
 
+from tasklib.deploy.questions import question_for
+from tasklib.deploy.review import Review
+from tasklib.deploy.session import Session
 from tasklib.errors import UsageError, did_you_mean
 from tasklib.events import Note, Result
 from tasklib.guards import backend
 from tasklib.guards.interface import Intent
-from tasklib.operation.questions import question_for
-from tasklib.operation.review import Review
 from tasklib.pulumi.config_keys import KeyPath, qualify
-from tasklib.session import Session
-from tasklib.target.credentials import OPEN_SALT
+from tasklib.stack.credentials import OPEN_SALT
 
 TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),

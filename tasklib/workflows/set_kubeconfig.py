@@ -1,9 +1,9 @@
 """`pulumi.set-kubeconfig` moves a stack to the portable kubeconfig value, or back, and replaces nothing."""
 
-from tasklib.adoption.move import move
-from tasklib.adoption.undo import undo_move
+from tasklib.deploy.session import Session
 from tasklib.events import Result
-from tasklib.session import Session
+from tasklib.migration.move import move
+from tasklib.migration.undo import undo_move
 
 
 def set_kubeconfig(session: Session, result: Result, undo: bool = False) -> None:

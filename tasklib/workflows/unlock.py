@@ -1,11 +1,11 @@
 """`pulumi.unlock` clears the lock of a run that died."""
 
+from tasklib.deploy.questions import question_for
+from tasklib.deploy.session import Session
 from tasklib.errors import Refused
 from tasklib.events import Note, Planned, Result, Warn
-from tasklib.operation.questions import question_for
 from tasklib.pulumi import locks
 from tasklib.pulumi.cli import stack_arguments
-from tasklib.session import Session
 
 CANCEL = ("cancel", "--yes")
 

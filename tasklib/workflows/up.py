@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from tasklib.config.workspace import Workspace
+from tasklib.deploy.deployment import Deployment
+from tasklib.deploy.questions import Question, question_for
+from tasklib.deploy.session import Session
+from tasklib.deploy.unchanged import digest_needs, read_needs, why_deploy
 from tasklib.errors import TasklibError
 from tasklib.events import Note, Result, Warn
-from tasklib.operation.deployment import Deployment
-from tasklib.operation.questions import Question, question_for
-from tasklib.operation.unchanged import digest_needs, read_needs, why_deploy
-from tasklib.session import Session
 from tasklib.workflows.rollback import roll_back_after, why_no_way_back
 from tasklib.workflows.verify import verify
 

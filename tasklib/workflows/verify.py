@@ -1,13 +1,13 @@
 """`pulumi.verify` checks a stack as state records it; `kube.wait` makes one check of the caller's."""
 
 from tasklib.config.stack import ResourceCheck
+from tasklib.deploy.review import check_cluster
+from tasklib.deploy.session import Session
+from tasklib.deploy.verification import check_readiness
 from tasklib.errors import NotReady
 from tasklib.events import Note, Result
 from tasklib.guards import CLUSTER_GUARDS, legacy
-from tasklib.operation.review import check_cluster
-from tasklib.operation.verification import check_readiness
 from tasklib.readiness import verify as readiness
-from tasklib.session import Session
 
 
 def verify(session: Session, result: Result) -> None:

@@ -6,17 +6,17 @@ from dataclasses import replace
 from itertools import count, takewhile
 from pathlib import Path
 
+from tasklib.config.names import is_watched, parts_from
 from tasklib.config.stack import Hooks, Stack
-from tasklib.config.watched import is_watched, parts_from
+from tasklib.deploy.next_steps import advising
+from tasklib.deploy.questions import question_for
+from tasklib.deploy.session import Session
 from tasklib.errors import NotReady, PulumiError, TasklibError
 from tasklib.events import Note, Result, Step, Warn
-from tasklib.operation.next_steps import advising
-from tasklib.operation.questions import question_for
-from tasklib.releases.git import Repository
+from tasklib.git import Repository
 from tasklib.runtime import Runtime
 from tasklib.secrets import PASSPHRASE
-from tasklib.session import Session
-from tasklib.target import Target
+from tasklib.stack.target import Target
 from tasklib.workflows.up import up
 
 WAKE_MILLISECONDS = 200

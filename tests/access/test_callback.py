@@ -9,7 +9,7 @@ from support import access
 from support.clusters import eventually
 
 from tasklib import files
-from tasklib.access import callback, claims, kubeconfig, source_types, tokens
+from tasklib.access import callback, contexts, kubeconfig, source_types, tokens
 from tasklib.access.identity import Identity
 from tasklib.access.recipe import Recipe
 from tasklib.access.rights import whoami
@@ -71,7 +71,7 @@ def test_a_hit_imports_next_to_nothing(generated, deployer, environ):
     result = subprocess.run([python, "-c", program, recipe], env=environ, capture_output=True, text=True)
     status = access.status_in(result)
     assert status["token"] == deployer.credential().token
-    assert status["expirationTimestamp"] == f"{claims.expiry(status['token']):%Y-%m-%dT%H:%M:%SZ}"
+    assert status["expirationTimestamp"] == f"{contexts.expiry(status['token']):%Y-%m-%dT%H:%M:%SZ}"
     heavy = {"urllib3", "ssl", "yaml", "pydantic", "rich", "invoke", "keyring", "filelock", "subprocess"}
     assert heavy & set(result.stderr.split()) == set()
 

@@ -16,7 +16,7 @@ import yaml
 from support import access
 from support.loopback import Server
 
-from tasklib.access import kubeconfig, programs
+from tasklib.access import kubeconfig, plugins
 from tasklib.access.rights import whoami
 from tasklib.errors import AccessError
 from tasklib.kube.errors import TlsFailure
@@ -318,7 +318,7 @@ def test_a_failing_plugin_is_an_error(tmp_path, environ, body, reason):
 
 
 def test_a_plugin_that_waits_is_stopped(tmp_path, environ, monkeypatch):
-    monkeypatch.setattr(programs, "TIME_LIMIT", 0.5)
+    monkeypatch.setattr(plugins, "TIME_LIMIT", 0.5)
     text = access.kubeconfig_text(NOWHERE, access.plugin(tmp_path / "p", "time.sleep(600)"))
     assert "gave no credential within" in refusal(text, environ)
 

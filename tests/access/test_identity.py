@@ -6,7 +6,7 @@ from support import access, keyrings
 from support.relay import Relay
 
 from tasklib import files
-from tasklib.access import authentication, claims, kubeconfig
+from tasklib.access import authentication, contexts, kubeconfig
 from tasklib.access.rights import whoami
 from tasklib.errors import AccessError, UsageError
 from tasklib.kube.errors import Unauthorized
@@ -20,7 +20,7 @@ def test_a_token_is_minted_once_and_forgotten_on_logout(deployer, admin_file, en
     expires = deployer.login()
     token = deployer.credential().token
     assert whoami(deployer.client()) == access.user_name(namespace, "deployer")
-    assert expires == claims.expiry(token)
+    assert expires == contexts.expiry(token)
     assert access.identity(admin_file, environ, namespace).credential().token == token
     [path] = access.files_holding(tmp_path, token)
     assert (path.stat().st_mode & 0o777, path.parent.stat().st_mode & 0o777) == (0o600, 0o700)
@@ -62,7 +62,7 @@ def test_a_token_is_not_shared_between_accounts_or_users(deployer, cluster, admi
     deployer.login()
     stranger = access.new_account(cluster, namespace, "stranger")
     other = access.identity(admin_file, environ, namespace, "stranger")
-    assert claims.subject(other.credential().token) == access.user_name(namespace, "stranger")
+    assert contexts.subject(other.credential().token) == access.user_name(namespace, "stranger")
 
     access.write_kubeconfig(admin_file, server, {"token": stranger})
     with pytest.raises(AccessError, match=r"stranger may not mint") as caught:

@@ -12,8 +12,8 @@ from tasklib.access import kubeconfig
 
 WHOAMI = """
 import os, sys
-from tasklib.access import authentication, contexts, documents, programs
-programs.TIME_LIMIT = 0  # Nobody could answer within this.
+from tasklib.access import authentication, contexts, documents, plugins
+plugins.TIME_LIMIT = 0  # Nobody could answer within this.
 print("I am", authentication.whoami(contexts.select(documents.read(sys.argv[1:]), os.environ).client()))
 """
 BENEATH_A_TABLE = """

@@ -7,7 +7,7 @@ from support.access import can
 from support.clusters import eventually, unique
 from support.loopback import Proxy
 
-from tasklib.access import namespaces, rbac, roles, tenancy
+from tasklib.access import rbac, roles, tenancy
 from tasklib.access.rights import whoami
 from tasklib.config.stack import Minters, RbacRule
 from tasklib.errors import AccessError
@@ -281,7 +281,7 @@ def test_a_kind_that_only_shows_a_catalog_does_not_keep_a_namespace(cluster, hom
             proxy.fail("/packagemanifests", answer({"items": [{"metadata": {"name": "an-operator"}}]}))
             proxy.fail(version, answer({"resources": [{**catalog, "verbs": verbs}]}))
             proxy.fail("/apis", answer({"groups": [group]}))
-            assert namespaces.is_occupied(proxy.client, {"metadata": {"name": home}}) is occupied
+            assert tenancy.is_occupied(proxy.client, {"metadata": {"name": home}}) is occupied
 
 
 def test_a_namespace_that_is_being_deleted_is_waited_for_and_made_again(cluster, home, monkeypatch):

@@ -8,13 +8,14 @@ from support.facts import facts_of, objections
 from support.repo import PASSPHRASE
 
 from tasklib import api
+from tasklib.deploy.session import Session
 from tasklib.errors import AccessError, UsageError
 from tasklib.guards import imports, unreachable
 from tasklib.options import Options
+from tasklib.pulumi.arguments import read_arguments
+from tasklib.pulumi.backends.base import Environment
 from tasklib.pulumi.backends.cloud import CloudBackend
-from tasklib.pulumi.backends.esc import Environment
 from tasklib.pulumi.stack_file import StackFile
-from tasklib.session import Session
 
 ELSEWHERE = "https://127.0.0.1:1"
 
@@ -70,7 +71,9 @@ def test_the_guards_see_each_layer_of_config_in_pulumis_order(cloud_repo, cloud)
     )
     cloud_repo.configure(config=layer("stacks.yaml", "e"))
     with session_of(cloud_repo) as session:
-        session.config.note_arguments(["--config-file", "other.yaml", "-c", "kubernetes:d=flag"])
+        session.config.note_arguments(
+            read_arguments("up", (), ["--config-file", "other.yaml", "-c", "kubernetes:d=flag"], {})
+        )
         settings = session.config.read_provider_settings()
         assert settings == {
             "a": "project",
@@ -82,7 +85,7 @@ def test_the_guards_see_each_layer_of_config_in_pulumis_order(cloud_repo, cloud)
         }
         assert overlay_of(session.config)["config"]["kubernetes:kubeconfig"] == ".kube/dev.yaml"
         with pytest.raises(UsageError, match="is set for you"):
-            session.config.note_arguments(["-ckubernetes:kubeconfig=/other"])
+            session.config.note_arguments(read_arguments("up", (), ["-ckubernetes:kubeconfig=/other"], {}))
 
 
 def test_an_environment_that_cannot_be_opened_stops_the_run(cloud_repo):

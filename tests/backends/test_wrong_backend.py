@@ -8,7 +8,7 @@ from support.facts import facts_of, objections, state_of, target_with
 
 from tasklib.guards import backend
 from tasklib.pulumi.state import State
-from tasklib.target.credentials import OPEN_SALT
+from tasklib.stack.credentials import OPEN_SALT
 
 FOLDER, CLOUD = "file:///state", "http://127.0.0.1:1"
 SALT, KMS = {"encryptionsalt": "v1:salt"}, {"secretsprovider": "awskms://key", "encryptedkey": "a2V5"}

@@ -141,7 +141,13 @@ def test_the_schema_marks_mistakes(editor, settings):
 
 
 def test_the_manual_names_every_key():
-    sections = [models.StacksFile, models.ClusterSpec, models.FromStackSpec, models.Project, models.CheckSpec]
+    sections = [
+        models.StacksFile,
+        models.ClusterSpec,
+        models.FromStackSpec,
+        models.ProjectSpec,
+        models.CheckSpec,
+    ]
     sections += [models.RbacSpec, models.MintersSpec, models.HooksSpec]
     manual = DOCS.read_text(encoding="utf-8")
     assert [key for section in sections for key in section.known_keys() if f"`{key}`" not in manual] == []

@@ -9,7 +9,7 @@ import pytest
 from invoke import Collection, task
 
 from tasklib import ns
-from tasklib.tasks.completion import _candidates
+from tasklib.tasks.parsing import _candidates
 
 STACKS = """
 defaults: {cluster: none}

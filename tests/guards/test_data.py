@@ -16,12 +16,12 @@ from support.facts import (
     urn,
 )
 
+from tasklib.deploy.selection import select_objects
+from tasklib.deploy.verification import is_ignored
 from tasklib.guards import GUARDS
 from tasklib.guards.data import holds_data
 from tasklib.guards.interface import DEPLOY, DESTROY, PREVIEW, REFRESH
 from tasklib.guards.live import LiveObject
-from tasklib.operation.selection import select_objects
-from tasklib.operation.verification import is_ignored
 from tasklib.pulumi.event_log import EventLog
 from tasklib.pulumi.objects import RELEASE_TYPE
 

@@ -4,8 +4,9 @@ import pytest
 from support.facts import facts_of, objections, preview_of, recorded, step
 
 from tasklib.errors import UsageError
-from tasklib.guards import GUARDS, check_overrides
+from tasklib.guards import GUARDS
 from tasklib.guards.interface import DEPLOY, DESTROY, DRIFT, PREVIEW, REFRESH
+from tasklib.options import OVERRIDES, Options
 
 
 @pytest.mark.parametrize("intent", [DEPLOY, PREVIEW, REFRESH, DRIFT, DESTROY])
@@ -19,10 +20,6 @@ def test_no_guard_objects_to_a_stack_that_is_in_order_or_wants_a_preview_of_it(i
 
 
 def test_allow_takes_only_the_guards_that_can_be_overridden():
-    check_overrides(["cluster", "replace", "rights", "unreachable"])
-
+    assert set(OVERRIDES) == {guard.name for guard in GUARDS if guard.overridable}
     with pytest.raises(UsageError, match="no guard named 'legacy'"):
-        check_overrides(["legacy"])
-    with pytest.raises(UsageError) as caught:
-        check_overrides(["clustr"])
-    assert "cluster" in caught.value.hint
+        Options(allow=["legacy"])

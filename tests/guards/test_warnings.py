@@ -8,7 +8,7 @@ from support.facts import NAME, facts_of, recorded, state_of, target_with
 from tasklib.guards import backend, pending
 from tasklib.pulumi.stack_file import StackFile
 from tasklib.pulumi.state import State
-from tasklib.target.credentials import OPEN_SALT
+from tasklib.stack.credentials import OPEN_SALT
 
 SALTED = "encryptionsalt: v1:abc"
 

@@ -2,7 +2,7 @@ import pytest
 
 from tasklib.errors import AccessError
 from tasklib.kube.endpoint import Endpoint
-from tasklib.kube.proxies import proxy_for
+from tasklib.kube.transport import proxy_for
 
 #: Each answer is also that of golang.org/x/net/http/httpproxy.
 NO_PROXY_CASES = [

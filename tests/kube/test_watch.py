@@ -8,7 +8,7 @@ from tasklib.kube import watch
 from tasklib.kube.client import Client
 from tasklib.kube.discovery import ApiResource
 from tasklib.kube.endpoint import Credential, Endpoint
-from tasklib.kube.watch import CHANGED_AT, LAST_APPLIED, Collection, Watcher
+from tasklib.kube.watch import CHANGED_AT, LAST_APPLIED, Collection, Reflector
 
 CONFIG_MAPS = ApiResource("v1", "ConfigMap", "configmaps", True)
 OURS = "metadata.name!=kube-root-ca.crt"
@@ -28,7 +28,7 @@ def test_a_list_comes_in_pages_and_without_bookkeeping(cluster, namespace, proxy
     monkeypatch.setattr(watch, "PAGE_SIZE", 2)
     for name in "abcde":
         cluster.create(config_map(name), namespace)
-    [update] = Watcher(proxy.client, Collection(CONFIG_MAPS, namespace, fields=OURS)).fetch()
+    [update] = Reflector(proxy.client, Collection(CONFIG_MAPS, namespace, fields=OURS)).fetch()
     assert (names(update), update.complete, len(proxy.seen)) == (list("abcde"), True, 3)
     assert all(
         each["kind"] == "ConfigMap" and "managedFields" not in each["metadata"] for each in update.objects
@@ -40,14 +40,14 @@ def test_metadata_holds_no_copy_of_a_secret(cluster, namespace):
         manifest("v1", "Secret", "a", {LAST_APPLIED: "hunter2"}, stringData={"k": "hunter2"}), namespace
     )
     secrets = Collection(ApiResource("v1", "Secret", "secrets", True), namespace, metadata_only=True)
-    [update] = Watcher(cluster.client, secrets).fetch()
+    [update] = Reflector(cluster.client, secrets).fetch()
     assert set(update.objects[0]) == {"apiVersion", "kind", "metadata", CHANGED_AT}
     assert "hunter2" not in repr(update)
     assert update.objects[0][CHANGED_AT] >= update.objects[0]["metadata"]["creationTimestamp"]
 
 
 def test_a_dropped_watch_resumes_where_it_was_without_a_list(cluster, namespace, proxy):
-    watcher = Watcher(proxy.client, Collection(CONFIG_MAPS, namespace, fields=OURS))
+    watcher = Reflector(proxy.client, Collection(CONFIG_MAPS, namespace, fields=OURS))
     list(watcher.fetch())
     cluster.create(config_map("a"), namespace)
     updates = watcher.fetch()

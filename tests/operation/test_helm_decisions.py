@@ -8,13 +8,13 @@ import pytest
 import yaml
 from support.manifests import config_map, container, manifest, workload
 
+from tasklib.deploy.helm_drift import is_autoscaled
+from tasklib.deploy.helm_repair import has_added
+from tasklib.deploy.monitor import with_earlier
 from tasklib.events import Finding
-from tasklib.kube.helm import Revision, objects_in
-from tasklib.operation.helm_drift import is_autoscaled
-from tasklib.operation.helm_repair import has_added
-from tasklib.operation.monitor import with_earlier
+from tasklib.helm.manifests import as_stored, differences
+from tasklib.helm.records import HelmRevision, objects_in
 from tasklib.pulumi.arguments import read_arguments
-from tasklib.readiness.comparison import as_stored, differences
 from tasklib.redaction import HIDDEN
 
 A, B = {"name": "A", "value": "1"}, {"name": "B", "value": "2"}
@@ -23,7 +23,7 @@ A, B = {"name": "A", "value": "1"}, {"name": "B", "value": "2"}
 def revision(*objects, description="context canceled", **body):
     body |= {"version": 2, "info": {"status": "failed", "description": description}}
     packed = gzip.compress(json.dumps(body | {"manifest": yaml.safe_dump_all(objects)}).encode())
-    return Revision({"kind": "ConfigMap", "data": {"release": base64.b64encode(packed)}})
+    return HelmRevision({"kind": "ConfigMap", "data": {"release": base64.b64encode(packed)}})
 
 
 def hook(phase, event="pre-upgrade", obj=None):

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import pytest
 
 from tasklib.config import stack
+from tasklib.deploy.hooks import HookRunner
 from tasklib.errors import PulumiError, Refused
-from tasklib.operation.hooks import Hooks
 
 BROKEN, REFUSAL = PulumiError("The program is broken."), Refused("No.")
 
@@ -16,7 +16,9 @@ BROKEN, REFUSAL = PulumiError("The program is broken."), Refused("No.")
 def test_only_a_guards_failed_preview_reaches_on_failure_early(early, raised, runs):
     planned, declared = [], {"up": stack.Hooks(on_failure=(("page",),))}
     runtime = SimpleNamespace(dry=True, emit=planned.append)
-    hooks = Hooks(SimpleNamespace(stack=SimpleNamespace(hooks=declared, root=Path()), runtime=runtime), "up")
+    hooks = HookRunner(
+        SimpleNamespace(stack=SimpleNamespace(hooks=declared, root=Path()), runtime=runtime), "up"
+    )
     hooks.early_failure = early
     with pytest.raises(type(raised)), hooks:
         raise raised

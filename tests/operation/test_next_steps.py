@@ -5,10 +5,10 @@ from types import SimpleNamespace as Some
 import pytest
 
 from tasklib.config.stack import Stack
+from tasklib.deploy.next_steps import advising, spell_out
+from tasklib.deploy.remedies import FailedStep, remedy_for_steps
 from tasklib.errors import AGAIN, UP, PulumiError
 from tasklib.events import Result
-from tasklib.operation.next_steps import advising, spell_out
-from tasklib.operation.remedies import FailedStep, remedy_for_steps
 from tasklib.options import Options
 from tasklib.pulumi.failures import explain
 

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import pytest
 from support.facts import NAME, target_with
 
+from tasklib.deploy.questions import Question, question_for
 from tasklib.errors import Refused
-from tasklib.operation.questions import Question, question_for
 from tasklib.options import Options
 from tasklib.runtime import Runtime
 

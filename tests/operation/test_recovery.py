@@ -3,9 +3,9 @@ from types import SimpleNamespace
 import pytest
 from support.facts import recorded, state_of
 
-from tasklib.operation.recovery import INTERRUPTED, edit_state, is_ahead, with_failure
+from tasklib.deploy.recovery import INTERRUPTED, edit_state, is_ahead, with_failure
 from tasklib.runtime import Runtime
-from tasklib.target.state import StateStore
+from tasklib.stack.state import StateStore
 
 
 def written(**times):

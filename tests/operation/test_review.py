@@ -2,10 +2,10 @@
 
 import pytest
 
+from tasklib.deploy.review import decide
 from tasklib.errors import AccessError, Refused
 from tasklib.events import Warn
 from tasklib.guards.interface import DEPLOY, DRIFT, Guard, Objection
-from tasklib.operation.review import decide
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,10 @@
 import pytest
 from support.facts import urn
 
+from tasklib.deploy.remedies import FailedStep, combined, remedy_for_steps
+from tasklib.deploy.stuck import remedies_for, remedies_for_upgrade
 from tasklib.errors import UP
 from tasklib.events import Finding
-from tasklib.operation.remedies import FailedStep, combined, remedy_for_steps
-from tasklib.operation.stuck import remedies_for, remedies_for_upgrade
 from tasklib.pulumi.objects import RELEASE_TYPE
 
 PLAIN, RELEASE = urn("kubernetes:core/v1:Pod", "web"), urn(RELEASE_TYPE, "site")

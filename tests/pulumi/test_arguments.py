@@ -19,9 +19,9 @@ def read(typed="", declared="", command="up", always_refreshes=False, **variable
     [
         ("--plan p.json --diff", "--diff"),
         ("--plan=p.json --strict --diff", "--diff"),
-        ("--secrets-provider passphrase -m text", "--message=text"),
-        ("-yfr --yes=true --skip-preview --continue-on-error", "--refresh"),
-        ("-p 4 --target urn", "--parallel=4 --target=urn"),
+        ("--secrets-provider passphrase -m text", "-m text"),
+        ("-yfr --yes=true --skip-preview --continue-on-error", "-r"),
+        ("-p 4 --target urn", "-p 4 --target urn"),
     ],
 )
 def test_a_preview_gets_no_flag_that_only_up_has(given, kept):

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from tasklib.errors import UsageError
-from tasklib.pulumi import version
+from tasklib.pulumi import cli
 from tasklib.pulumi.backends import choose_backend
 from tasklib.pulumi.backends.cloud import CloudBackend
 from tasklib.pulumi.backends.logins import read_logins
@@ -54,8 +54,8 @@ def test_a_backends_label_holds_no_secret(tmp_path, url, label, self_managed):
 )
 def test_a_flag_that_pulumi_lacks_names_the_version_that_has_it(installed, arguments, says):
     with pytest.raises(UsageError, match=says):
-        version.require(installed, arguments)
-    version.require((installed[0], installed[1] + 1), arguments)
+        cli.require(installed, arguments)
+    cli.require((installed[0], installed[1] + 1), arguments)
 
 
 def test_logins_are_looked_for_in_the_home_of_the_password_file(tmp_path, monkeypatch):

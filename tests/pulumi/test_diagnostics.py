@@ -4,9 +4,8 @@ from pathlib import Path
 import pytest
 
 from tasklib.config.stack import Stack
-from tasklib.pulumi.diagnostics import Diagnostics
 from tasklib.pulumi.event_log import EventLog
-from tasklib.pulumi.failures import explain
+from tasklib.pulumi.failures import Diagnostics, explain
 
 CHAINED = """Program failed with an unhandled exception:
 Traceback (most recent call last):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tasklib.pulumi.saved_plan import add_key, read_key
+from tasklib.pulumi.engine import add_key, read_key
 
 
 def test_a_plan_takes_a_key_along_and_keeps_the_rest(tmp_path):

@@ -14,7 +14,7 @@ from support.manifests import config_map, definition, manifest, service, workloa
 from tasklib.config.stack import AdmissionCheck, CrdCheck, HttpCheck, RbacRule, ResourceCheck
 from tasklib.errors import UsageError
 from tasklib.kube.errors import Forbidden
-from tasklib.readiness.needs import rights_for
+from tasklib.readiness.waiting.checks import rights_for
 
 READ = ("list", "watch")
 

@@ -9,8 +9,8 @@ from support.deployed import PROVIDER, Site, urn_of
 from support.manifests import MISSING_IMAGE, claim, container, job, manifest, service, template, workload
 
 from tasklib.events import ResourceStep
-from tasklib.readiness.failfast import FailFast
 from tasklib.readiness.verify import snapshot
+from tasklib.readiness.waiting.failfast import FailFast
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("diagnosis")]
 

@@ -11,7 +11,7 @@ from support.deployed import PROVIDER
 from support.manifests import container, workload
 
 from tasklib.events import ResourceStep
-from tasklib.readiness.failfast import FailFast
+from tasklib.readiness.waiting.failfast import FailFast
 
 
 @pytest.mark.slow

@@ -8,8 +8,8 @@ from support.clusters import eventually
 from support.manifests import claim, config_map, container, template, workload
 
 from tasklib.events import Warn
-from tasklib.readiness.comparison import as_stored
-from tasklib.readiness.leftovers import is_outdated
+from tasklib.helm.manifests import as_stored
+from tasklib.readiness.diagnosis.causes import is_outdated
 
 PROVISIONED = {"volume.kubernetes.io/storage-provisioner": "disks"}
 BROKEN = container(envFrom=[{"secretRef": {"name": "absent"}}])

@@ -11,9 +11,9 @@ from support.manifests import MISSING_IMAGE, config_map, container, manifest, se
 
 from tasklib.events import ResourceStep, Warn
 from tasklib.kube.errors import Unreachable
-from tasklib.readiness import failfast
-from tasklib.readiness.failfast import FailFast
-from tasklib.readiness.monitor import Monitor
+from tasklib.readiness.waiting import failfast
+from tasklib.readiness.waiting.failfast import FailFast
+from tasklib.readiness.waiting.monitor import Monitor
 
 FAIL_AFTER = 1.0
 CRASH = container("echo no database; exit 3")

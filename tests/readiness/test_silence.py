@@ -14,8 +14,9 @@ from tasklib.config.stack import HttpCheck, ResourceCheck
 from tasklib.events import ResourceStep
 from tasklib.kube import watch
 from tasklib.kube.errors import Unreachable
-from tasklib.readiness import failfast, verify
+from tasklib.readiness import verify
 from tasklib.readiness.verify import await_gone
+from tasklib.readiness.waiting import failfast
 
 WANTED = {"pulumi.com/waitFor": "jsonpath={.data.state}=done"}
 DONE = {"data": {"state": "done"}}

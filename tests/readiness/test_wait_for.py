@@ -1,7 +1,7 @@
 import pytest
 
 from tasklib.errors import UsageError
-from tasklib.readiness.wait_for import parse_annotation, parse_wait_for
+from tasklib.readiness.rules.expressions import parse_annotation, parse_wait_for
 
 THING = {
     "kind": "Thing",

@@ -8,9 +8,9 @@ from dataclasses import replace
 import pytest
 from support.stacks_yaml import stack_with
 
+from tasklib.git import Repository
 from tasklib.pulumi.project import read_project
 from tasklib.releases.dependencies import Dependencies
-from tasklib.releases.git import Repository
 from tasklib.releases.program import Program
 from tasklib.releases.revert import Revert
 from tasklib.runtime import Runtime
@@ -123,7 +123,7 @@ def test_a_shallow_clone_finds_out_what_is_in_its_history(origin):
 
 @pytest.fixture
 def long_history(origin, monkeypatch):
-    monkeypatch.setattr("tasklib.releases.git.DEEPENINGS", ("--deepen=2", "--deepen=4", "--unshallow"))
+    monkeypatch.setattr("tasklib.git.DEEPENINGS", ("--deepen=2", "--deepen=4", "--unshallow"))
     commits = [commit(origin) for _ in range(16)]
     git(origin, "checkout", "--quiet", "-b", "feature", commits[-4])
     return {"old": commits[-6], "head": commits[-1], "aside": commit(origin), "never pushed": "1" * 40}

@@ -6,10 +6,19 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tasklib.access.namespaces import is_occupied
+from tasklib.access.tenancy import is_occupied
 from tasklib.errors import AccessError
-from tasklib.releases.record import LONGEST_TEXT, MOST_OBJECTS, MOST_RELEASES, Entry, LastRun, Record
-from tasklib.releases.store import KEY, RecordStore, parse
+from tasklib.releases.record import (
+    KEY,
+    LONGEST_TEXT,
+    MOST_OBJECTS,
+    MOST_RELEASES,
+    Entry,
+    LastRun,
+    Record,
+    RecordStore,
+    parse,
+)
 
 NOW = datetime(2025, 1, 1, tzinfo=UTC)
 RUN = LastRun(started=NOW, state_time="t", inputs="i", needs=None, objects=())

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 from support.facts import DEFAULT, state_of
 
-from tasklib.operation.unchanged import digest_needs, what_changed
+from tasklib.deploy.unchanged import digest_needs, what_changed
 from tasklib.pulumi.state import STACK_TYPE
 from tasklib.releases.record import Entry, LastRun, Record
 

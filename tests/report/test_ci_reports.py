@@ -15,7 +15,7 @@ from tasklib.report import ci
 from tasklib.report.junit import junit
 from tasklib.report.markdown import markdown
 from tasklib.runtime import Runtime
-from tasklib.target.environment import secrets_in
+from tasklib.stack.credentials import secrets_in
 
 GITHUB = {"GITHUB_ACTIONS": "true"}
 PIECES = [

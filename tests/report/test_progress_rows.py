@@ -1,4 +1,4 @@
-from tasklib.report.progress_rows import ProgressRows
+from tasklib.report.plain import ProgressRows
 
 WEB = " ~  kubernetes:apps/v1:Deployment web"
 PRINTED = [

@@ -16,7 +16,7 @@ from support.sandboxes import exists, kill, pids, runtime_in
 from tasklib import sandbox
 from tasklib.errors import Interrupted, UsageError
 from tasklib.events import Step
-from tasklib.sandbox import commands, daemons, toolbox
+from tasklib.sandbox import control_plane, daemons, toolbox
 
 NOTE = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "note"}}
 START = """
@@ -122,7 +122,7 @@ def test_the_node_outlives_the_api_server(runtime):
     box = sandbox.start("box", runtime)
     before = pids(box)
     kill(before["kube-apiserver"])
-    command = commands.command("kube-apiserver", toolbox.KUBERNETES.programs(runtime), box.ports())
+    command = control_plane.command("kube-apiserver", toolbox.KUBERNETES.programs(runtime), box.ports())
     daemons.launch(box, "kube-apiserver", *command)
     box.started.unlink()
     cluster = Cluster(sandbox.start("box", runtime).kubeconfig)

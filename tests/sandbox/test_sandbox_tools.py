@@ -17,7 +17,7 @@ from tasklib import sandbox
 from tasklib.errors import Interrupted, UsageError
 from tasklib.events import Progress
 from tasklib.runtime import Runtime
-from tasklib.sandbox import conda, daemons, provider, provider_build, toolbox
+from tasklib.sandbox import daemons, provider, toolbox
 
 needs_go = pytest.mark.skipif(not shutil.which("go"), reason="needs Go")
 #: Stands for the real module, whose build takes ten minutes. Its import makes the build long enough to stop.
@@ -32,7 +32,7 @@ def only_pulumi(tmp_path):
     """A PATH with the real Pulumi and no Go."""
     folder = tmp_path / "bin"
     folder.mkdir()
-    (folder / "pulumi").symlink_to(conda.pulumi(Runtime()))
+    (folder / "pulumi").symlink_to(toolbox.pulumi(Runtime()))
     return folder
 
 
@@ -81,7 +81,7 @@ def test_a_failed_download_turns_to_go(answer, reason, tmp_path, only_pulumi):
 
 def test_without_downloads_or_go_it_says_what_to_install_and_starts_nothing(tmp_path, only_pulumi):
     (tmp_path / "tools").mkdir()
-    kubernetes = conda.install(toolbox.KUBERNETES, Runtime()).parent
+    kubernetes = toolbox.install(toolbox.KUBERNETES, Runtime()).parent
     (tmp_path / "tools" / kubernetes.name).symlink_to(kubernetes)
     with serving(lambda *_: (404, b"")) as mirror:
         runtime = without_tools(tmp_path, PATH=only_pulumi, TASKLIB_PLUGIN_SERVER=mirror.url)
@@ -109,7 +109,7 @@ def go_environ(tmp_path, proxy):
 
 
 def small_module(proxy):
-    module, revision = provider_build.MODULE, provider_build.REVISION
+    module, revision = provider.MODULE, provider.REVISION
     versions = proxy / module / "@v"
     versions.mkdir(parents=True)
     (versions / f"{revision}.info").write_text(json.dumps({"Version": revision}))
@@ -122,7 +122,7 @@ def small_module(proxy):
 @needs_go
 @pytest.mark.slow
 def test_an_interrupted_build_resumes(tmp_path, monkeypatch):
-    monkeypatch.setattr(provider_build, "REPORT_EVERY", 0.05)
+    monkeypatch.setattr(provider, "REPORT_EVERY", 0.05)
     environ = go_environ(tmp_path, small_module(tmp_path / "proxy"))
     first, second = without_tools(tmp_path, **environ), without_tools(tmp_path, **environ)
 
@@ -160,7 +160,7 @@ def test_an_install_without_a_network_says_so(tmp_path):
         names = {"HTTPS_PROXY": proxy.url, "https_proxy": proxy.url, "NO_PROXY": None, "no_proxy": None}
         runtime = without_tools(tmp_path, **names)
         with pytest.raises(UsageError, match="Cannot install Pulumi from conda-forge") as caught:
-            conda.install(toolbox.PULUMI, runtime)
+            toolbox.install(toolbox.PULUMI, runtime)
     assert proxy.paths
     assert "needs the network" in caught.value.hint
     assert not toolbox.PULUMI.is_installed(runtime)
@@ -170,20 +170,20 @@ def test_an_install_without_a_network_says_so(tmp_path):
 def test_a_platform_without_the_packages_is_told_about_kind(tmp_path):
     absent = toolbox.KUBERNETES._replace(specs=("etcd <0.0.1",))
     with pytest.raises(UsageError, match="for this platform") as caught:
-        conda.install(absent, without_tools(tmp_path))
+        toolbox.install(absent, without_tools(tmp_path))
     assert "stages: {dev: {cluster: local, bootstrap: auto}}" in caught.value.hint
 
 
 @pytest.mark.slow
 def test_a_platform_with_only_newer_packages_gets_those(tmp_path):
     only_newer = toolbox.KUBERNETES._replace(specs=("etcd >=0.0.1,<0.0.2",))
-    assert (conda.install(only_newer, without_tools(tmp_path)) / "etcd").exists()
+    assert (toolbox.install(only_newer, without_tools(tmp_path)) / "etcd").exists()
 
 
 @pytest.mark.slow
 def test_pulumi_comes_from_conda_forge_with_no_other_program(tmp_path):
     runtime = without_tools(tmp_path, PATH=tmp_path)
-    pulumi = conda.pulumi(runtime)
+    pulumi = toolbox.pulumi(runtime)
     assert pulumi.parent == sandbox.locate("box", runtime).pulumi_bin
     programs = [path.name for path in pulumi.parent.iterdir()]
     assert "pulumi-language-python" in programs

@@ -9,7 +9,7 @@ from support.facts import PORTABLE, target_with
 from tasklib.errors import UsageError
 from tasklib.pulumi.run_folder import RunFolder
 from tasklib.runtime import Runtime
-from tasklib.session.config import StackConfig
+from tasklib.stack.config import StackConfig
 
 KEY = "kubernetes:kubeconfig"
 OWN = {KEY: PORTABLE, "web:level": "info"}

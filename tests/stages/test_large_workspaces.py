@@ -10,12 +10,11 @@ from support.stacks_yaml import problems, workspace
 from tasklib.config.workspace import ConfigError, parse
 from tasklib.errors import PulumiError
 from tasklib.events import Result
-from tasklib.report.inventory import mermaid, tree
+from tasklib.report.answers import mermaid, tree
 from tasklib.runtime import Cancellation, Runtime
 from tasklib.stages import Scope, Watcher, graph, matrix
 from tasklib.stages.changes import is_watched
-from tasklib.stages.jobs import plan
-from tasklib.stages.schedule import run_jobs
+from tasklib.stages.jobs import plan, run_jobs
 from tasklib.stages.scope import Ancestry, choose
 
 RUNTIME = Runtime(environ={})

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tasklib.config import workspace as stacks_file
-from tasklib.config.watched import is_watched
+from tasklib.config.names import is_watched
 from tasklib.errors import UsageError
 from tasklib.events import Silent
 from tasklib.runtime import Runtime

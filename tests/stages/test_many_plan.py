@@ -15,8 +15,7 @@ from tasklib.events import Result, Silent
 from tasklib.options import Options
 from tasklib.runtime import Cancellation, Runtime
 from tasklib.stages import Job, Scope, Watcher, matrix, run_stage
-from tasklib.stages.jobs import plan
-from tasklib.stages.schedule import run_jobs
+from tasklib.stages.jobs import plan, run_jobs
 from tasklib.stages.scope import Ancestry, choose
 from tasklib.stages.stage import verdict
 from tasklib.workflows import WORKFLOWS

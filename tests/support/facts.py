@@ -16,7 +16,7 @@ from tasklib.pulumi.stack_file import StackFile
 from tasklib.pulumi.state import PROVIDER_TYPE, State
 from tasklib.releases.program import Revision
 from tasklib.releases.record import Record
-from tasklib.target import Target
+from tasklib.stack.target import Target
 
 NAME = "organization/web/dev"
 NAMESPACE = "web"

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from tasklib.errors import UsageError
-from tasklib.pulumi import version
+from tasklib.pulumi import cli
 from tasklib.pulumi.process import Command
-from tasklib.sandbox import conda, toolbox
+from tasklib.sandbox import toolbox
 
 REFERENCES = toolbox.Bundle(
     "kubectl and actionlint",
@@ -19,13 +19,13 @@ def first_on_path(runtime):
     """Installs what is missing, and lists its folders. A Pulumi on PATH is tested if it is supported."""
     pulumi = toolbox.on_path("pulumi", runtime)
     bundles = [REFERENCES, *([toolbox.PULUMI] if pulumi and not is_supported(pulumi, runtime) else [])]
-    return [conda.install(each, runtime) for each in bundles]
+    return [toolbox.install(each, runtime) for each in bundles]
 
 
 def is_supported(pulumi, runtime):
     command = Command([str(pulumi), "version"], Path.cwd(), runtime.environ)
     try:
-        version.require(version.installed_version(command, runtime))
+        cli.require(cli.installed_version(command, runtime))
     except UsageError:
         return False
     return True

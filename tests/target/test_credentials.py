@@ -9,7 +9,7 @@ from tasklib import secrets
 from tasklib.errors import AccessError
 from tasklib.runtime import Runtime
 from tasklib.secrets import PASSPHRASE, PASSPHRASE_FILE
-from tasklib.target.credentials import OPEN_SALT, find_passphrase
+from tasklib.stack.credentials import OPEN_SALT, find_passphrase
 
 SALTED = {"encryptionsalt": "v1:abc"}
 FOR_ALL = {"passphrase file:///state": "for all"}

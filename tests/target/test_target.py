@@ -7,7 +7,7 @@ from tasklib.config.workspace import parse
 from tasklib.errors import UsageError
 from tasklib.runtime import Runtime
 from tasklib.secrets import PASSPHRASE, PASSPHRASE_FILE
-from tasklib.target import locate
+from tasklib.stack.target import locate
 
 BACKEND, CLOUD = "PULUMI_BACKEND_URL", "https://127.0.0.1:1"
 

@@ -15,8 +15,7 @@ import truststore
 
 from tasklib import secrets
 from tasklib.errors import AccessError, UsageError
-from tasklib.pulumi.backends.base import Backend
-from tasklib.pulumi.backends.esc import Environment, read_environment
+from tasklib.pulumi.backends.base import Backend, Environment, read_environment
 from tasklib.pulumi.backends.logins import read_logins
 from tasklib.pulumi.locks import Holder
 from tasklib.runtime import once

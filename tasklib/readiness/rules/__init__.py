@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from tasklib.readiness.rules import infrastructure, pods, workloads
+from tasklib.kube.fields import Fields, at, is_behind, mapping, text
+from tasklib.readiness.rules import infrastructure, workloads
 from tasklib.readiness.rules.custom import by_convention
-from tasklib.readiness.rules.fields import Fields, at, is_behind, mapping, text
 from tasklib.readiness.rules.verdict import BEHIND, Verdict, verdict
 
 RULES: dict[tuple[str, str], Callable[[Fields], Verdict]] = {
@@ -12,7 +12,7 @@ RULES: dict[tuple[str, str], Callable[[Fields], Verdict]] = {
     ("", "Node"): infrastructure.node,
     ("", "PersistentVolume"): infrastructure.volume,
     ("", "PersistentVolumeClaim"): infrastructure.claim,
-    ("", "Pod"): pods.pod,
+    ("", "Pod"): workloads.pod,
     ("", "ReplicationController"): workloads.replica_set,
     ("", "Service"): infrastructure.service,
     ("apiextensions.k8s.io", "CustomResourceDefinition"): infrastructure.definition,

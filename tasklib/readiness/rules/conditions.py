@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tasklib.readiness.rules.fields import Condition, Fields, is_behind, mapping, mappings, number, text
-from tasklib.readiness.rules.signs import Rank, Sign, as_part
+from tasklib.kube.fields import Condition, Fields, is_behind, mapping, mappings, number, text
+from tasklib.readiness.rules.verdict import Rank, Sign, as_part
 from tasklib.readiness.rules.words import (
     CHORE,
     DONE,

@@ -2,7 +2,7 @@
 
 import json
 
-from tasklib.readiness.rules.fields import Condition, Fields, condition, count, is_unseen, mappings, text
+from tasklib.kube.fields import Condition, Fields, condition, count, is_unseen, mappings, text
 from tasklib.readiness.rules.verdict import UNSEEN, Verdict, verdict
 
 

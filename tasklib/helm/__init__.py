@@ -1,0 +1,1 @@
+"""What we know of Helm's records, hooks and manifests."""

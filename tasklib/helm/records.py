@@ -1,0 +1,130 @@
+"""Reads and amends the records that Helm keeps in the cluster, one for each revision of a release."""
+
+import base64
+import gzip
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import yaml
+
+from tasklib.kube.client import Client, Json
+from tasklib.kube.discovery import ApiResource
+from tasklib.kube.errors import Forbidden
+from tasklib.kube.watch import Collection, Reflector
+from tasklib.redaction import HIDDEN
+
+#: Helm's drivers, the default first. The records of its SQL driver are out of our reach.
+STORES = (ApiResource("v1", "Secret", "secrets", True), ApiResource("v1", "ConfigMap", "configmaps", True))
+PENDING = ("pending-install", "pending-upgrade", "pending-rollback")
+
+
+class _ManifestLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    """Kubernetes reads a date, or a lone `=`, as text."""
+
+
+for _tag in ("timestamp", "value"):
+    _ManifestLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", _ManifestLoader.construct_yaml_str)
+
+
+class HelmRevision:
+    def __init__(self, record: Json) -> None:
+        self.record = record
+        packed = base64.b64decode(record["data"]["release"])
+        if record["kind"] == "Secret":
+            packed = base64.b64decode(packed)
+        self.body: Json = json.loads(gzip.decompress(packed))
+        self.number: int = self.body["version"]
+        self.status: str = self.body["info"]["status"]
+        self.description: str = self.body["info"].get("description", "")
+        self.hooks: list[Json] = self.body.get("hooks") or []
+
+    @cached_property
+    def objects(self) -> list[Json]:
+        return objects_in(self.body.get("manifest", ""))
+
+    @property
+    def unfinished_hook(self) -> Json | None:
+        """Helm records a hook as it starts, so one that is "Running" may have ended since."""
+        return next((each for each in self.hooks if phase_of(each) not in ("", "Succeeded")), None)
+
+    def hooks_before(self) -> list[Json]:
+        """Lists the hooks that have to succeed before Helm applies this revision's objects."""
+        is_install = self.status == "pending-install" or self.number == 1
+        event = "pre-install" if is_install else "pre-upgrade"
+        return [each for each in self.hooks if event in each.get("events", ())]
+
+    def list_secrets(self, values: object) -> Iterator[str]:
+        """Yields what its Secrets hold, and the values that are hidden in Pulumi's copy, `values`."""
+        in_hooks = (obj for each in self.hooks for obj in objects_in(each["manifest"]))
+        for secret in (each for each in (*self.objects, *in_hooks) if each["kind"] == "Secret"):
+            yield from _hidden_in([secret.get("data"), secret.get("stringData")], HIDDEN)
+        yield from _hidden_in(self.body.get("config"), values)
+
+    def set_status(self, client: Client, status: str, description: str | None = None) -> None:
+        """Saves the body with this status. It fails if the record has changed since it was read."""
+        self.status, self.description = status, description or self.description
+        self.body["info"] |= {"status": status, "description": self.description}
+        packed = base64.b64encode(gzip.compress(json.dumps(self.body).encode()))
+        if self.record["kind"] == "Secret":
+            packed = base64.b64encode(packed)
+        self.record["data"]["release"] = packed.decode()
+        self.record["metadata"]["labels"]["status"] = status
+        # Under this name the record still counts as written by Pulumi.
+        self.record = client.request("PUT", _path(self.record), self.record, query={"fieldManager": "pulumi"})
+
+
+def history_of(store: ApiResource, namespace: str | None, name: str) -> Collection:
+    """A record holds the whole chart, so only its labels are listed."""
+    return Collection(store, namespace, labels=f"owner=helm,name={name}", metadata_only=True)
+
+
+def list_history(client: Client, namespace: str | None, name: str) -> list[Json]:
+    """Lists the records' metadata, oldest first. The list is empty if they may not be read."""
+    for store in STORES:
+        with suppress(Forbidden):
+            if records := next(Reflector(client, history_of(store, namespace, name)).fetch()).objects:
+                return sorted(records, key=number_of)
+    return []
+
+
+def read_revision(client: Client, listed: Json) -> HelmRevision:
+    return HelmRevision(client.get(_path(listed)))
+
+
+def number_of(record: Json) -> int:
+    return int(record["metadata"]["labels"]["version"])
+
+
+def status_of(record: Json) -> str:
+    return str(record["metadata"]["labels"].get("status"))
+
+
+def phase_of(hook: Json) -> str:
+    return str((hook.get("last_run") or {}).get("phase") or "")
+
+
+def objects_in(manifest: str) -> list[Json]:
+    """What Helm could read and we cannot is passed over, with the rest of that manifest."""
+    objects: list[Json] = []
+    with suppress(yaml.YAMLError):
+        for document in yaml.load_all(manifest, _ManifestLoader):
+            if isinstance(document, dict) and "kind" in document:
+                objects += (document.get("items") or ()) if document["kind"] == "List" else [document]
+    return [each for each in objects if "name" in (each.get("metadata") or {})]
+
+
+def _path(record: Json) -> str:
+    store = next(each for each in STORES if each.kind == record["kind"])
+    return store.path(record["metadata"]["namespace"], record["metadata"]["name"])
+
+
+def _hidden_in(value: Any, shown: Any) -> Iterator[str]:
+    if isinstance(value, str) and shown == HIDDEN:
+        yield value
+    elif isinstance(value, Mapping | list):
+        counterparts = dict(enumerate(shown)) if isinstance(shown, list) else shown
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _hidden_in(item, counterparts.get(key) if isinstance(counterparts, dict) else shown)

@@ -1,0 +1,192 @@
+"""Finds the objects that explain a workload's state: its current pods, and events."""
+
+from dataclasses import dataclass
+
+from tasklib.kube.client import Json
+from tasklib.kube.discovery import ApiResource
+from tasklib.kube.errors import ApiError, Forbidden
+from tasklib.kube.fields import Fields, at, condition, count, mappings, text
+from tasklib.kube.watch import Collection
+from tasklib.readiness.cache import View, belonging_to, labelled, selectable_labels
+from tasklib.readiness.rules.verdict import verdict
+
+PODS = ApiResource("v1", "Pod", "pods", True)
+EVENTS = ApiResource("v1", "Event", "events", True)
+REPLICA_SETS = ApiResource("apps/v1", "ReplicaSet", "replicasets", True)
+REVISIONS = ApiResource("apps/v1", "ControllerRevision", "controllerrevisions", True)
+WORKLOAD_KINDS = (
+    ApiResource("apps/v1", "Deployment", "deployments", True),
+    ApiResource("apps/v1", "StatefulSet", "statefulsets", True),
+    ApiResource("apps/v1", "DaemonSet", "daemonsets", True),
+    ApiResource("batch/v1", "CronJob", "cronjobs", True),
+)
+REVISION = "deployment.kubernetes.io/revision"
+REVISION_HASH = "controller-revision-hash"
+SHOWN_EVENTS = 3
+#: These, and messages that start with "Error: ", repeat the pod's status or are said of every pod on a node.
+NOISE = ("BackOff", "FailedScheduling", "MissingClusterDNS")
+
+
+@dataclass(frozen=True)
+class Pods:
+    #: These pods belong to the revision that the workload now asks for.
+    current: list[Json]
+    outdated: list[Json]
+    #: This object creates the current pods, and so gets the events when it cannot.
+    creator: Json
+    stopping: bool = False
+
+
+@dataclass(frozen=True)
+class Event:
+    reason: str
+    message: str
+    at: float
+    #: Says which container of a pod the event is about, like `spec.containers{web}`.
+    field_path: str
+
+
+def pods_in(namespace: str) -> Collection:
+    return Collection(PODS, namespace, slim=_slim_pod)
+
+
+def pods_of(view: View, workload: Json) -> Pods:
+    """Raises Forbidden if we may not read the pods, or the objects that say which of them are current."""
+    namespace = workload["metadata"]["namespace"]
+    if workload["kind"] == "Pod":
+        return Pods([workload], [], workload)
+    if workload["kind"] == "Deployment":
+        sets = view.find(Collection(REPLICA_SETS, namespace, metadata_only=True), belonging_to(workload))
+        revision = text(workload, "metadata", "annotations", REVISION)
+        newest = (each for each in sets if text(each, "metadata", "annotations", REVISION) == revision)
+        creator = next(newest, workload)
+        owned = [pod for each in sets for pod in view.find(pods_in(namespace), belonging_to(each))]
+        current = view.find(pods_in(namespace), belonging_to(creator))
+    else:
+        creator, owned = workload, view.find(pods_in(namespace), belonging_to(workload))
+        wanted = _wanted_revision(view, workload)
+        current = [
+            pod
+            for pod in owned
+            if wanted in (None, text(pod, "metadata", "labels", REVISION_HASH)) or _may_lag(workload, pod)
+        ]
+    names = {pod["metadata"]["name"] for pod in current}
+    return Pods(
+        [pod for pod in current if not is_leaving(pod)],
+        [pod for pod in owned if pod["metadata"]["name"] not in names and not is_leaving(pod)],
+        creator,
+        stopping=any("deletionTimestamp" in pod["metadata"] for pod in owned),
+    )
+
+
+def matching(view: View, collection: Collection, selector: Fields) -> list[Json]:
+    """Return the pods with these labels, or the workloads whose pods get them. Forbidden counts as none."""
+    buckets = [view.find_if_allowed(collection, labelled(key, str(selector[key]))) or [] for key in selector]
+    return [obj for obj in min(buckets, key=len) if selector.items() <= selectable_labels(obj).items()]
+
+
+def ports_of(pod_spec: Fields) -> list[Fields]:
+    """Return the ports that the containers declare, and those that they are probed on."""
+    containers = [*mappings(pod_spec, "initContainers"), *mappings(pod_spec, "containers")]
+    declared = [port for container in containers for port in mappings(container, "ports")]
+    probed = [
+        at(container, f"{probe}Probe", method, "port")
+        for container in containers
+        for probe in ("readiness", "liveness", "startup")
+        if f"{probe}Probe" in container
+        for method in ("httpGet", "tcpSocket", "grpc")
+    ]
+    return [*declared, *({"containerPort": port, "protocol": "TCP"} for port in probed if type(port) is int)]
+
+
+def is_leaving(pod: Json) -> bool:
+    """Tell whether the pod is being deleted, or was evicted and has been replaced by its controller."""
+    owners = {owner["kind"] for owner in pod["metadata"].get("ownerReferences") or ()}
+    replaced = text(pod, "status", "phase") in ("Failed", "Succeeded") and bool(owners - {"Job"})
+    return replaced or "deletionTimestamp" in pod["metadata"]
+
+
+def events_of(view: View, obj: Json, fields: str = "type=Warning") -> list[Event]:
+    """Return the object's events, newest first. The list is empty if they cannot be read."""
+    if not (namespace := obj["metadata"].get("namespace")):
+        return []
+    try:
+        events = view.find(_events_in(namespace, fields), belonging_to(obj))
+    except ApiError:
+        return []
+    found = [
+        Event(each["reason"], each["message"], view.moment(each["last"]), each["fieldPath"])
+        for each in events
+    ]
+    return sorted(found, key=lambda event: -event.at)
+
+
+def warnings_of(view: View, obj: Json) -> tuple[str, ...]:
+    """Return the latest warning of each sort, as lines of evidence."""
+    latest: dict[tuple[str, str], str] = {}
+    for each in events_of(view, obj):
+        if each.reason not in NOISE and not each.message.startswith("Error: "):
+            latest.setdefault((each.reason, each.message[:8]), f"{each.reason}: {each.message}")
+    if not latest and (namespace := obj["metadata"].get("namespace")):
+        try:
+            view.find(_events_in(namespace, "type=Warning"), belonging_to(obj))
+        except ApiError as error:
+            return (unreadable("events", error),)
+    return tuple(latest.values())[:SHOWN_EVENTS]
+
+
+def unreadable(what: str, error: ApiError) -> str:
+    return f"no permission to read its {what}" if isinstance(error, Forbidden) else f"{what}: {error.detail}"
+
+
+def _may_lag(workload: Json, pod: Json) -> bool:
+    """Tell whether the update strategy means a pod to stay at an earlier revision."""
+    if text(workload, "spec", "updateStrategy", "type") == "OnDelete":
+        return bool(condition(pod, "Ready").holds)
+    partition = count(workload, "spec", "updateStrategy", "rollingUpdate", "partition")
+    ordinal = pod["metadata"]["name"].rpartition("-")[2]
+    return ordinal.isdigit() and int(ordinal) - count(workload, "spec", "ordinals", "start") < partition
+
+
+def _wanted_revision(view: View, workload: Json) -> str | None:
+    if workload["kind"] == "StatefulSet":
+        return text(workload, "status", "updateRevision")
+    if workload["kind"] != "DaemonSet":
+        return None
+    revisions = Collection(REVISIONS, workload["metadata"]["namespace"], slim=_slim_revision)
+    history = view.find(revisions, belonging_to(workload))
+    newest = max(history, key=lambda each: count(each, "revision"), default=None)
+    return text(newest, "metadata", "labels", REVISION_HASH)
+
+
+def _events_in(namespace: str, fields: str) -> Collection:
+    return Collection(EVENTS, namespace, fields=fields, slim=_slim_event)
+
+
+def _slim_pod(pod: Json) -> Json:
+    spec, status = pod["spec"], pod.get("status") or {}
+    containers = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+    for container in containers:
+        for bulky in ("volumeMounts", "user", "allocatedResources", "imageID", "containerID"):
+            container.pop(bulky, None)
+    pod["metadata"].pop("annotations", None)
+    volumes = [volume for volume in spec.get("volumes", ()) if "persistentVolumeClaim" in volume]
+    pod["spec"] = {"restartPolicy": spec.get("restartPolicy"), "volumes": volumes, "ports": ports_of(spec)}
+    return pod
+
+
+def _slim_revision(revision: Json) -> Json:
+    return {"metadata": revision["metadata"], "revision": revision.get("revision")}
+
+
+def _slim_event(event: Json) -> Json:
+    last = text(event, "series", "lastObservedTime") or event.get("lastTimestamp") or event.get("eventTime")
+    message = text(event, "message").removeprefix("(combined from similar events): ")
+    return {
+        "metadata": {key: event["metadata"][key] for key in ("name", "namespace")},
+        "involvedObject": {"uid": text(event, "involvedObject", "uid")},
+        "reason": text(event, "reason"),
+        "message": verdict("failed", message).message,
+        "last": last,
+        "fieldPath": text(event, "involvedObject", "fieldPath"),
+    }

@@ -1,0 +1,1 @@
+"""Follows objects and checks over time, until they are ready or will not be."""

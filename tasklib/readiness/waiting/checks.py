@@ -1,0 +1,268 @@
+"""Turns the explicit checks under `ready:` into items to wait for, and says which rights they need."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+from urllib.parse import unquote
+
+import urllib3
+
+from tasklib.access.roles import DEFAULT_RULES
+from tasklib.config.stack import AdmissionCheck, Check, CrdCheck, RbacRule, ResourceCheck
+from tasklib.errors import AccessError, UsageError, did_you_mean
+from tasklib.kube.client import Client, Json
+from tasklib.kube.discovery import ApiResource
+from tasklib.kube.endpoint import Credential, Endpoint
+from tasklib.kube.errors import ApiError
+from tasklib.kube.transport import open_pool
+from tasklib.pulumi import selectors
+from tasklib.readiness.cache import EVERYTHING, View
+from tasklib.readiness.diagnosis.judge import collection_of, judge, needs_whole
+from tasklib.readiness.diagnosis.related import is_leaving
+from tasklib.readiness.health import Health, failed, pending, ready
+from tasklib.readiness.rules.expressions import parse_wait_for
+from tasklib.readiness.waiting.admission import CONFIGURATIONS, judge_admission, read_manifests
+from tasklib.readiness.waiting.monitor import Item
+from tasklib.readiness.waiting.subjects import why_not_gone
+from tasklib.runtime import Runtime
+
+WORST_FIRST = ("moving", "following", "failing", "final", "steady")
+
+PLACEHOLDER = re.compile(r"\{outputs\.([^{}]+)\}")
+TIMEOUT = 5.0
+REDIRECTS = 5
+REASONS = (
+    (urllib3.exceptions.NameResolutionError, "its host name does not resolve"),
+    (urllib3.exceptions.NewConnectionError, "cannot connect"),
+    (urllib3.exceptions.TimeoutError, "no answer in time"),
+    (urllib3.exceptions.SSLError, "TLS failed: its certificate is not trusted, or not for this host"),
+    (urllib3.exceptions.ProxyError, "cannot connect through the proxy"),
+    (urllib3.exceptions.ResponseError, "too many redirects"),
+)
+
+READ = ("list", "watch")
+CORE_WITHOUT_NAMESPACE = ("namespaces", "nodes", "persistentvolumes")
+
+
+@dataclass(frozen=True)
+class Checks:
+    checks: Sequence[Check]
+    client: Client
+    #: A check that names no namespace uses this one.
+    namespace: str | None
+    #: Returns the stack's outputs, which may hold secrets. It is called only for a URL that uses them.
+    outputs: Callable[[], Mapping[str, Any]]
+
+
+def item_for(check: Check, given: Checks, runtime: Runtime) -> Item:
+    """Raises UsageError for a check that could never pass."""
+    client = given.client
+    if isinstance(check, CrdCheck):
+        return Item(f"crd {check.name}", client, _polled(check, partial(_served, client, check.name)))
+    if isinstance(check, ResourceCheck):
+        if check.wait_for not in (None, "delete"):
+            parse_wait_for(check.wait_for or "")
+        namespace = check.namespace or given.namespace or "default"
+        selector = check.selector and f"-l {check.selector}"
+        label = " ".join(filter(None, (check.resource, selector, check.wait_for and f"for {check.wait_for}")))
+        return Item(label, client, partial(_resources, check, namespace), namespace)
+    if isinstance(check, AdmissionCheck):
+        namespace = check.namespace or given.namespace or "default"
+        admitted = partial(judge_admission, check, read_manifests(check.manifest), namespace)
+        return Item(f"admission {check.manifest.name}", client, admitted, slow=True)
+    ask_it = ask_url(check.url, given.outputs, runtime.environ)
+    return Item(f"http {check.url}", client, _polled(check, ask_it), slow=True)
+
+
+def _polled(check: Check, ask: Callable[[], Health]) -> Callable[[View], Health]:
+    return lambda view: view.poll(check, ask, lambda health: health.trend in ("steady", "final"))
+
+
+def _served(client: Client, name: str) -> Health:
+    plural, _, group = name.partition(".")
+    if not group:
+        raise UsageError(
+            f"{name} is not the name of a CRD.", "Write plural.group, like issuers.cert-manager.io."
+        )
+    if client.discovery.serves(group, plural):
+        return ready("served")
+    return pending("not served yet", "never appeared")
+
+
+def _resources(check: ResourceCheck, namespace: str, view: View) -> Health:
+    typed, _, name = check.resource.partition("/")
+    resource = view.look_up(("kind", typed), lambda: view.client.discovery.by_name(typed))
+    deleting = check.wait_for == "delete"
+    if resource is None:
+        unknown = f"the cluster serves no kind {typed}"
+        return ready(f"gone: {unknown}") if deleting else pending(unknown, f"never appeared: {unknown}")
+    wanted = [parse_wait_for(check.wait_for)] if check.wait_for and not deleting else []
+    whole = not deleting and bool(wanted or needs_whole(view, resource))
+    try:
+        objects = view.find(
+            collection_of(resource, namespace, name or None, check.selector, whole=whole), EVERYTHING
+        )
+    except ApiError as error:
+        if error.status != 400:
+            raise
+        hint = "Write a selector as kubectl takes it, like app=web,tier!=db."
+        raise UsageError(f"The cluster cannot look up {check.resource}: {error.detail}", hint) from error
+    if deleting:
+        health = _all_of([(each, why_not_gone(each)) for each in objects]) if objects else ready("gone")
+    elif staying := [each for each in objects if not _is_on_its_way_out(each, by_name=bool(name))]:
+        health = _all_of([(each, judge(view, resource, each, wanted)) for each in staying])
+    elif objects:
+        health = pending("being deleted, and nothing has replaced it")
+    else:
+        health = pending("does not exist yet" if name else "nothing matches yet", "never appeared")
+    return replace(health, namespaced=resource.namespaced)
+
+
+def _is_on_its_way_out(obj: Json, *, by_name: bool) -> bool:
+    return is_leaving(obj) if obj["kind"] == "Pod" and not by_name else "deletionTimestamp" in obj["metadata"]
+
+
+def _all_of(judged: Sequence[tuple[Json, Health]]) -> Health:
+    if len(judged) == 1:
+        return judged[0][1]
+    addresses = tuple(address for _, health in judged for address in health.addresses)
+    behind = [(obj, health) for obj, health in judged if health.status != "ready"]
+    if not behind:
+        since = max(health.at for _, health in judged)
+        return replace(ready(f"all {len(judged)} are ready"), at=since, addresses=addresses)
+    trend = min((health.trend for _, health in behind), key=WORST_FIRST.index)
+    obj, worst = min(behind, key=lambda pair: (pair[1].passes, bool(pair[1].at_deadline), pair[1].status))
+    message = (
+        f"{len(judged) - len(behind)} of {len(judged)} ready; {obj['metadata']['name']}: {worst.message}"
+    )
+    return replace(worst, message=message, trend=trend, addresses=addresses)
+
+
+class NoSuchOutput(Exception):
+    pass
+
+
+def ask_url(
+    template: str, outputs: Callable[[], Mapping[str, Any]], environ: Mapping[str, str]
+) -> Callable[[], Health]:
+    read_outputs = cache(outputs)
+
+    def ask() -> Health:
+        try:
+            filled = PLACEHOLDER.sub(lambda match: _output(read_outputs(), match), template)
+            url = urllib3.util.parse_url(filled)
+        except NoSuchOutput as error:
+            return failed(str(error))
+        except urllib3.exceptions.LocationParseError:
+            return failed("this is not a URL")
+        if url.scheme not in ("http", "https") or not url.host:
+            return failed("this is not a URL that starts with http:// or https://")
+        return _get(url, environ)
+
+    return ask
+
+
+def _output(outputs: Mapping[str, Any], placeholder: re.Match[str]) -> str:
+    name = placeholder[1]
+    value: Any = outputs
+    for key in [name] if name in outputs else name.split("."):
+        value = value.get(key) if isinstance(value, Mapping) else None
+    if value is None:
+        raise NoSuchOutput(f"the stack has no output {name}. {did_you_mean(name, outputs) or ''}".strip())
+    if not isinstance(value, str | int | float):
+        raise NoSuchOutput(f"the output {name} is neither text nor a number")
+    text = f"{value:.0f}" if isinstance(value, float) and value.is_integer() else str(value)
+    return text.rstrip("/") if placeholder.string.startswith("/", placeholder.end()) else text
+
+
+def _get(url: urllib3.util.Url, environ: Mapping[str, str]) -> Health:
+    headers = urllib3.make_headers(user_agent="invoke-pulumi", basic_auth=url.auth and unquote(url.auth))
+    retries = urllib3.Retry(total=None, connect=0, read=0, other=0, status=0, redirect=REDIRECTS)
+    try:
+        # A pool of its own, with no credential: nothing of the cluster's goes to this server.
+        with open_pool(Endpoint(f"{url.scheme}://{url.netloc}"), Credential(), environ) as pool:
+            target = url._replace(auth=None).url
+            response = pool.request(
+                "GET", target, headers=headers, timeout=TIMEOUT, retries=retries, preload_content=False
+            )
+            response.close()
+    except AccessError as error:
+        return failed(error.message)
+    except urllib3.exceptions.HTTPError as error:
+        reason = getattr(error, "reason", error)
+        why = next((words for kind, words in REASONS if isinstance(reason, kind)), "the connection broke")
+        return Health("progressing", why, "following")
+    if 200 <= response.status < 300:
+        return ready(f"answers {response.status}")
+    return Health("progressing", f"answers {response.status}", "following")
+
+
+def rights_for(checks: Sequence[Check], client: Client | None, namespace: str | None) -> list[RbacRule]:
+    """A rule names a namespace only where that is not the stack's own. With no client, kinds are guessed."""
+    crds = [check.name for check in checks if isinstance(check, CrdCheck)]
+    rules: list[RbacRule] = []
+    for check in checks:
+        if isinstance(check, ResourceCheck):
+            rules += _to_read(check, client, namespace, crds)
+        elif isinstance(check, AdmissionCheck):
+            rules += _to_dry_run(check, client, namespace)
+            if check.webhook:
+                rules += (_rule(kind, READ, None, (check.webhook,)) for kind in CONFIGURATIONS)
+    return list(dict.fromkeys(rules))
+
+
+def _to_read(
+    check: ResourceCheck, client: Client | None, own: str | None, crds: list[str]
+) -> Iterator[RbacRule]:
+    typed, _, name = check.resource.partition("/")
+    resource = (client and client.discovery.by_name(typed)) or _unserved(typed, crds)
+    where = None if check.namespace == own else check.namespace
+    yield _rule(resource, READ, where, (name,) if name else ())
+    if (resource.api_version, resource.kind) == ("v1", "Service") and not check.wait_for:
+        yield RbacRule(("endpointslices",), READ, ("discovery.k8s.io",), namespace=where)
+
+
+def _to_dry_run(check: AdmissionCheck, client: Client | None, own: str | None) -> Iterator[RbacRule]:
+    for manifest in read_manifests(check.manifest):
+        api_version, kind = manifest["apiVersion"], manifest["kind"]
+        served = client and client.discovery.by_kind(api_version, kind)
+        resource = served or _guess(api_version, kind, selectors.plural(kind))
+        namespace = manifest["metadata"].get("namespace") or check.namespace
+        yield _rule(resource, ("create",), None if namespace == own else namespace)
+
+
+def _rule(
+    resource: ApiResource, verbs: tuple[str, ...], namespace: str | None, names: tuple[str, ...] = ()
+) -> RbacRule:
+    where = namespace if resource.namespaced else None
+    return RbacRule((resource.plural,), verbs, (resource.group,), names, where, not resource.namespaced)
+
+
+def _unserved(typed: str, crds: list[str]) -> ApiResource:
+    kind, _, group = typed.lower().partition(".")
+    kind = selectors.spelled_out(kind)
+    plural = kind if _looks_plural(kind) else selectors.plural(kind)
+    groups = [
+        *filter(None, [group]),
+        *(crd.partition(".")[2] for crd in crds if crd.startswith(f"{plural}.")),
+        *(rule.api_groups[0] for rule in DEFAULT_RULES if plural in rule.resources),
+        *([""] if plural in CORE_WITHOUT_NAMESPACE else []),
+    ]
+    if not groups:
+        raise UsageError(
+            f"The rights for the `ready:` check on {typed} cannot be granted: its API group is not known.",
+            f"Write the kind with its group, like {plural}.example.com.",
+        )
+    return _guess(f"{groups[0]}/v1".lstrip("/"), kind.capitalize(), plural)
+
+
+def _guess(api_version: str, kind: str, plural: str) -> ApiResource:
+    """Guess the scope of an unserved kind. By convention ClusterIssuer has no namespace, but Cluster has."""
+    cluster_wide = plural in CORE_WITHOUT_NAMESPACE or (plural.startswith("cluster") and plural != "clusters")
+    return ApiResource(api_version, kind, plural, namespaced=not cluster_wide)
+
+
+def _looks_plural(word: str) -> bool:
+    return word.endswith("s") and not word.endswith(("ss", "us", "is"))

@@ -1,0 +1,238 @@
+"""Keeps the health of every object and check up to date as the cluster changes."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from tasklib.config.stack import KindRule
+from tasklib.errors import TasklibError, first_few
+from tasklib.events import Finding, Verdicts, Warn
+from tasklib.kube.client import Client
+from tasklib.kube.errors import ApiError, Forbidden
+from tasklib.readiness.cache import Cache, CacheEntry, NotLoaded, Poller, View
+from tasklib.readiness.diagnosis.related import PODS
+from tasklib.readiness.health import ALWAYS, Health, LogSource, pending
+from tasklib.runtime import Runtime
+
+TICK = 0.1
+
+LINES = 15
+LONGEST_LINE = 500
+MOST_BYTES = 256 * 1024
+MOST_CONTAINERS = 50
+TIMEOUT = 8.0
+#: The kubelet answers this, with status 200, once the container has been removed.
+REMOVED = "unable to retrieve container logs for "
+
+
+@dataclass(eq=False)
+class Item:
+    """An object or a check that is waited for, with what is known of it so far."""
+
+    resource: str
+    client: Client
+    judge: Callable[[View], Health]
+    namespace: str | None = None
+    urn: str | None = None
+    #: If set, the item cannot fail the run, and this says why.
+    advisory: str | None = None
+    #: If set, the item is judged once and never waited for.
+    once: bool = False
+    #: If set, a late answer may be the fault of a webhook or a web site, and not of the cluster.
+    slow: bool = False
+    #: This is None while something that `judge` needs is still being fetched.
+    health: Health | None = None
+    #: The error that keeps the item from being read at the moment.
+    error: TasklibError | None = None
+    #: Says whether the item passed when it was last read. It is None until the first read.
+    passed: bool | None = None
+    announced: Finding | None = None
+
+    def finding(self, *, last: bool = False) -> Finding:
+        health = self.health or pending("no answer in time")
+        status, message = (last and health.at_deadline) or (health.status, health.message)
+        finding = Finding(
+            self.resource,
+            status,
+            message,
+            self.namespace if health.namespaced else None,
+            self.urn,
+            health.evidence,
+            addresses=health.addresses,
+            advisory=bool(self.advisory) or health.advisory,
+            leftovers=health.leftovers,
+        )
+        if self.advisory and status != "ready":
+            return replace(finding, message=f"{message} ({self.advisory})")
+        return finding
+
+
+class Monitor:
+    def __init__(self, runtime: Runtime, *, settle: float, kinds: Sequence[KindRule] = ()) -> None:
+        self.cache = Cache()
+        self._runtime, self._settle, self._kinds = runtime, settle, kinds
+        self._views: dict[Item, View] = {}
+        self._progress = -math.inf
+        self._stuck_since = math.inf
+        self._evidence_since: float | None = None
+        self._backing_off: set[Item] = set()
+
+    def add(self, item: Item) -> None:
+        self._views[item] = View(self.cache, item.client, self._settle, self._kinds, self._runtime.redactor)
+
+    def remove(self, item: Item) -> None:
+        del self._views[item]
+
+    def refresh(self) -> list[Item]:
+        """Wait briefly for changes. Judge again the items that they affect, and return those."""
+        now = time.monotonic()
+        due = any(view.is_stale(set(), now) for view in self._views.values())
+        touched = self.cache.receive(0 if due else TICK)
+        stale = [item for item, view in self._views.items() if view.is_stale(touched, now)]
+        for item in stale:
+            self._judge(item)
+        return stale
+
+    def announce(self, findings: Iterable[tuple[Item, Finding]]) -> None:
+        changed = []
+        for item, finding in findings:
+            if finding != item.announced:
+                item.announced = finding
+                changed.append(finding)
+        if changed:
+            self._runtime.emit(Verdicts(tuple(changed)))
+
+    def note_progress(self, moment: float) -> None:
+        """Record that something became ready, which may fix the items that are failing."""
+        self._progress = max(self._progress, moment)
+
+    def should_give_up(self, fail_after: float, deadline: float = math.inf) -> bool:
+        """Tell whether something has failed for that long while nothing progressed. Call it after `refresh`.
+
+        Each failure must come from an attempt begun after the last progress: a pod that crashed for want
+        of its database sits out its back-off looking just as broken once the database is up. But an
+        attempt that is due only after the deadline is not waited for.
+        """
+        watched = [item for item in self._views if not (item.once or item.advisory)]
+        halted = [item.health for item in watched if item.health and item.health.trend != "moving"]
+        failing = [each for each in halted if each.trend == "failing" and not each.advisory]
+        attempts = [ALWAYS if each.retry_at > deadline else each.at for each in failing]
+        now = time.monotonic()
+        if len(halted) < len(watched) or not attempts:
+            self._stuck_since = math.inf
+            return False
+        self._stuck_since = min(self._stuck_since, now)
+        self._tell_of_back_offs(watched)
+        waited = now - max(self._stuck_since, self._progress)
+        return waited >= fail_after and min(attempts) > self._progress
+
+    def confirm(self, has_verdict: bool) -> bool:
+        """Tell whether the caller's verdict rests on data that was fetched after it was reached.
+
+        Call it after each `refresh`. The first look at a steady stack is its own evidence, and costs nothing.
+        """
+        if not has_verdict:
+            self._evidence_since = None
+            return False
+        if self._evidence_since is None:
+            waits = (view.waited_until for view in self._views.values())
+            self._evidence_since = time.monotonic() if self.cache.is_following else max(waits)
+        return not self.unconfirmed()
+
+    def unconfirmed(self) -> list[Item]:
+        """Return the items for which `confirm` still waits. A slow one is asked again only if it passes."""
+        since = self._evidence_since or -math.inf
+        return [
+            item
+            for item, view in self._views.items()
+            if item.health is None
+            or ((item.health.passes or not item.slow) and not view.is_fetched_since(since))
+        ]
+
+    def _tell_of_back_offs(self, items: Iterable[Item]) -> None:
+        for item in (each for each in items if each not in self._backing_off):
+            if (health := item.health) and health.leftovers and -math.inf < health.at <= self._progress:
+                self._backing_off.add(item)
+                said = f"{item.resource} has not tried again since the last change, and may not for minutes."
+                self._runtime.emit(Warn(said, f"To end that back-off, delete {first_few(health.leftovers)}."))
+
+    def _judge(self, item: Item) -> None:
+        view = self._views[item]
+        view.reset()
+        item.error = None
+        try:
+            item.health = health = item.judge(view)
+        except NotLoaded:
+            item.health = None
+            return
+        except TasklibError as error:
+            why = error.detail if isinstance(error, ApiError) else error.message
+            item.error, item.health = error, pending(f"cannot be read: {why}")
+        else:
+            if health.passes and not item.passed and not (item.once or item.advisory):
+                self.note_progress(health.at if item.passed is None else time.monotonic())
+            item.passed = health.passes
+        if item.once:
+            view.reset()
+
+
+def with_logs(items: Sequence[Item], runtime: Runtime) -> list[Finding]:
+    """Return each item's final finding, with the logs of its failing containers."""
+    wanted = [(item, source) for item in items if item.health for source in item.health.logs]
+    findings = {item: item.finding(last=True) for item in items}
+    cache = Cache()
+    try:
+        fetches = [
+            (item, source, cache.open((item.client, source), partial(_fetcher, item.client, source)))
+            for item, source in sorted(wanted, key=lambda pair: bool(pair[0].advisory))[:MOST_CONTAINERS]
+        ]
+        deadline = time.monotonic() + TIMEOUT
+        while time.monotonic() < deadline and not all(entry.loaded or entry.error for *_, entry in fetches):
+            runtime.cancellation.check()
+            cache.receive(TICK)
+    finally:
+        cache.close()
+    for item, source, entry in fetches:
+        several = item.health is not None and len(item.health.logs) > 1
+        findings[item] = _add(findings[item], entry, f"{source.pod}/{source.container}: " if several else "")
+    return list(findings.values())
+
+
+def _add(finding: Finding, entry: CacheEntry, prefix: str) -> Finding:
+    if entry.loaded:
+        return replace(finding, logs=(*finding.logs, *(prefix + line for line in entry.answer)))
+    why = (
+        "no permission to read its logs" if isinstance(entry.error, Forbidden) else "its logs cannot be read"
+    )
+    return replace(finding, evidence=tuple(dict.fromkeys((*finding.evidence, why))))
+
+
+def _fetcher(client: Client, source: LogSource) -> Poller:
+    return Poller(partial(_tail, client, source), lambda _: True)
+
+
+def _tail(client: Client, source: LogSource) -> list[str]:
+    """The container may have restarted since it was judged, which moves the run that we want."""
+    try:
+        text = _read(client, source, source.previous)
+    except ApiError as error:
+        if error.status != 400:
+            raise
+        text = ""
+    if not text or text.startswith(REMOVED):
+        try:
+            text = _read(client, source, not source.previous)
+        except ApiError:
+            text = ""
+    lines = [] if text.startswith(REMOVED) else text.splitlines()
+    return [line[:LONGEST_LINE] for line in lines if line.strip()][-LINES:]
+
+
+def _read(client: Client, source: LogSource, previous: bool) -> str:
+    path = PODS.path(source.namespace, source.pod) + "/log"
+    query = {"container": source.container, "previous": str(previous).lower()}
+    limits = {"tailLines": LINES, "limitBytes": MOST_BYTES}
+    with client.open("GET", path, query=query | limits, timeout=TIMEOUT) as response:
+        return response.data.decode(errors="replace")

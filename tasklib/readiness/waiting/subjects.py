@@ -1,0 +1,158 @@
+"""Turns the objects in a stack's state into items to wait for."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tasklib.kube.client import Client, Json
+from tasklib.kube.discovery import ApiResource
+from tasklib.kube.fields import at, condition, mappings, text
+from tasklib.pulumi.objects import DeployedObject
+from tasklib.readiness.cache import View, named
+from tasklib.readiness.diagnosis.judge import WAIT_FOR, annotation, collection_of, judge, needs_whole
+from tasklib.readiness.diagnosis.releases import ReleaseStatus, is_outdated, newest_record
+from tasklib.readiness.diagnosis.wiring import has_wiring, with_wiring
+from tasklib.readiness.health import Health, failed, pending, ready
+from tasklib.readiness.rules import assess
+from tasklib.readiness.waiting.monitor import Item
+
+SKIP_AWAIT = "pulumi.com/skipAwait"
+
+
+@dataclass(frozen=True)
+class Subject:
+    client: Client
+    object: DeployedObject
+    #: If set, the object is reported once and cannot fail the run. The text says why, such as "ignored".
+    advisory: str | None = None
+
+
+class KindCounts:
+    """Counts the subjects of each kind in each namespace. A single one is fetched by name, not by listing."""
+
+    def __init__(self, subjects: Iterable[Subject]) -> None:
+        self._sizes = Counter(map(self._place, subjects))
+
+    def is_alone(self, subject: Subject) -> bool:
+        return self._sizes[self._place(subject)] == 1
+
+    @staticmethod
+    def _place(subject: Subject) -> tuple[object, ...]:
+        return subject.client, subject.object.api_version, subject.object.kind, subject.object.namespace
+
+
+class Presence:
+    """Judges an object that should be there."""
+
+    def __init__(self, deployed: DeployedObject, alone: bool) -> None:
+        self._deployed, self._alone = deployed, alone
+        self.last_seen: Mapping[str, Any] = deployed.recorded
+
+    def __call__(self, view: View) -> Health:
+        deployed = self._deployed
+        resource = view.resource(deployed.api_version, deployed.kind)
+        if resource is None:
+            return failed(f"missing: the cluster does not serve {deployed.kind} in {deployed.api_version}")
+        whole = needs_whole(view, resource) or has_wiring(resource)
+        obj = _find(view, resource, deployed, by_name=self._alone, whole=whole)
+        if obj and not whole and annotation(obj, WAIT_FOR):
+            obj = _find(view, resource, deployed, by_name=True, whole=True)
+        self.last_seen = obj or self.last_seen
+        leaving = obj is None or "deletionTimestamp" in obj["metadata"]
+        health = self._cleaned_up() if leaving else None
+        health = health or (
+            judge(view, resource, obj) if obj else failed("missing: in state, but not in the cluster")
+        )
+        if obj and not annotation(obj, WAIT_FOR):
+            health = with_wiring(view, resource, obj, health)
+        if annotation(self.last_seen, SKIP_AWAIT) == "true":
+            note = "" if health.status == "ready" else " (skipAwait)"
+            health = replace(health, message=health.message + note, advisory=True)
+        return health if resource.namespaced else replace(health, namespaced=False)
+
+    def _cleaned_up(self) -> Health | None:
+        """A Job with a TTL is meant to vanish."""
+        job = self.last_seen
+        if (self._deployed.api_version, self._deployed.kind) != ("batch/v1", "Job"):
+            return None
+        if not job and self._deployed.in_release:
+            return Health("unverified", "gone, perhaps cleaned up after it finished", "steady")
+        if at(job, "spec", "ttlSecondsAfterFinished") is None:
+            return None
+        if condition(job, "Complete").holds:
+            return ready("completed, and cleaned up by its TTL")
+        if (failure := condition(job, "Failed")).holds:
+            return failed(f"failed, and was cleaned up by its TTL: {failure.why}")
+        return Health("unverified", "cleaned up by its TTL before its outcome was seen", "steady")
+
+
+def present(subject: Subject, counts: KindCounts) -> Item:
+    if subject.object.is_release:
+        return item_of(subject, ReleaseStatus(subject.object))
+    return item_of(subject, Presence(subject.object, counts.is_alone(subject)))
+
+
+def expected(subject: Subject, counts: KindCounts) -> Item:
+    """Works like `present`, for an object that Helm may have yet to create or update."""
+    presence = Presence(subject.object, counts.is_alone(subject))
+
+    def judgement(view: View) -> Health:
+        health = presence(view)
+        if health.message.startswith("missing"):
+            return pending("not created yet")
+        is_old = not health.passes and is_outdated(subject.object.recorded, presence.last_seen)
+        return pending("not updated yet") if is_old else health
+
+    return item_of(subject, judgement)
+
+
+def absent(subject: Subject, counts: KindCounts) -> Item:
+    deployed = subject.object
+
+    def gone(view: View) -> Health:
+        if deployed.is_release:
+            return (
+                pending("Helm still has a record of it") if newest_record(view, deployed) else ready("gone")
+            )
+        resource = view.resource(deployed.api_version, deployed.kind)
+        if resource is None:
+            return ready("gone")
+        whole = (deployed.api_version, deployed.kind) == ("v1", "Namespace")
+        obj = _find(view, resource, deployed, by_name=counts.is_alone(subject), whole=whole)
+        is_ours = obj is not None and deployed.uid in (None, obj["metadata"].get("uid"))
+        return replace(
+            why_not_gone(obj) if obj and is_ours else ready("gone"), namespaced=resource.namespaced
+        )
+
+    return item_of(subject, gone)
+
+
+def why_not_gone(obj: Json) -> Health:
+    """Explain why an object that should be gone is still there."""
+    if "deletionTimestamp" not in obj["metadata"]:
+        return pending("still there, and not being deleted")
+    # A namespace lists in its conditions what is left in it, and which finalizers hold that.
+    conditions = mappings(obj, "status", "conditions") if obj["kind"] == "Namespace" else []
+    left = tuple(text(each, "message") for each in conditions if each.get("status") == "True")
+    return replace(pending(assess(obj).message), evidence=left)
+
+
+def _find(
+    view: View, resource: ApiResource, deployed: DeployedObject, *, by_name: bool, whole: bool
+) -> Json | None:
+    collection = collection_of(resource, deployed.namespace, deployed.name if by_name else None, whole=whole)
+    return next(iter(view.find(collection, named(deployed.name))), None)
+
+
+def item_of(subject: Subject, judgement: Callable[[View], Health]) -> Item:
+    deployed, advisory = subject.object, subject.advisory
+    return Item(
+        deployed.label,
+        subject.client,
+        judgement,
+        deployed.namespace,
+        deployed.urn,
+        advisory,
+        once=bool(advisory),
+    )

@@ -1,0 +1,182 @@
+"""Finds the cluster that each of a stack's providers leads to, and gives clients for them."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from os import pathsep
+from shlex import quote
+from typing import Any
+
+from tasklib.access import contexts, documents
+from tasklib.access.contexts import Context
+from tasklib.errors import AccessError
+from tasklib.events import Note, Warn
+from tasklib.kube.client import Client
+from tasklib.pulumi.stack_file import is_inline, provider_path
+from tasklib.pulumi.urn import is_default_provider, name_of
+from tasklib.redaction import HIDDEN
+from tasklib.runtime import Runtime, once
+from tasklib.stack.account import Account
+from tasklib.stack.config import StackConfig
+from tasklib.stack.encryption import Encryption
+from tasklib.stack.state import StateStore
+from tasklib.stack.target import Target
+
+#: These settings of a provider choose its cluster.
+ACCESS = ("kubeconfig", "context", "cluster")
+
+
+class Connection:
+    def __init__(
+        self,
+        target: Target,
+        account: Account,
+        state: StateStore,
+        config: StackConfig,
+        encryption: Encryption,
+        runtime: Runtime,
+    ) -> None:
+        self.account = account
+        self._target, self._state, self._config, self._encryption = target, state, config, encryption
+        self._runtime, self._managed = runtime, target.manages_kubeconfig
+        self._announced: dict[str, Mapping[str, Any]] = {}
+        self._contexts: dict[tuple[Any, ...], Context] = {}
+
+    def log_in(self, *, may_be_missing: bool = True) -> None:
+        """The user may stand in for an account that `bootstrap: auto` has yet to make."""
+        account, target = self.account, self._target
+        if not self._managed:
+            self.default_client().get("/api")
+        elif target.sandbox or not (may_be_missing and target.stack.auto_bootstrap):
+            account.log_in_or_bootstrap()
+        else:
+            account.log_in(or_as_user=True)
+            if account.identity is not account.declared:
+                self._runtime.emit(
+                    Note("The ServiceAccount does not exist until `up` makes it, so this runs as you.")
+                )
+
+    def default_client(self) -> Client:
+        """Connects as the default provider would."""
+        return self.account.identity.client() if self._managed else self.find_configured_context().client()
+
+    @once
+    def find_configured_context(self) -> Context:
+        """Finds where the stack's own config leads, when the kubeconfig is not ours to manage."""
+        if explicit := self._explicit_contexts():
+            server = self.account.context.endpoint.server
+            return next((each for each in explicit if each.endpoint.server == server), explicit[0])
+        settings = self._config.read_provider_settings()
+        for key in (key for key in ACCESS if isinstance(settings.get(key), dict)):
+            settings[key] = self._reveal(settings[key])
+        return self._context_from(settings, "The stack's config")
+
+    @once
+    def find_namespace(self) -> str:
+        """Finds where the default provider puts objects that name no namespace."""
+        configured = self._config.read_provider_settings().get("namespace")
+        in_context = (self.account.identity if self._managed else self.find_configured_context()).namespace
+        return configured if isinstance(configured, str) and configured else in_context or "default"
+
+    def announce(self, provider: str, inputs: Mapping[str, Any]) -> None:
+        """Notes the settings of a provider that state does not have yet."""
+        self._announced[provider] = inputs
+
+    def is_ours(self, provider: str) -> bool:
+        """Whether the provider connects through the generated kubeconfig, or will once the stack is moved."""
+        if not self._managed or is_default_provider(provider):
+            return self._managed
+        inputs = self._inputs(provider) or {}
+        kubeconfig, context = inputs.get("kubeconfig"), inputs.get("context")
+        inherits = kubeconfig is None and context in (None, self.account.context.name)
+        return inherits or kubeconfig == self._target.portable_kubeconfig
+
+    def client_for(self, provider: str) -> Client:
+        return (self.account.identity if self.is_ours(provider) else self.find_context(provider)).client()
+
+    def answering_client(self, provider: str) -> Client | None:
+        """Works like `client_for`, but only warns of another provider's cluster that does not answer."""
+        try:
+            client = self.client_for(provider)
+            if not self.is_ours(provider):
+                client.get("/api")
+        except AccessError as error:
+            message = f"Cannot look at the cluster of the provider {name_of(provider)}. {error.message}"
+            self._runtime.emit(Warn(message))
+            return None
+        return client
+
+    def client_in_flight(self, provider: str) -> Client | None:
+        """Works like `client_for`, but never decrypts or fails. Is None if the cluster is not known yet."""
+        try:
+            if self.is_ours(provider) or is_default_provider(provider):
+                return self.default_client()
+            inputs = self._inputs(provider)
+            if inputs is None or inputs.get("renderYamlToDirectory") or inputs.get("kubeconfig") == HIDDEN:
+                return None
+            return self._context_from(inputs, provider).client()
+        except AccessError:
+            return None
+
+    def find_context(self, provider: str) -> Context:
+        """Finds where a provider in state leads by its own settings."""
+        inputs = self._state.read().providers[provider]
+        if HIDDEN in map(inputs.get, ACCESS):
+            inputs = self._encryption.decrypt_state().providers.get(provider) or inputs
+        if inputs.get("kubeconfig") == HIDDEN:
+            raise AccessError(f"The kubeconfig of the provider {name_of(provider)} is no longer in state.")
+        return self._context_from(inputs, f"The provider {name_of(provider)}")
+
+    def _reveal(self, value: dict[str, Any]) -> str:
+        """A mapping in config is a secret, or else a kubeconfig that was written out in place."""
+        if "secure" not in value:
+            return json.dumps(value)
+        return self._encryption.decrypt([value["secure"]], self._encryption.read_keyed_file())[0]
+
+    def _inputs(self, provider: str) -> Mapping[str, Any] | None:
+        return self._announced.get(provider) or self._state.read().providers.get(provider)
+
+    def _context_from(self, settings: Mapping[str, Any], owner: str) -> Context:
+        key = tuple(settings.get(name) or None for name in ACCESS)
+        if key not in self._contexts:
+            try:
+                self._contexts[key] = self._open(owner, *key)
+            except contexts.NoSuchContext as error:
+                error.hint = _context_advice(owner, key[1], self.account.context.name)
+                raise
+        return self._contexts[key]
+
+    def _explicit_contexts(self) -> list[Context]:
+        """If no object is under a default provider, the ambient context says nothing about the stack."""
+        in_use, found = sorted({each.provider for each in self._state.list_objects()}), []
+        for provider in () if any(map(is_default_provider, in_use)) else in_use:
+            with suppress(AccessError):  # An `up` may be what mends this provider.
+                found.append(self.find_context(provider))
+        return found
+
+    def _open(self, owner: str, kubeconfig: str | None, context: str | None, cluster: str | None) -> Context:
+        imports, base = self._config.open_imports(), self._target.project.program_dir
+        environ = {**self._target.environ, **imports.variables}
+        kubeconfig = kubeconfig or imports.files.get("KUBECONFIG")
+        if kubeconfig is None:
+            listed = [base / each for each in environ.get("KUBECONFIG", "").split(pathsep) if each]
+            document = documents.read(listed or [documents.default_path(environ)])
+        elif is_inline(kubeconfig):
+            document = documents.parse(kubeconfig, "The inline text", base)
+        elif (path := provider_path(kubeconfig, base)).is_file():
+            document = documents.read([path], base)
+        else:
+            raise AccessError(
+                f"{owner} has the kubeconfig {kubeconfig}, which is missing on this machine.",
+                "Put the file there or, if it was recorded from somebody's KUBECONFIG, move the stack to a "
+                f"value that works everywhere: {self._target.stack.command('pulumi.set-kubeconfig')}",
+            )
+        return contexts.select(document, environ, context, cluster)
+
+
+def _context_advice(owner: str, wanted: str | None, ours: str) -> str:
+    """Pulumi looks this context up itself, so stacks.local.yaml cannot give it another name."""
+    if wanted is None:
+        return f"{owner} names none. Make one current: kubectl config use-context {quote(ours)}"
+    rename = f"kubectl config rename-context {quote(ours)} {quote(wanted)}"
+    return f"{owner} asks for it by that name. If {ours} is the same cluster: {rename}"
