@@ -236,7 +236,7 @@ class Repo:
         return {
             each["metadata"]["name"]: each
             for each in objects
-            if not each["metadata"]["name"].startswith(("kube-root-ca", "invoke-pulumi-releases-"))
+            if not each["metadata"]["name"].startswith(("kube-root-ca", "invoke-pulumi-"))
         }
 
     def uids(self, kind, namespace=None):
