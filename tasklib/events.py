@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 from tasklib.errors import Interrupted, TasklibError
 
 Status = Literal["ready", "progressing", "failed", "suspended", "unverified"]
+Cause = Literal["missing", "deleting"]
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Finding:
     advisory: bool = False
     #: These pods and unused claims, as `kind/name`, keep it broken after its cause is mended.
     leftovers: tuple[str, ...] = ()
+    #: Set if the object is not ready because it is missing or is being deleted.
+    cause: Cause | None = None
 
     def passes(self, strict: bool = False) -> bool:
         if self.advisory or self.status == "ready":

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tasklib.events import Status
+from tasklib.events import Cause, Status
 
 #: steady:    it passes.
 #: moving:    it may yet become ready, which may fix other objects too.
@@ -49,6 +49,8 @@ class Health:
     leftovers: tuple[str, ...] = ()
     #: The time at which the kubelet tries again, if it has said so.
     retry_at: float = -math.inf
+    #: Set if the object is not ready because it is missing or is being deleted.
+    cause: Cause | None = None
 
     @property
     def passes(self) -> bool:
@@ -91,5 +93,5 @@ def pending(message: str, at_deadline: str | None = None) -> Health:
     )
 
 
-def failed(message: str) -> Health:
-    return Health("failed", message, "final")
+def failed(message: str, cause: Cause | None = None) -> Health:
+    return Health("failed", message, "final", cause=cause)

@@ -56,7 +56,7 @@ def collection_of(
 def judge(view: View, resource: ApiResource, obj: Json, wanted: Sequence[Wanted] = ()) -> Health:
     """Judge by what is `wanted`, or else by the waitFor annotation, or else by the rules for the kind."""
     if "deletionTimestamp" in obj["metadata"]:
-        return failed(assess(obj).message)
+        return failed(assess(obj).message, cause="deleting")
     try:
         wanted = wanted or (parse_annotation(note) if (note := annotation(obj, WAIT_FOR)) else ())
     except UsageError as error:
@@ -86,7 +86,7 @@ def _by_kind(view: View, resource: ApiResource, obj: Json) -> Health:
         own = Health("progressing", verdict.message, "following" if kind[1] in FOLLOWERS else "moving")
     elif verdict.status == "failed":
         at = view.changed(obj) if kind in WORKLOADS else ALWAYS
-        own = Health("failed", verdict.message, "failing", at)
+        own = Health("failed", verdict.message, "failing", at, cause=verdict.cause)
     else:
         own = Health(verdict.status, verdict.message, "steady", _ready_since(view, obj))
     if declared and verdict.status == "ready":

@@ -1,6 +1,7 @@
 """These rules judge one object. No rule does I/O, reads the clock or looks at a second object."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from tasklib.kube.fields import Fields, at, is_behind, mapping, text
 from tasklib.readiness.rules import infrastructure, workloads
@@ -67,4 +68,5 @@ def assess(obj: object, columns: Fields | None = None) -> Verdict:
 def terminating(obj: Fields) -> Verdict:
     finalizers = at(obj, "metadata", "finalizers")
     names = ", ".join(filter(None, map(text, finalizers))) if isinstance(finalizers, list) else ""
-    return verdict("failed", f"being deleted, held by {names}" if names else "being deleted")
+    message = f"being deleted, held by {names}" if names else "being deleted"
+    return replace(verdict("failed", message), cause="deleting")

@@ -45,7 +45,7 @@ def volume(obj: Fields) -> Verdict:
 
 def namespace(obj: Fields) -> Verdict:
     if text(obj, "status", "phase") == "Terminating":
-        return Verdict("failed", "being deleted")
+        return Verdict("failed", "being deleted", cause="deleting")
     return Verdict("ready", "active")
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum, auto
 
-from tasklib.events import Status
+from tasklib.events import Cause, Status
 
 LONGEST_MESSAGE = 300
 
@@ -13,6 +13,7 @@ LONGEST_MESSAGE = 300
 class Verdict:
     status: Status
     message: str
+    cause: Cause | None = None
 
 
 UNSEEN = Verdict("progressing", "waiting for its controller to see it")

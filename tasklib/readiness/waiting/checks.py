@@ -114,7 +114,7 @@ def _resources(check: ResourceCheck, namespace: str, view: View) -> Health:
     elif staying := [each for each in objects if not _is_on_its_way_out(each, by_name=bool(name))]:
         health = _all_of([(each, judge(view, resource, each, wanted)) for each in staying])
     elif objects:
-        health = pending("being deleted, and nothing has replaced it")
+        health = replace(pending("being deleted, and nothing has replaced it"), cause="deleting")
     else:
         health = pending("does not exist yet" if name else "nothing matches yet", "never appeared")
     return replace(health, namespaced=resource.namespaced)

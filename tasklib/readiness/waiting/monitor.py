@@ -63,6 +63,7 @@ class Item:
             addresses=health.addresses,
             advisory=bool(self.advisory) or health.advisory,
             leftovers=health.leftovers,
+            cause=health.cause,
         )
         if self.advisory and status != "ready":
             return replace(finding, message=f"{message} ({self.advisory})")
