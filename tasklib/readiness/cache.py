@@ -27,10 +27,10 @@ LONGEST_BACKOFF = 2.0
 RESTART_GRACE = 5.0
 #: This index key stands for everything that an entry holds.
 WHOLE = "whole"
-
-T = TypeVar("T")
 #: Kubernetes cuts its timestamps down to whole seconds.
 ROUNDING = 1.0
+
+T = TypeVar("T")
 
 
 def named(name: str) -> Hashable:
@@ -73,26 +73,11 @@ class Index:
     def remove(self, objects: Iterable[Json]) -> set[Hashable]:
         touched: set[Hashable] = set()
         for identity in map(_identity, objects):
-            held = self._buckets.get(EVERYTHING, {}).get(identity)
-            for key in _keys(held) if held else ():
-                self._buckets[key].pop(identity, None)
-                touched.add(key)
+            if held := self._buckets.get(EVERYTHING, {}).get(identity):
+                for key in _keys(held):
+                    self._buckets[key].pop(identity, None)
+                    touched.add(key)
         return touched
-
-
-def _identity(obj: Json) -> str:
-    return f"{obj['metadata'].get('namespace')}/{obj['metadata']['name']}"
-
-
-def _keys(obj: Json) -> Iterator[Hashable]:
-    yield EVERYTHING
-    yield named(obj["metadata"]["name"])
-    for owner in obj["metadata"].get("ownerReferences") or ():
-        yield ("of", owner["uid"])
-    if obj["kind"] == "Event":
-        yield ("of", text(obj, "involvedObject", "uid"))
-    for label, value in selectable_labels(obj).items():
-        yield labelled(label, str(value))
 
 
 @dataclass(frozen=True)
@@ -149,7 +134,9 @@ class CacheEntry:
             return {WHOLE}
         if isinstance(update, Update) and not update.complete:
             return self.index.remove(update.objects) if update.deleted else self.index.put(update.objects)
-        self.loaded, self.error, self.fetcher.answered = True, None, True
+        self.loaded = True
+        self.error = None
+        self.fetcher.answered = True
         if isinstance(update, Answer):
             self.answer = update.value
         else:
@@ -158,7 +145,7 @@ class CacheEntry:
 
 
 class Cache:
-    """Each entry is fetched once. Watches start only with `follow`, since a steady stack needs none."""
+    """Holds entries, each fetched once. Watches start only with `follow`, as a steady stack needs none."""
 
     def __init__(self) -> None:
         self._entries: dict[Hashable, CacheEntry] = {}
@@ -198,13 +185,11 @@ class Cache:
         """Wait for an update, apply all that have arrived, and return what they touched."""
         touched: set[tuple[CacheEntry, Hashable]] = set()
         with suppress(queue.Empty):
-            first = self._updates.get(timeout=timeout)
+            arrived = [self._updates.get(timeout=timeout)]
             if self.is_following:
                 time.sleep(timeout / 2)  # A rollout's changes come in bursts, which are best judged together.
-            for entry, fetcher, update in [
-                first,
-                *(self._updates.get() for _ in range(self._updates.qsize())),
-            ]:
+            arrived += [self._updates.get() for _ in range(self._updates.qsize())]
+            for entry, fetcher, update in arrived:
                 if fetcher is entry.fetcher:
                     touched.update((entry, key) for key in entry.apply(update))
         return touched
@@ -230,8 +215,10 @@ class Cache:
                 failures += 1
                 if is_transient(error):
                     entry.grace_ends = time.monotonic() + RESTART_GRACE
-                # A transient error is reported only if the retry fails too.
-                if failures > 1 if is_transient(error) else time.monotonic() > entry.grace_ends:
+                    should_report = failures > 1  # It is reported only if the retry fails too.
+                else:
+                    should_report = time.monotonic() > entry.grace_ends
+                if should_report:
                     self._updates.put((entry, fetcher, error))
                 asked = error.retry_after if isinstance(error, ApiError) and error.status == 429 else 0
                 fetcher.stopped.wait(max(asked, min(0.1 * failures**2, LONGEST_BACKOFF)))
@@ -248,7 +235,7 @@ class NotLoaded(Exception):
 
 
 class View:
-    """All times here are on the scale of `time.monotonic`."""
+    """Reads the cache for one item, and remembers what was read. Times are those of `time.monotonic`."""
 
     def __init__(
         self, cache: Cache, client: Client, settle: float, kinds: Sequence[KindRule], redactor: Redactor
@@ -271,12 +258,14 @@ class View:
         return now >= self._expires or not self._reads.isdisjoint(touched)
 
     def reset(self) -> None:
-        self._reads, self._expires = set(), math.inf
+        self._reads = set()
+        self._expires = math.inf
 
     def is_fetched_since(self, since: float) -> bool:
         """Tell whether all that was read was fetched after that time. The rest is fetched again."""
         entries = {entry for entry, _ in self._reads} - self._lookups
-        return not [entry for entry in entries if not self._cache.renew(entry, since)]
+        are_fresh = [self._cache.renew(entry, since) for entry in entries]
+        return all(are_fresh)
 
     def find(self, collection: Collection, key: Hashable) -> list[Json]:
         entry = self._read(collection, lambda: Reflector(self.client, collection))
@@ -309,7 +298,7 @@ class View:
         return self.look_up((api_version, kind), lambda: self.client.discovery.by_kind(api_version, kind))
 
     def moment(self, timestamp: str | None) -> float:
-        """A time in the future, from a node whose clock is wrong, counts as when it was first seen."""
+        """Convert a timestamp to our clock. One that lies in the future counts as when it was first seen."""
         if not timestamp:
             return -math.inf
         if timestamp not in self._moments:
@@ -342,3 +331,18 @@ class View:
         if not entry.loaded:
             raise NotLoaded
         return entry
+
+
+def _identity(obj: Json) -> str:
+    return f"{obj['metadata'].get('namespace')}/{obj['metadata']['name']}"
+
+
+def _keys(obj: Json) -> Iterator[Hashable]:
+    yield EVERYTHING
+    yield named(obj["metadata"]["name"])
+    for owner in obj["metadata"].get("ownerReferences") or ():
+        yield ("of", owner["uid"])
+    if obj["kind"] == "Event":
+        yield ("of", text(obj, "involvedObject", "uid"))
+    for label, value in selectable_labels(obj).items():
+        yield labelled(label, str(value))

@@ -51,6 +51,8 @@ class Health:
     retry_at: float = -math.inf
     #: Set if the object is not ready because it is missing or is being deleted.
     cause: Cause | None = None
+    #: The message says no more than that the object exists, so any other message replaces it.
+    only_exists: bool = False
 
     @property
     def passes(self) -> bool:
@@ -66,7 +68,7 @@ class Flaw:
 
 
 def with_problems(health: Health, problems: Iterable[Flaw]) -> Health:
-    """A definite problem fails, though a fix may still arrive. A doubt is a note, even under --strict."""
+    """Add the problems to the health. A definite one fails it for now, and a doubt is only a note."""
     ordered = sorted(dict.fromkeys(problems), key=lambda problem: not problem.definite)
     if not ordered:
         return health
@@ -78,9 +80,11 @@ def with_problems(health: Health, problems: Iterable[Flaw]) -> Health:
         return replace(health, at_deadline=("ready", f"{health.at_deadline[1]}; {first}"), evidence=evidence)
     if not health.passes:
         return replace(health, evidence=(*health.evidence, first, *rest))
-    message = first if health.message == "exists" else f"{health.message}; {first}"
-    advisory = health.advisory or health.status == "ready"
-    return replace(health, status="unverified", message=message, evidence=evidence, advisory=advisory)
+    message = first if health.only_exists else f"{health.message}; {first}"
+    advisory = health.advisory or health.status == "ready"  # A doubt does not fail even under --strict.
+    return replace(
+        health, status="unverified", message=message, evidence=evidence, advisory=advisory, only_exists=False
+    )
 
 
 def ready(message: str) -> Health:

@@ -38,7 +38,7 @@ def verify(
 
 
 def await_gone(subjects: Sequence[Subject], runtime: Runtime, *, timeout: float) -> list[Finding]:
-    """An object is ready when it is gone, or another has taken its name."""
+    """Wait until each object is gone, or another has taken its name, and return a finding for each."""
     counts = KindCounts(subjects)
     return _wait([absent(subject, counts) for subject in subjects], runtime, timeout, 0, timeout, ())
 
@@ -116,7 +116,7 @@ def _is_decided(items: list[Item]) -> bool:
 
 
 def _raise_if_unreadable(items: list[Item], *, is_late: bool) -> None:
-    """An outage is waited out until the deadline. An error of the server's own, like a 500, is a finding."""
+    """Raise if an item cannot be read. An outage is waited out until the deadline; a 500 is a finding."""
     for item in filter(_counts, items):
         if item.error is None:
             continue

@@ -21,11 +21,12 @@ SETUP_ERRORS = ("CreateContainerConfigError", "CreateContainerError", "ErrImageN
 OUTLIVE = 2.0
 SHORT_RUN = 60.0
 #: After this many restarts, or seconds of failing to pull, the kubelet waits 40 s or more for its next try.
-MANY_RESTARTS, LONG_PULL = 3, 60.0
+MANY_RESTARTS = 3
+LONG_PULL = 60.0
 
 
 @dataclass(frozen=True)
-class Cause:
+class PodCause:
     #: This text names no pod, so that identical replicas can be reported together.
     what: str
     #: The time at which the failed attempt began. It is None unless the failure is definite.
@@ -37,15 +38,23 @@ class Cause:
     backs_off: bool = False
     retry_at: float = RETRYING
     leftovers: tuple[str, ...] = ()
+    #: Kubernetes's own words, if `what` ends with some. An event that ends with them adds nothing.
+    quote: str | None = None
+    #: Nothing is known to be wrong with the pod.
+    is_starting: bool = False
 
     @property
     def message(self) -> str:
-        tally = f", {self.restarts} restart{'s' if self.restarts > 1 else ''}" if self.restarts else ""
-        return self.what + tally
+        if not self.restarts:
+            return self.what
+        return f"{self.what}, {self.restarts} restart{'s' if self.restarts > 1 else ''}"
 
 
-def cause_of(view: View, pod: Json) -> Cause | None:
-    """Return None if the pod is ready and has not just come back from a crash."""
+STARTING = PodCause("starting", is_starting=True)
+
+
+def cause_of(view: View, pod: Json) -> PodCause | None:
+    """Say why the pod is not ready. Return None if it is, and has not just come back from a crash."""
     phase = text(pod, "status", "phase")
     if phase == "Succeeded":
         return None
@@ -53,118 +62,21 @@ def cause_of(view: View, pod: Json) -> Cause | None:
         if cause := _cannot_start(view, pod, title, container) or _crash(view, pod, title, container):
             return cause
     if phase == "Failed":
-        return Cause(text(pod, "status", "message") or "the pod failed", ALWAYS)
+        message = text(pod, "status", "message")
+        _, colon, detail = message.partition(": ")
+        return PodCause(message or "the pod failed", ALWAYS, quote=detail if colon else None)
     if condition(pod, "Ready").holds:
         return None
     if (scheduling := condition(pod, "PodScheduled")).holds is False:
         # This is never a definite failure, since an autoscaler may yet add a node.
-        return Cause(f"cannot be scheduled: {scheduling.why}", evidence=tuple(_unbound_claims(view, pod)))
-    return _running_unready(view, pod) or _missing_volume(view, pod) or Cause("starting")
+        evidence = tuple(_unbound_claims(view, pod))
+        return PodCause(f"cannot be scheduled: {scheduling.why}", evidence=evidence, quote=scheduling.why)
+    return _running_unready(view, pod) or _missing_volume(view, pod) or STARTING
 
 
 def is_settling(view: View, pod: Json) -> bool:
     starts = (text(container, "state", "running", "startedAt") for _, container in _containers(pod))
     return any(view.is_within(view.settle, view.moment(start)) for start in starts)
-
-
-def _containers(pod: Json) -> Iterator[tuple[str, Json]]:
-    for key, sort in (("initContainerStatuses", "init container"), ("containerStatuses", "container")):
-        for container in (pod.get("status") or {}).get(key) or ():
-            yield f"{sort} {container['name']}", container
-
-
-def _log(pod: Json, container: Json, *, previous: bool = False, crashed: bool = False) -> LogSource:
-    return LogSource(
-        pod["metadata"]["namespace"], pod["metadata"]["name"], container["name"], previous, crashed
-    )
-
-
-def _crash(view: View, pod: Json, title: str, container: Json) -> Cause | None:
-    state = container.get("state") or {}
-    ended = state.get("terminated") or (container.get("lastState") or {}).get("terminated")
-    must_stay_up = text(pod, "spec", "restartPolicy") == "Always" and not title.startswith("init")
-    if not ended or not (ended.get("exitCode") or must_stay_up):
-        return None
-    never_ran = ended.get("reason") in ("StartError", "ContainerCannotRun")
-    began = view.moment(ended.get("finishedAt" if never_ran else "startedAt"))
-    if never_ran:
-        what = f"{title} cannot start: {ended.get('message')}"
-    elif ended.get("reason") == "OOMKilled":
-        limit = text(container, "resources", "limits", "memory")
-        what = f"{title} ran out of memory" + (f" (limit {limit})" if limit else "")
-    else:
-        what = f"{title} exited with {ended.get('exitCode')}"
-    log = None if never_ran else _log(pod, container, previous="terminated" not in state, crashed=True)
-    cause = Cause(what, began, container.get("restartCount", 0), log)
-    if "running" not in state:
-        pause = re.match(r"back-off ((?:\d+[ms]){1,2}) ", text(state, "waiting", "message"))
-        retry_at = view.moment(ended.get("finishedAt")) + parse_duration(pause[1]) if pause else RETRYING
-        return replace(cause, backs_off=cause.restarts >= MANY_RESTARTS, retry_at=retry_at)
-    if container.get("ready") and not view.settle:
-        return None
-    lasted = view.moment(ended.get("finishedAt")) - began
-    proof = max(view.settle, lasted + OUTLIVE if lasted < SHORT_RUN else 0)
-    unproven = view.is_within(proof, view.moment(state["running"].get("startedAt")))
-    return replace(cause, failed_at=RETRYING) if unproven else None
-
-
-def _cannot_start(view: View, pod: Json, title: str, container: Json) -> Cause | None:
-    reason, detail = (text(container, "state", "waiting", key) for key in ("reason", "message"))
-    if reason == "InvalidImageName":
-        return Cause(f"{title} cannot start: {detail}", ALWAYS)
-    if reason in SETUP_ERRORS:
-        failures = [each for each in events_of(view, pod) if each.reason in ("Failed", reason)]
-        # Without events, the only attempt that we can date is the first.
-        at = failures[0].at if failures else view.changed(pod)
-        return Cause(f"{title} cannot start: {detail}", at)
-    if reason not in PULL_ERRORS:
-        return None
-    failures = [each for each in events_of(view, pod) if each.message.startswith("Failed to pull")]
-    what = f"{title} cannot pull image {container.get('image')}"
-    if failures and "QPS exceeded" in failures[0].message:
-        return Cause(what)  # The node has hit its own rate limit, which is temporary.
-    evidence = () if failures else (detail,)
-    at = _unless_pulling(view, pod, failures[0]) if failures else view.changed(pod)
-    backs_off = at - view.moment(text(pod, "status", "startTime")) > LONG_PULL
-    return Cause(what, at, evidence=evidence, backs_off=backs_off)
-
-
-def _missing_volume(view: View, pod: Json) -> Cause | None:
-    """The pod's status says only ContainerCreating; the missing Secret or ConfigMap is in an event."""
-    if condition(pod, "PodReadyToStartContainers").holds:
-        return None
-    for each in events_of(view, pod):
-        missing = each.message.partition(" : ")[2]
-        if each.reason == "FailedMount" and missing.startswith(("secret ", "configmap ", "references non-")):
-            return Cause(f"cannot mount a volume: {missing}", _unless_pulling(view, pod, each))
-    return None
-
-
-def _unless_pulling(view: View, pod: Json, failure: Event) -> float:
-    """A pod's status keeps showing the last failure all through a slow pull that will succeed."""
-    pulls = events_of(view, pod, "reason=Pulling")
-    return RETRYING if pulls and pulls[0].at > failure.at else failure.at
-
-
-def _running_unready(view: View, pod: Json) -> Cause | None:
-    for title, container in _containers(pod):
-        if "running" in (container.get("state") or {}) and not container.get("ready"):
-            what = f"{title} {_failing_probe(view, pod, container) or 'is running, but not ready'}"
-            return Cause(what, restarts=container.get("restartCount", 0), log=_log(pod, container))
-    return None
-
-
-def _failing_probe(view: View, pod: Json, container: Json) -> str | None:
-    """Say which probe fails, and what it last answered. Only the kubelet's events record that."""
-    probe = "Startup" if container.get("started") is False else "Readiness"
-    for event in events_of(view, pod):
-        is_ours = event.reason == "Unhealthy" and event.field_path.endswith(f"{{{container['name']}}}")
-        if is_ours and event.message.startswith(probe):
-            answer = event.message.partition(":")[2].strip()
-            if address := text(pod, "status", "podIP"):
-                answer = answer.replace(address, "POD_IP")  # Otherwise no two replicas would fail alike.
-            return f"fails its {probe.lower()} probe" + (f": {answer}" if answer else "")
-    return None
 
 
 def claims_of(view: View, pod: Json) -> Iterator[Json]:
@@ -174,38 +86,36 @@ def claims_of(view: View, pod: Json) -> Iterator[Json]:
             yield from view.find_if_allowed(claims, named(name)) or ()
 
 
-def _unbound_claims(view: View, pod: Json) -> Iterator[str]:
-    for claim in claims_of(view, pod):
-        if text(claim, "status", "phase") != "Bound":
-            yield f"claim {claim['metadata']['name']} is not bound"
-            yield from warnings_of(view, claim)
-
-
 def with_leftovers(
-    view: View, workload: Json, unready: Iterable[tuple[Json, Cause]]
-) -> Iterator[tuple[Json, Cause]]:
-    """Nothing would make a bare pod again, and a Job would count its deleted pod as a failure."""
+    view: View, workload: Json, unready: Iterable[tuple[Json, PodCause]]
+) -> Iterator[tuple[Json, PodCause]]:
+    """Add to each cause the pod and the claims that must be deleted before a fix takes effect."""
     for pod, cause in unready:
         if claims := _outdated_claims(view, workload, pod):
             what = "its claim is from an earlier template, and cannot be bound until it is made anew"
-            yield pod, replace(cause, what=what, failed_at=ALWAYS, leftovers=(*claims, _label(pod)))
+            leftovers = (*claims, _label(pod))
+            yield pod, replace(cause, what=what, quote=None, failed_at=ALWAYS, leftovers=leftovers)
+        # Nothing would make a bare pod again, and a Job would count its deleted pod as a failure.
         elif cause.backs_off and workload["kind"] not in ("Pod", "Job"):
             yield pod, replace(cause, leftovers=(_label(pod),))
         else:
             yield pod, cause
 
 
-def outdated_pods(view: View, workload: Json, pods: Pods) -> Iterator[tuple[Json, Cause]]:
-    """A StatefulSet waits for every pod to be ready before it replaces one, even a pod that never will be."""
+def outdated_pods(view: View, workload: Json, pods: Pods) -> Iterator[tuple[Json, PodCause]]:
+    """Yield the old pods that hold up a rollout: a StatefulSet replaces none until all are ready."""
     in_order = text(workload, "spec", "podManagementPolicy") == "OrderedReady"
     if not (in_order or text(workload, "spec", "updateStrategy", "type") == "OnDelete"):
         return
-    for pod in (each for each in pods.outdated if not condition(each, "Ready").holds):
-        name, cause = pod["metadata"]["name"], cause_of(view, pod) or Cause("starting")
+    for pod in pods.outdated:
+        if condition(pod, "Ready").holds:
+            continue
+        name = pod["metadata"]["name"]
+        cause = cause_of(view, pod) or STARTING
         what = f"pod {name} of an earlier revision is not ready, and holds up the rollout until it is deleted"
         is_lost = cause.failed_at is not None or _was_never_ready(view, pod)
         leftovers = (*_outdated_claims(view, workload, pod), _label(pod))
-        yield workload, Cause(what, ALWAYS if is_lost else None, log=cause.log, leftovers=leftovers)
+        yield workload, PodCause(what, ALWAYS if is_lost else None, log=cause.log, leftovers=leftovers)
 
 
 def is_unused(claim: Json) -> bool:
@@ -224,27 +134,136 @@ def is_outdated(claim: Json, template: Json, *, predates_template: bool, is_fail
     return had_class or bool(differences(template["spec"], claim["spec"]))
 
 
+def _containers(pod: Json) -> Iterator[tuple[str, Json]]:
+    for key, sort in (("initContainerStatuses", "init container"), ("containerStatuses", "container")):
+        for container in (pod.get("status") or {}).get(key) or ():
+            yield f"{sort} {container['name']}", container
+
+
+def _log(pod: Json, container: Json, *, previous: bool = False, crashed: bool = False) -> LogSource:
+    return LogSource(
+        pod["metadata"]["namespace"], pod["metadata"]["name"], container["name"], previous, crashed
+    )
+
+
+def _crash(view: View, pod: Json, title: str, container: Json) -> PodCause | None:
+    state = container.get("state") or {}
+    ended = state.get("terminated") or (container.get("lastState") or {}).get("terminated")
+    is_init = container in mappings(pod, "status", "initContainerStatuses")
+    must_stay_up = text(pod, "spec", "restartPolicy") == "Always" and not is_init
+    if not ended or not (ended.get("exitCode") or must_stay_up):
+        return None
+    never_ran = ended.get("reason") in ("StartError", "ContainerCannotRun")
+    began = view.moment(ended.get("finishedAt" if never_ran else "startedAt"))
+    quote = str(ended.get("message")) if never_ran else None
+    if never_ran:
+        what = f"{title} cannot start: {quote}"
+    elif ended.get("reason") == "OOMKilled":
+        limit = text(container, "resources", "limits", "memory")
+        what = f"{title} ran out of memory" + (f" (limit {limit})" if limit else "")
+    else:
+        what = f"{title} exited with {ended.get('exitCode')}"
+    log = None if never_ran else _log(pod, container, previous="terminated" not in state, crashed=True)
+    cause = PodCause(what, began, container.get("restartCount", 0), log, quote=quote)
+    if "running" not in state:
+        pause = re.match(r"back-off ((?:\d+[ms]){1,2}) ", text(state, "waiting", "message"))
+        retry_at = view.moment(ended.get("finishedAt")) + parse_duration(pause[1]) if pause else RETRYING
+        return replace(cause, backs_off=cause.restarts >= MANY_RESTARTS, retry_at=retry_at)
+    if container.get("ready") and not view.settle:
+        return None
+    lasted = view.moment(ended.get("finishedAt")) - began
+    proof = max(view.settle, lasted + OUTLIVE if lasted < SHORT_RUN else 0)
+    unproven = view.is_within(proof, view.moment(state["running"].get("startedAt")))
+    return replace(cause, failed_at=RETRYING) if unproven else None
+
+
+def _cannot_start(view: View, pod: Json, title: str, container: Json) -> PodCause | None:
+    reason, detail = (text(container, "state", "waiting", key) for key in ("reason", "message"))
+    if reason == "InvalidImageName":
+        return PodCause(f"{title} cannot start: {detail}", ALWAYS, quote=detail)
+    if reason in SETUP_ERRORS:
+        failures = [event for event in events_of(view, pod) if event.reason in ("Failed", reason)]
+        # Without events, the only attempt that we can date is the first.
+        at = failures[0].at if failures else view.changed(pod)
+        return PodCause(f"{title} cannot start: {detail}", at, quote=detail)
+    if reason not in PULL_ERRORS:
+        return None
+    failures = [event for event in events_of(view, pod) if event.message.startswith("Failed to pull")]
+    what = f"{title} cannot pull image {container.get('image')}"
+    if failures and "QPS exceeded" in failures[0].message:
+        return PodCause(what)  # The node has hit its own rate limit, which is temporary.
+    evidence = () if failures else (detail,)
+    at = _unless_pulling(view, pod, failures[0]) if failures else view.changed(pod)
+    backs_off = at - view.moment(text(pod, "status", "startTime")) > LONG_PULL
+    return PodCause(what, at, evidence=evidence, backs_off=backs_off)
+
+
+def _missing_volume(view: View, pod: Json) -> PodCause | None:
+    """Find the missing Secret or ConfigMap in the events. The pod's status says only ContainerCreating."""
+    if condition(pod, "PodReadyToStartContainers").holds:
+        return None
+    for event in events_of(view, pod):
+        missing = event.message.partition(" : ")[2]
+        if event.reason == "FailedMount" and missing.startswith(("secret ", "configmap ", "references non-")):
+            at = _unless_pulling(view, pod, event)
+            return PodCause(f"cannot mount a volume: {missing}", at, quote=missing)
+    return None
+
+
+def _unless_pulling(view: View, pod: Json, failure: Event) -> float:
+    """Return when it failed, or RETRYING if a pull has begun since, which the pod's status does not show."""
+    pulls = events_of(view, pod, "reason=Pulling")
+    return RETRYING if pulls and pulls[0].at > failure.at else failure.at
+
+
+def _running_unready(view: View, pod: Json) -> PodCause | None:
+    for title, container in _containers(pod):
+        if "running" in (container.get("state") or {}) and not container.get("ready"):
+            cause = _failing_probe(view, pod, title, container)
+            cause = cause or PodCause(f"{title} is running, but not ready")
+            return replace(cause, restarts=container.get("restartCount", 0), log=_log(pod, container))
+    return None
+
+
+def _failing_probe(view: View, pod: Json, title: str, container: Json) -> PodCause | None:
+    """Say which probe fails, and what it last answered. Only the kubelet's events record that."""
+    probe = "Startup" if container.get("started") is False else "Readiness"
+    for event in events_of(view, pod):
+        is_ours = event.reason == "Unhealthy" and event.field_path.endswith(f"{{{container['name']}}}")
+        if is_ours and event.message.startswith(probe):
+            answer = event.message.partition(":")[2].strip()
+            if address := text(pod, "status", "podIP"):
+                answer = answer.replace(address, "POD_IP")  # Otherwise no two replicas would fail alike.
+            what = f"{title} fails its {probe.lower()} probe"
+            return PodCause(f"{what}: {answer}", quote=answer) if answer else PodCause(what)
+    return None
+
+
+def _unbound_claims(view: View, pod: Json) -> Iterator[str]:
+    for claim in claims_of(view, pod):
+        if text(claim, "status", "phase") != "Bound":
+            yield f"claim {claim['metadata']['name']} is not bound"
+            yield from warnings_of(view, claim)
+
+
 def _outdated_claims(view: View, workload: Json, pod: Json) -> list[str]:
-    """A StatefulSet that is made anew takes over the claims of its name, whatever its templates now say."""
+    """List the pod's claims from an earlier template, which a StatefulSet that is made anew takes over."""
     templates = {
-        f"{text(each, 'metadata', 'name')}-{pod['metadata']['name']}": dict(each)
-        for each in mappings(workload, "spec", "volumeClaimTemplates")
+        f"{text(template, 'metadata', 'name')}-{pod['metadata']['name']}": dict(template)
+        for template in mappings(workload, "spec", "volumeClaimTemplates")
     }
     if not (templates and condition(pod, "PodScheduled").holds is False):
         return []
-    return [
-        _label(claim)
-        for claim in claims_of(view, pod)
-        if (template := templates.get(claim["metadata"]["name"]))
-        and "deletionTimestamp" not in claim["metadata"]
-        and is_outdated(
-            claim,
-            template,
-            predates_template=claim["metadata"]["creationTimestamp"]
-            < workload["metadata"]["creationTimestamp"],
-            is_failing=any(each.reason == "ProvisioningFailed" for each in events_of(view, claim)),
-        )
-    ]
+    outdated = []
+    for claim in claims_of(view, pod):
+        template = templates.get(claim["metadata"]["name"])
+        if not template or "deletionTimestamp" in claim["metadata"]:
+            continue
+        is_older = claim["metadata"]["creationTimestamp"] < workload["metadata"]["creationTimestamp"]
+        is_failing = any(event.reason == "ProvisioningFailed" for event in events_of(view, claim))
+        if is_outdated(claim, template, predates_template=is_older, is_failing=is_failing):
+            outdated.append(_label(claim))
+    return outdated
 
 
 def _label(obj: Json) -> str:
@@ -252,14 +271,8 @@ def _label(obj: Json) -> str:
 
 
 def _was_never_ready(view: View, pod: Json) -> bool:
-    """The kubelet first reports a pod as not ready in the moment that it starts it."""
-    since = next(
-        (
-            text(each, "lastTransitionTime")
-            for each in mappings(pod, "status", "conditions")
-            if each.get("type") == "Ready"
-        ),
-        "",
-    )
+    """Tell whether the pod's Ready condition has not changed since the kubelet started it."""
+    readiness = [entry for entry in mappings(pod, "status", "conditions") if entry.get("type") == "Ready"]
+    since = text(readiness[0], "lastTransitionTime") if readiness else ""
     started = text(pod, "status", "startTime")
     return not (since and started) or view.moment(since) - view.moment(started) < 2

@@ -1,4 +1,4 @@
-"""Judges one live object by the rules for its kind, and by related objects such as its pods and events."""
+"""Judges one live object by the rules for its kind, its printer columns, and its pods and events."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -17,10 +17,10 @@ from tasklib.readiness.diagnosis.related import warnings_of
 from tasklib.readiness.diagnosis.services import judge_autoscaler, judge_claim, judge_service
 from tasklib.readiness.diagnosis.workloads import WORKLOADS, judge_workload
 from tasklib.readiness.health import ALWAYS, Health, failed, pending, ready
-from tasklib.readiness.rules import BUILT_IN_GROUPS, RULES, assess
+from tasklib.readiness.rules import BUILT_IN_GROUPS, RULES, assess, expressions
 from tasklib.readiness.rules.custom import awaits_report, says_ready
-from tasklib.readiness.rules.expressions import Wanted, as_declared, lines_to_add, parse_annotation, rule_for
-from tasklib.readiness.rules.verdict import Verdict
+from tasklib.readiness.rules.expressions import Wanted, as_declared, lines_to_add, rule_for
+from tasklib.readiness.rules.verdict import EXISTS, Verdict
 
 WAIT_FOR = "pulumi.com/waitFor"
 FOLLOWERS = ("HorizontalPodAutoscaler", "PodDisruptionBudget")
@@ -28,7 +28,6 @@ FOLLOWERS = ("HorizontalPodAutoscaler", "PodDisruptionBudget")
 OPERATOR_START = 120.0
 #: A new custom resource gets this many seconds to fill in a printer column such as Ready.
 FIRST_REPORT = 30.0
-
 AS_TABLE = {"Accept": "application/json;as=Table;v=v1;g=meta.k8s.io, application/json"}
 LONGEST_CELL = 80
 
@@ -46,7 +45,7 @@ def needs_whole(view: View, resource: ApiResource) -> bool:
 def collection_of(
     resource: ApiResource, namespace: str | None, name: str | None, labels: str | None = None, *, whole: bool
 ) -> Collection:
-    """Unless `whole` is set, only metadata is fetched. That is enough to judge a kind such as Secret."""
+    """Name what to fetch. Without `whole` that is only metadata, which is enough for a kind like Secret."""
     slim = _without_schemas if resource.kind == "CustomResourceDefinition" else None
     return Collection(
         resource, namespace if resource.namespaced else None, name, labels, metadata_only=not whole, slim=slim
@@ -57,11 +56,12 @@ def judge(view: View, resource: ApiResource, obj: Json, wanted: Sequence[Wanted]
     """Judge by what is `wanted`, or else by the waitFor annotation, or else by the rules for the kind."""
     if "deletionTimestamp" in obj["metadata"]:
         return failed(assess(obj).message, cause="deleting")
-    try:
-        wanted = wanted or (parse_annotation(note) if (note := annotation(obj, WAIT_FOR)) else ())
-    except UsageError as error:
-        return failed(f"its {WAIT_FOR} annotation is not understood: {error.message}")
-    unmet = next(filter(None, (each.unmet(obj) for each in wanted)), None)
+    if not wanted and annotation(obj, WAIT_FOR):
+        try:
+            wanted = expressions.parse_annotation(annotation(obj, WAIT_FOR))
+        except UsageError as error:
+            return failed(f"its {WAIT_FOR} annotation is not understood: {error.message}")
+    unmet = expressions.first_unmet(wanted, obj)
     if wanted and not unmet:
         health = replace(ready("is as it was waited for"), at=_ready_since(view, obj))
     else:
@@ -77,18 +77,35 @@ def annotation(obj: object, name: str) -> str:
     return text(obj, "metadata", "annotations", name)
 
 
+def columns_of(view: View, resource: ApiResource, obj: Json) -> Fields:
+    """Return the cells by title. A kind without columns costs one request, however many objects it has."""
+    fetch = partial(_fetch, view.client, resource, obj["metadata"])
+    version = obj["metadata"].get("uid"), obj["metadata"].get("resourceVersion")
+    first, cells = view.poll(("columns", resource), lambda: (version, fetch()))
+    if cells != {} and first != version:
+        cells = view.poll(("columns", version), fetch, lambda _: True)
+    return cells or {}
+
+
+def describe(columns: Fields) -> tuple[str, ...]:
+    cells = (f"{title}={'' if cell is None else str(cell)[:LONGEST_CELL]}" for title, cell in columns.items())
+    return (" ".join(f"Columns: {', '.join(cells)}".split()),) if columns else ()
+
+
 def _by_kind(view: View, resource: ApiResource, obj: Json) -> Health:
-    rule, kind = rule_for(view.kinds, resource), (resource.api_version, resource.kind)
+    kind = resource.api_version, resource.kind
+    rule = rule_for(view.kinds, resource)
     declared = as_declared(rule, obj) if rule else None
     columns = _columns(view, resource, obj, declared)
     verdict = declared or assess(obj, columns)
     if verdict.status == "progressing":
-        own = Health("progressing", verdict.message, "following" if kind[1] in FOLLOWERS else "moving")
+        own = Health("progressing", verdict.message, "following" if resource.kind in FOLLOWERS else "moving")
     elif verdict.status == "failed":
         at = view.changed(obj) if kind in WORKLOADS else ALWAYS
         own = Health("failed", verdict.message, "failing", at, cause=verdict.cause)
     else:
-        own = Health(verdict.status, verdict.message, "steady", _ready_since(view, obj))
+        at = _ready_since(view, obj)
+        own = Health(verdict.status, verdict.message, "steady", at, only_exists=verdict is EXISTS)
     if declared and verdict.status == "ready":
         return own
     if kind in WORKLOADS:
@@ -103,19 +120,25 @@ def _by_kind(view: View, resource: ApiResource, obj: Json) -> Health:
         return judge_service(view, obj, own)
     if resource.kind == "CustomResourceDefinition" and own.passes:
         return _once_served(view, obj, own)
-    if verdict.status != "unverified":
-        return own
+    return _unverified(view, resource, obj, own, columns) if verdict.status == "unverified" else own
+
+
+def _unverified(view: View, resource: ApiResource, obj: Json, own: Health, columns: Fields) -> Health:
+    """Say how to get the kind verified, and give a new object time to get its first status."""
     own = replace(own, evidence=describe(columns), advice=lines_to_add(resource, obj))
     if awaits_report(columns):
         return _without_status(view, obj, own, max(view.settle, FIRST_REPORT))
-    return (
-        _without_status(view, obj, own, view.settle) if resource.has_status and not obj.get("status") else own
-    )
+    if resource.has_status and not obj.get("status"):
+        return _without_status(view, obj, own, view.settle)
+    return own
 
 
 def _columns(view: View, resource: ApiResource, obj: Json, declared: Verdict | None) -> Fields:
     """Fetch a custom resource's printer columns, unless it is ready whatever they say."""
-    if resource.group in BUILT_IN_GROUPS or (declared.status == "ready" if declared else says_ready(obj)):
+    if resource.group in BUILT_IN_GROUPS:
+        return {}
+    is_ready = declared.status == "ready" if declared else says_ready(obj)
+    if is_ready:
         return {}
     uid = text(obj, "metadata", "uid")
     try:
@@ -130,7 +153,7 @@ def _columns(view: View, resource: ApiResource, obj: Json, declared: Verdict | N
 
 
 def _once_served(view: View, crd: Json, own: Health) -> Health:
-    """A CRD is Established a moment before discovery, which every client relies on, lists it."""
+    """Hold a CRD back until discovery lists its kind, which is a moment after it is Established."""
     spec = crd["spec"]
     served = [version["name"] for version in spec["versions"] if version["served"]]
     if served and view.is_within(OPERATOR_START, view.changed(crd)):
@@ -150,8 +173,8 @@ def _without_status(view: View, obj: Json, own: Health, patience: float) -> Heal
 
 
 def _ready_since(view: View, obj: Json) -> float:
-    """Prefer the conditions' times, since a custom resource may write its status all the time."""
-    changes = [text(each, "lastTransitionTime") for each in mappings(obj, "status", "conditions")]
+    """Return when it became ready. Conditions' times come first, as a status may be written all the time."""
+    changes = [text(condition, "lastTransitionTime") for condition in mappings(obj, "status", "conditions")]
     if any(changes) and (obj["apiVersion"], obj["kind"]) not in WORKLOADS:
         return max(map(view.moment, changes)) + ROUNDING
     if obj.get("status") and not obj[CHANGED_AT]:
@@ -163,9 +186,8 @@ def _addresses(obj: Json) -> tuple[str, ...]:
     entries = mappings(obj, "status", "loadBalancer", "ingress")
     if obj["kind"] == "Gateway":
         entries = mappings(obj, "status", "addresses")
-    return tuple(
-        found for each in entries for key in ("ip", "hostname", "value") if (found := text(each, key))
-    )
+    addresses = (text(entry, key) for entry in entries for key in ("ip", "hostname", "value"))
+    return tuple(address for address in addresses if address)
 
 
 def _without_schemas(crd: Json) -> Json:
@@ -174,23 +196,8 @@ def _without_schemas(crd: Json) -> Json:
     return crd
 
 
-def columns_of(view: View, resource: ApiResource, obj: Json) -> Fields:
-    """Return the cells by title. A kind without columns costs one request, however many objects it has."""
-    fetch = partial(_fetch, view.client, resource, obj["metadata"])
-    version = obj["metadata"].get("uid"), obj["metadata"].get("resourceVersion")
-    first, cells = view.poll(("columns", resource), lambda: (version, fetch()))
-    if cells != {} and first != version:
-        cells = view.poll(("columns", version), fetch, lambda _: True)
-    return cells or {}
-
-
-def describe(columns: Fields) -> tuple[str, ...]:
-    cells = (f"{title}={'' if cell is None else str(cell)[:LONGEST_CELL]}" for title, cell in columns.items())
-    return (" ".join(f"Columns: {', '.join(cells)}".split()),) if columns else ()
-
-
 def _fetch(client: Client, resource: ApiResource, metadata: Json) -> Fields | None:
-    """Return None if the object is gone or hidden. An account may be allowed only to list, or only to get."""
+    """Fetch the cells by a list or else a get, as only one may be allowed. None means gone or hidden."""
     namespace, name = metadata.get("namespace"), metadata["name"]
     for path, query in (
         (resource.path(namespace), {"fieldSelector": f"metadata.name={name}"}),
@@ -222,8 +229,10 @@ def _reported(columns: Fields, obj: Json) -> Fields:
 
 
 def _values(value: object) -> Iterator[object]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
             yield from _values(item)
     else:
         yield value

@@ -51,19 +51,20 @@ def pods_in(namespace: str) -> Collection:
 
 
 def pods_of(view: View, workload: Json) -> Pods:
-    """Raises Forbidden if we may not read the pods, or the objects that say which of them are current."""
+    """Find the workload's pods. Raises Forbidden if we may not read them, or what says which are current."""
     namespace = workload["metadata"]["namespace"]
     if workload["kind"] == "Pod":
         return Pods([workload], [], workload)
     if workload["kind"] == "Deployment":
         sets = view.find(Collection(REPLICA_SETS, namespace, metadata_only=True), belonging_to(workload))
         revision = text(workload, "metadata", "annotations", REVISION)
-        newest = (each for each in sets if text(each, "metadata", "annotations", REVISION) == revision)
+        newest = (owner for owner in sets if text(owner, "metadata", "annotations", REVISION) == revision)
         creator = next(newest, workload)
-        owned = [pod for each in sets for pod in view.find(pods_in(namespace), belonging_to(each))]
+        owned = [pod for owner in sets for pod in view.find(pods_in(namespace), belonging_to(owner))]
         current = view.find(pods_in(namespace), belonging_to(creator))
     else:
-        creator, owned = workload, view.find(pods_in(namespace), belonging_to(workload))
+        creator = workload
+        owned = view.find(pods_in(namespace), belonging_to(workload))
         wanted = _wanted_revision(view, workload)
         current = [
             pod
@@ -115,8 +116,8 @@ def events_of(view: View, obj: Json, fields: str = "type=Warning") -> list[Event
     except ApiError:
         return []
     found = [
-        Event(each["reason"], each["message"], view.moment(each["last"]), each["fieldPath"])
-        for each in events
+        Event(event["reason"], event["message"], view.moment(event["last"]), event["fieldPath"])
+        for event in events
     ]
     return sorted(found, key=lambda event: -event.at)
 
@@ -124,9 +125,9 @@ def events_of(view: View, obj: Json, fields: str = "type=Warning") -> list[Event
 def warnings_of(view: View, obj: Json) -> tuple[str, ...]:
     """Return the latest warning of each sort, as lines of evidence."""
     latest: dict[tuple[str, str], str] = {}
-    for each in events_of(view, obj):
-        if each.reason not in NOISE and not each.message.startswith("Error: "):
-            latest.setdefault((each.reason, each.message[:8]), f"{each.reason}: {each.message}")
+    for event in events_of(view, obj):
+        if event.reason not in NOISE and not event.message.startswith("Error: "):
+            latest.setdefault((event.reason, event.message[:8]), f"{event.reason}: {event.message}")
     if not latest and (namespace := obj["metadata"].get("namespace")):
         try:
             view.find(_events_in(namespace, "type=Warning"), belonging_to(obj))
@@ -155,7 +156,7 @@ def _wanted_revision(view: View, workload: Json) -> str | None:
         return None
     revisions = Collection(REVISIONS, workload["metadata"]["namespace"], slim=_slim_revision)
     history = view.find(revisions, belonging_to(workload))
-    newest = max(history, key=lambda each: count(each, "revision"), default=None)
+    newest = max(history, key=lambda revision: count(revision, "revision"), default=None)
     return text(newest, "metadata", "labels", REVISION_HASH)
 
 

@@ -46,11 +46,12 @@ def judge_service(view: View, service: Json, own: Health) -> Health:
     if slices is None:
         unseen = replace(own, evidence=("no permission to read its endpointslices",))
         return replace(unseen, status="unverified") if own.passes else unseen
-    endpoints = [each for one in slices for each in one.get("endpoints") or ()]
-    serving = {text(each, "targetRef", "name") for each in endpoints if at(each, "conditions", "ready")}
+    endpoints = [endpoint for endpoint_slice in slices for endpoint in endpoint_slice.get("endpoints") or ()]
+    ready = [endpoint for endpoint in endpoints if at(endpoint, "conditions", "ready")]
+    serving = {text(endpoint, "targetRef", "name") for endpoint in ready}
     behind = _served(view, namespace, serving, slices) if serving else _unserved(view, namespace, selector)
     if own.passes:
-        message = behind.message if own.message == "exists" else f"{own.message}; {behind.message}"
+        message = behind.message if own.only_exists else f"{own.message}; {behind.message}"
         health = replace(behind, message=message, at=own.at if behind.passes else behind.at)
     else:
         health = own if behind.passes else replace(own, evidence=(*own.evidence, behind.message))
@@ -61,25 +62,43 @@ def judge_service(view: View, service: Json, own: Health) -> Health:
 
 
 def judge_claim(view: View, claim: Json, own: Health) -> Health:
-    if own.status != "progressing" or text(
-        claim, "metadata", "annotations", "volume.kubernetes.io/selected-node"
-    ):
+    selected_node = text(claim, "metadata", "annotations", "volume.kubernetes.io/selected-node")
+    if own.status != "progressing" or selected_node:
         return own
     name = text(claim, "spec", "storageClassName")
     classes = view.find_if_allowed(Collection(STORAGE_CLASSES), named(name)) if name else []
     if classes is None:
         waits = bool(events_of(view, claim, f"reason={LATE_BINDING}"))
     else:
-        waits = any(each.get("volumeBindingMode") == LATE_BINDING for each in classes)
+        waits = any(storage_class.get("volumeBindingMode") == LATE_BINDING for storage_class in classes)
     if waits:
         return Health("ready", "not bound until a pod uses it", "steady")
     unseen = ("no permission to read its storage class",) if classes is None else ()
     return replace(own, evidence=(*warnings_of(view, claim), *unseen))
 
 
+def judge_autoscaler(view: View, autoscaler: Json, own: Health) -> Health:
+    """Judge an autoscaler. A missing metrics API is only a note: the workload serves, and no deploy helps.
+
+    We ask the cluster and not the autoscaler's status, which stays empty where its controller does not run.
+    """
+    if own.passes:
+        return own
+    if text(autoscaler, "spec", "scaleTargetRef", "kind") == "DaemonSet":
+        return failed("a DaemonSet cannot be scaled")
+    if condition(autoscaler, "AbleToScale").holds is False:
+        return own
+    types = [text(metric, "type") for metric in mappings(autoscaler, "spec", "metrics")] or ["Resource"]
+    for group in filter(None, map(METRICS_APIS.get, types)):
+        ask = partial(_why_unavailable, view.client, group)
+        if why := view.poll(("metrics", group), ask, lambda _: True):
+            return Health("unverified", f"cannot scale: {why}", "steady")
+    return own
+
+
 def _served(view: View, namespace: str, serving: set[str], slices: list[Json]) -> Health:
-    """A crash loop without a readiness probe is an endpoint for a moment after each restart."""
-    if any(should_check_pods(view, each) for each in slices):
+    """Judge a Service that has ready endpoints. A crashing pod is one for a moment after each restart."""
+    if any(should_check_pods(view, endpoint_slice) for endpoint_slice in slices):
         pods = [
             pod for name in serving for pod in view.find_if_allowed(pods_in(namespace), named(name)) or ()
         ]
@@ -90,7 +109,7 @@ def _served(view: View, namespace: str, serving: set[str], slices: list[Json]) -
 
 
 def _port_problem(view: View, service: Json, port: Fields, slices: list[Json]) -> Flaw | None:
-    """A pod is a ready endpoint even if it lacks the port that the Service targets."""
+    """Find out whether the pods lack the port that the Service targets. They are endpoints all the same."""
     target, protocol = port.get("targetPort"), port.get("protocol")
     namespace, selector = service["metadata"]["namespace"], service["spec"]["selector"]
     is_headless = service["spec"].get("clusterIP") == "None"  # Its clients connect to the pods directly.
@@ -98,22 +117,21 @@ def _port_problem(view: View, service: Json, port: Fields, slices: list[Json]) -
     key = "name" if is_named else "containerPort"
 
     def has_target(ports: Iterable[Fields]) -> bool:
-        return any((each.get(key), each.get("protocol")) == (target, protocol) for each in ports)
+        return any((offer.get(key), offer.get("protocol")) == (target, protocol) for offer in ports)
 
     # The controller has looked up each named port, and lists in a slice only those that it found.
-    found = {
-        text(each, "name") for one in filter(_has_staying_pods, slices) for each in mappings(one, "ports")
-    }
-    if (text(port, "name") in found) if is_named else is_headless:
+    staying = filter(_has_staying_pods, slices)
+    found = {text(offer, "name") for endpoint_slice in staying for offer in mappings(endpoint_slice, "ports")}
+    if (is_named and text(port, "name") in found) or (is_headless and not is_named):
         return None
-    declared = [each for pod in _pods(view, namespace, selector) for each in pod["spec"]["ports"]]
+    declared = [offer for pod in _pods(view, namespace, selector) for offer in pod["spec"]["ports"]]
     if not is_named and (not declared or has_target(declared)):
         return None
     for workload in _workloads(view, namespace, selector):
         if not _wants_pods(workload) and has_target(ports_of(mapping(workload, "spec", "template", "spec"))):
             return None
     wanted = f"port {port['port']} targets {_port_text(target, protocol)}"
-    known = {_port_text(each.get(key, each["containerPort"]), each["protocol"]) for each in declared}
+    known = {_port_text(offer.get(key, offer["containerPort"]), offer["protocol"]) for offer in declared}
     offered = f" (they have {', '.join(sorted(known))})" if known else ""
     if is_named:
         return Flaw(f"{wanted}, but its pods have no port of that name{offered}", definite=not is_headless)
@@ -126,7 +144,8 @@ def _port_text(port: object, protocol: object) -> str:
 
 
 def _has_staying_pods(endpoint_slice: Json) -> bool:
-    return any(not at(each, "conditions", "terminating") for each in mappings(endpoint_slice, "endpoints"))
+    endpoints = mappings(endpoint_slice, "endpoints")
+    return any(not at(endpoint, "conditions", "terminating") for endpoint in endpoints)
 
 
 def _pods(view: View, namespace: str, selector: dict[str, str]) -> list[Json]:
@@ -134,7 +153,8 @@ def _pods(view: View, namespace: str, selector: dict[str, str]) -> list[Json]:
 
 
 def _workloads(view: View, namespace: str, selector: dict[str, str]) -> list[Json]:
-    return [each for kind in WORKLOAD_KINDS for each in matching(view, Collection(kind, namespace), selector)]
+    collections = [Collection(kind, namespace) for kind in WORKLOAD_KINDS]
+    return [workload for collection in collections for workload in matching(view, collection, selector)]
 
 
 def _unserved(view: View, namespace: str, selector: dict[str, str]) -> Health:
@@ -144,7 +164,7 @@ def _unserved(view: View, namespace: str, selector: dict[str, str]) -> Health:
             with_causes(view, pending("its pods are starting"), unready_pods(view, pods))
         )
     workloads = _workloads(view, namespace, selector)
-    if {each["kind"] for each in workloads} == {"CronJob"}:
+    if {workload["kind"] for workload in workloads} == {"CronJob"}:
         return Health("unverified", "no endpoints until its CronJob runs", "steady")
     if workloads and not any(map(_wants_pods, workloads)):
         return Health("ready", "no endpoints, as its workload is scaled to zero", "steady")
@@ -155,12 +175,8 @@ def _unserved(view: View, namespace: str, selector: dict[str, str]) -> Health:
         f"{key}={value}" for pod in others for key, value in selectable_labels(pod).items() if key in selector
     }
     evidence = (f"pods here have {', '.join(sorted(labels)[:SHOWN_LABELS])}",) if labels else ()
-    return Health(
-        "progressing",
-        f"no ready endpoints: no pod matches {text_of_selector}",
-        "following",
-        evidence=evidence,
-    )
+    message = f"no ready endpoints: no pod matches {text_of_selector}"
+    return Health("progressing", message, "following", evidence=evidence)
 
 
 def _wants_pods(workload: Json) -> bool:
@@ -170,28 +186,8 @@ def _wants_pods(workload: Json) -> bool:
 
 
 def _without_endpoints(health: Health) -> Health:
-    """The pods' logs and events belong to their workload's finding, and are not said twice."""
+    """Turn the pods' health into the Service's. Their logs and events are left to their workload."""
     return replace(health, message=f"no ready endpoints: {health.message}", evidence=(), logs=())
-
-
-def judge_autoscaler(view: View, autoscaler: Json, own: Health) -> Health:
-    """Without metrics the workload still serves, and no deploy can help, so that is only a note.
-
-    We ask the cluster and not the autoscaler's status, which stays empty where its controller does not run.
-    """
-    if own.passes:
-        return own
-    if text(autoscaler, "spec", "scaleTargetRef", "kind") == "DaemonSet":
-        return failed("a DaemonSet cannot be scaled")
-    if condition(autoscaler, "AbleToScale").holds is False:
-        return own
-    types = [text(each, "type") for each in mappings(autoscaler, "spec", "metrics")] or ["Resource"]
-    for group in filter(None, map(METRICS_APIS.get, types)):
-        if why := view.poll(
-            ("metrics", group), partial(_why_unavailable, view.client, group), lambda _: True
-        ):
-            return Health("unverified", f"cannot scale: {why}", "steady")
-    return own
 
 
 def _why_unavailable(client: Client, group: str) -> str | None:

@@ -26,6 +26,11 @@ POD_SOURCES = {
     "secretKeyRef": ("Secret", "name"),
     "secretRef": ("Secret", "name"),
 }
+#: These kinds select pods with the named field of their spec. A Service is judged in `services.py`.
+SELECTORS = {
+    ("networking.k8s.io", "NetworkPolicy"): "podSelector",
+    ("policy", "PodDisruptionBudget"): "selector",
+}
 
 
 @dataclass(frozen=True)
@@ -49,13 +54,14 @@ def has_wiring(resource: ApiResource) -> bool:
 
 
 def with_wiring(view: View, resource: ApiResource, obj: Json, health: Health) -> Health:
-    """A workload that is not ready already names its cause, so its references are left alone."""
+    """Add what is wrong with the object's references. An unready workload already names its cause."""
     kind = resource.group, resource.kind
     is_up = health.passes or health.at_deadline is not None
     if health.status in ("failed", "suspended") or (resource.group == "apps" and not is_up):
         return health
     references = dict.fromkeys(REFERENCES[kind](obj)) if kind in REFERENCES else ()
-    problems = [_follow(view, each, obj["metadata"].get("namespace")) for each in references if each.name]
+    namespace = obj["metadata"].get("namespace")
+    problems = [_follow(view, reference, namespace) for reference in references if reference.name]
     if kind in SELECTORS:
         problems.append(_selects_nothing(view, obj, SELECTORS[kind]))
     return with_problems(health, filter(None, problems))
@@ -81,7 +87,7 @@ def _follow(view: View, reference: Reference, own_namespace: str | None) -> Flaw
     if reference.port is None or text(found[0], "spec", "type") == "ExternalName":
         return None
     ports = [
-        each[key] for each in mappings(found[0], "spec", "ports") for key in ("name", "port") if key in each
+        port[key] for port in mappings(found[0], "spec", "ports") for key in ("name", "port") if key in port
     ]
     if reference.port in ports:
         return None
@@ -95,7 +101,7 @@ def _only_keys(obj: Json) -> Json:
 
 
 def _selects_nothing(view: View, obj: Json, field: str) -> Flaw | None:
-    """This is only a doubt, since the pods may be yet to come. Only `matchLabels` is looked at."""
+    """Return a doubt if no pod has the selector's `matchLabels`. The pods may be yet to come."""
     labels, namespace = mapping(obj, "spec", field, "matchLabels"), obj["metadata"]["namespace"]
     if not labels:
         return None
@@ -136,14 +142,14 @@ def _of_webhooks(configuration: Json) -> Iterator[Reference]:
 
 
 def _of_role_binding(binding: Json) -> Iterator[Reference]:
-    """A ClusterRole is not looked for, since few accounts may read one."""
+    """Yield the binding's Role. A ClusterRole is not looked for, since few accounts may read one."""
     if text(binding, "roleRef", "kind") == "Role":
         name = text(binding, "roleRef", "name")
         yield Reference("Role", name, "nothing is granted", False, binding["apiVersion"])
 
 
 def _of_workload(workload: Json) -> Iterator[Reference]:
-    """Pods that run keep what they were given, so the workload still works for now."""
+    """Yield what its pods refer to. None of it is definite, as running pods keep what they were given."""
     yield from _of_pod(mapping(workload, "spec", "template", "spec"), "new pods cannot start", definite=False)
     if workload["kind"] == "StatefulSet":
         yield Reference("Service", text(workload, "spec", "serviceName"), "its pods have no DNS names", False)
@@ -158,22 +164,23 @@ def _of_pod(spec: Fields, consequence: str, *, definite: bool) -> Iterator[Refer
     yield Reference("ServiceAccount", text(spec, "serviceAccountName"), consequence, definite)
     containers = [*mappings(spec, "initContainers"), *mappings(spec, "containers")]
     # The kubelet prepares only the volumes that a container uses.
-    mounts = [
-        each for one in containers for key in ("volumeMounts", "volumeDevices") for each in mappings(one, key)
-    ]
+    mounts = [mount for container in containers for mount in mappings(container, "volumeMounts")]
+    mounts += [device for container in containers for device in mappings(container, "volumeDevices")]
     used = {text(mount, "name") for mount in mounts}
     volumes = [volume for volume in mappings(spec, "volumes") if volume["name"] in used]
     holders = [
         *volumes,
         *(source for volume in volumes for source in mappings(volume, "projected", "sources")),
         *(source for container in containers for source in mappings(container, "envFrom")),
-        *(mapping(each, "valueFrom") for container in containers for each in mappings(container, "env")),
+        *(mapping(env, "valueFrom") for container in containers for env in mappings(container, "env")),
     ]
     for holder in holders:
         for key, (kind, field) in POD_SOURCES.items():
             if key in holder and not at(holder, key, "optional"):
                 name = text(holder, key, field) or text(holder, key, "name")
-                keys = (text(each, "key") for each in (holder[key], *mappings(holder, key, "items")))
+                keys = (
+                    text(selection, "key") for selection in (holder[key], *mappings(holder, key, "items"))
+                )
                 # Only the whole object shows its keys, and a doubt is no reason to fetch a Secret's data.
                 wanted = tuple(filter(None, keys)) if definite else ()
                 yield Reference(kind, name, consequence, definite, keys=wanted)
@@ -189,9 +196,4 @@ REFERENCES: dict[tuple[str, str], Callable[[Json], Iterator[Reference]]] = {
     ("batch", "CronJob"): _of_cron_job,
     ("networking.k8s.io", "Ingress"): _of_ingress,
     ("rbac.authorization.k8s.io", "RoleBinding"): _of_role_binding,
-}
-#: These kinds select pods with the named field of their spec. A Service is judged in `services.py`.
-SELECTORS = {
-    ("networking.k8s.io", "NetworkPolicy"): "podSelector",
-    ("policy", "PodDisruptionBudget"): "selector",
 }

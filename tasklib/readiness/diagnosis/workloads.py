@@ -8,7 +8,7 @@ from tasklib.kube.errors import Forbidden
 from tasklib.kube.fields import condition, count, is_unseen, text
 from tasklib.kube.watch import CHANGED_AT
 from tasklib.readiness.cache import View
-from tasklib.readiness.diagnosis.causes import Cause, cause_of, is_settling, outdated_pods, with_leftovers
+from tasklib.readiness.diagnosis.causes import PodCause, cause_of, is_settling, outdated_pods, with_leftovers
 from tasklib.readiness.diagnosis.related import Pods, events_of, pods_in, pods_of, unreadable, warnings_of
 from tasklib.readiness.health import RETRYING, Health
 
@@ -23,15 +23,15 @@ WORKLOADS = {
 }
 SHOWN_CAUSES = 3
 
-PodCauses = Sequence[tuple[Json, Cause]]
+UnreadyPods = Sequence[tuple[Json, PodCause]]
 
 
 def judge_workload(view: View, obj: Json, own: Health) -> Health:
-    """`own` is the health that the object's own status gives."""
+    """Add what the workload's pods show to `own`, the health that its own status gives."""
     kind = obj["kind"]
     if own.status == "suspended" or (kind not in ("Pod", "Job") and is_unseen(obj)):
         return own
-    if own.passes and (kind == "Job" or not (kind == "Pod" or should_check_pods(view, obj))):
+    if own.passes and (kind == "Job" or (kind != "Pod" and not should_check_pods(view, obj))):
         return own
     try:
         pods = pods_of(view, obj)
@@ -53,7 +53,10 @@ def judge_workload(view: View, obj: Json, own: Health) -> Health:
 
 
 def should_check_pods(view: View, obj: Json) -> bool:
-    """A pod that starts or restarts changes the status above it, so an old status vouches for its pods."""
+    """Tell whether to look at the pods of an object that is ready.
+
+    A pod that starts or restarts changes the status above it, so an old status vouches for its pods.
+    """
     if not view.settle:
         return False
     if view.has(pods_in(obj["metadata"]["namespace"])) or not obj[CHANGED_AT]:
@@ -61,20 +64,21 @@ def should_check_pods(view: View, obj: Json) -> bool:
     return view.is_within(view.settle, view.changed(obj))
 
 
-def unready_pods(view: View, pods: Sequence[Json]) -> PodCauses:
+def unready_pods(view: View, pods: Sequence[Json]) -> UnreadyPods:
     return [(pod, cause) for pod in pods if (cause := cause_of(view, pod))]
 
 
-def with_causes(view: View, own: Health, unready: PodCauses) -> Health:
+def with_causes(view: View, own: Health, unready: UnreadyPods) -> Health:
     """Name the worst cause, once for identical replicas. The result fails only if every unready pod does."""
     if not unready:
         return own
-    alike: dict[str, list[tuple[Json, Cause]]] = {}
+    alike: dict[str, list[tuple[Json, PodCause]]] = {}
     for pod, cause in sorted(unready, key=_worst_first):
         alike.setdefault(cause.what, []).append((pod, cause))
     groups = list(alike.values())[:SHOWN_CAUSES]
     worst = groups[0][0][1]
-    evidence = [] if own.passes or worst.what == "starting" else [own.message]
+    evidence = [] if own.passes or worst.is_starting else [own.message]
+    logs = []
     for group in groups:
         pod, cause = group[0]
         others = f" and {len(group) - 1} more" if len(group) > 1 else ""
@@ -82,10 +86,11 @@ def with_causes(view: View, own: Health, unready: PodCauses) -> Health:
             detail = "" if cause is worst else f": {cause.message}"
             evidence += [f"pod {pod['metadata']['name']}{others}{detail}", *cause.evidence]
             evidence += (line for line in warnings_of(view, pod) if not _repeats(line, cause))
-    logs = [log for group in groups if (log := group[0][1].log)]
-    message = own.message if worst.what == "starting" else worst.message
+        if cause.log:
+            logs.append(cause.log)
+    message = own.message if worst.is_starting else worst.message
     health = replace(own, message=message, evidence=tuple(dict.fromkeys(evidence)), logs=tuple(logs))
-    leftovers = tuple(each for _, cause in unready for each in cause.leftovers)
+    leftovers = tuple(leftover for _, cause in unready for leftover in cause.leftovers)
     health = replace(health, leftovers=leftovers, retry_at=max(cause.retry_at for _, cause in unready))
     attempts = [cause.failed_at for _, cause in unready if cause.failed_at is not None]
     if len(attempts) == len(unready):
@@ -94,18 +99,17 @@ def with_causes(view: View, own: Health, unready: PodCauses) -> Health:
     return health if own.status == "failed" else replace(health, status="progressing", trend="moving")
 
 
-def _worst_first(pair: tuple[Json, Cause]) -> tuple[bool, bool, int, str]:
+def _worst_first(pair: tuple[Json, PodCause]) -> tuple[bool, bool, int, str]:
     pod, cause = pair
-    return cause.failed_at is None, cause.what == "starting", -cause.restarts, pod["metadata"]["name"]
+    return cause.failed_at is None, cause.is_starting, -cause.restarts, pod["metadata"]["name"]
 
 
-def _repeats(line: str, cause: Cause) -> bool:
-    _, colon, detail = cause.what.partition(": ")
-    return bool(colon) and line.endswith(detail)
+def _repeats(line: str, cause: PodCause) -> bool:
+    return cause.quote is not None and line.endswith(cause.quote)
 
 
-def _as_task(obj: Json, own: Health, health: Health, unready: PodCauses) -> Health:
-    """A Job or a one-off pod may exit and retry until it gives up. After that, waiting cannot help."""
+def _as_task(obj: Json, own: Health, health: Health, unready: UnreadyPods) -> Health:
+    """Judge a Job or a one-off pod, which may exit and retry until it gives up. That failure is final."""
     if own.status == "failed" and (obj["kind"] == "Job" or text(obj, "status", "phase") == "Failed"):
         return replace(health, status="failed", trend="final")
     if any(cause.log for _, cause in unready):
@@ -113,18 +117,19 @@ def _as_task(obj: Json, own: Health, health: Health, unready: PodCauses) -> Heal
     return health
 
 
-def _refusal(view: View, obj: Json, pods: Pods) -> Cause | None:
+def _refusal(view: View, obj: Json, pods: Pods) -> PodCause | None:
     """Find out whether the API server refuses to create pods, as for a quota or a missing ServiceAccount."""
     if obj["kind"] == "Pod":
         return None
-    refusals = [each for each in events_of(view, pods.creator) if each.reason == "FailedCreate"]
+    refusals = [event for event in events_of(view, pods.creator) if event.reason == "FailedCreate"]
     # An old pod that stops gives its quota back, and a rollout goes on once new pods count as available.
     may_pass = pods.stopping or count(obj, "spec", "minReadySeconds")
     births = (view.moment(pod["metadata"]["creationTimestamp"]) for pod in pods.current)
     if (failure := condition(obj, "ReplicaFailure")).holds:
-        why, at = failure.why, refusals[0].at if refusals else view.changed(obj)
+        why = failure.why
+        at = refusals[0].at if refusals else view.changed(obj)
     elif refusals and refusals[0].at > max(births, default=RETRYING) and obj["kind"] != "Deployment":
         why, at = refusals[0].message, refusals[0].at
     else:
         return None
-    return Cause(f"cannot create pods: {why.rpartition(' is forbidden: ')[2]}", None if may_pass else at)
+    return PodCause(f"cannot create pods: {why.rpartition(' is forbidden: ')[2]}", None if may_pass else at)

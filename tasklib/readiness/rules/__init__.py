@@ -6,7 +6,7 @@ from dataclasses import replace
 from tasklib.kube.fields import Fields, at, is_behind, mapping, text
 from tasklib.readiness.rules import infrastructure, workloads
 from tasklib.readiness.rules.custom import by_convention
-from tasklib.readiness.rules.verdict import BEHIND, Verdict, verdict
+from tasklib.readiness.rules.verdict import BEHIND, EXISTS, Verdict, verdict
 
 RULES: dict[tuple[str, str], Callable[[Fields], Verdict]] = {
     ("", "Namespace"): infrastructure.namespace,
@@ -59,7 +59,7 @@ def assess(obj: object, columns: Fields | None = None) -> Verdict:
         return by_convention(fields, group, mapping(columns))
     rule = RULES.get((group, kind))
     if rule is None:
-        return Verdict("ready", "exists")
+        return EXISTS
     if is_behind(fields, at(fields, "status")):
         return BEHIND
     return rule(fields)

@@ -41,7 +41,8 @@ def condition_signs(obj: Fields, listed: object) -> list[Sign]:
     entries = mappings(listed) or [
         {"type": name, **mapping(entry)} for name, entry in mapping(listed).items() if mapping(entry)
     ]
-    states = [name for entry in entries if sense(name := text(entry, "type")) not in (None, Sense.LACKING)]
+    types = [text(entry, "type") for entry in entries]
+    states = [name for name in types if sense(name) not in (None, Sense.LACKING)]
     if len(set(states)) < len(states):
         # A state that repeats makes the list a log, in which only the latest entry still holds.
         return [sign for entry in sorted(entries, key=changed_at) for sign in entry_signs(obj, entry)][-1:]
@@ -54,7 +55,7 @@ def changed_at(entry: Fields) -> str:
 
 
 def is_stale(obj: Fields, entry: Fields) -> bool:
-    """Generations start at 1, so a 0 comes from a controller that does not fill the field in."""
+    """Tell whether the condition is about an earlier spec. A generation of 0 was just not filled in."""
     return bool(number(entry, "observedGeneration")) and is_behind(obj, entry)
 
 
@@ -74,7 +75,7 @@ def is_left_over(obj: Fields, entry: Fields, entries: list[Fields]) -> bool:
 
 
 def is_passing(entry: Fields) -> bool:
-    """Initializing and Error end when the object becomes ready. Degraded can go with Ready."""
+    """Tell whether the condition ends once the object is ready, as Error does and Degraded need not."""
     name = text(entry, "type")
     return sense(name) in (Sense.BUSY, *ERRORS) and "degraded" not in plain(name)
 
@@ -96,8 +97,10 @@ def entry_signs(obj: Fields, entry: Fields) -> Iterator[Sign]:
         yield Sign(Rank.PART_READY, "scaled to zero")
     elif condition.type and not NOTICE.has(plain(condition.type)):
         rank = rank_when_true(condition) if condition.holds else rank_when_not_true(condition)
-        signs = [Sign(rank, condition.summary)] if rank else []
-        yield from as_part(signs) if is_minor(condition, entry) else signs
+        if rank and is_minor(condition, entry):
+            yield from as_part([Sign(rank, condition.summary)])
+        elif rank:
+            yield Sign(rank, condition.summary)
 
 
 def plain(name: str) -> str:
@@ -105,12 +108,12 @@ def plain(name: str) -> str:
 
 
 def is_summary(condition: Condition) -> bool:
-    """A type of one word, such as Ready or Succeeded, speaks for the whole object."""
+    """Tell whether the condition speaks for the whole object, as a one-word type such as Ready does."""
     return DONE.has(condition.type.lower()) and len(words(condition.type)) == 1
 
 
 def is_minor(condition: Condition, entry: Fields) -> bool:
-    """Knative and Cluster API give a severity to the conditions that need not stop an object from working."""
+    """Tell whether the object can work despite the condition, as Knative's `severity: Info` says."""
     mild = text(entry, "severity") in ("Info", "Warning") and not is_summary(condition)
     return mild or "status" not in entry or CHORE.has(*words(condition.type))
 

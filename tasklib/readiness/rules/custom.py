@@ -104,7 +104,7 @@ def says_ready(obj: Fields) -> bool:
 
 
 def awaits_report(columns: Fields) -> bool:
-    """An empty column such as Ready or Phase shows that a controller is meant to fill it in."""
+    """Tell whether a column such as Ready or Phase is empty, which a controller is meant to fill in."""
     return any(cell is None and PHASE.has(*words(title)[-1:]) for title, cell in columns.items())
 
 
@@ -123,9 +123,7 @@ def column_signs(columns: Fields) -> Iterator[Sign]:
         title: cell for title, cell in columns.items() if not text(cell) or SHORT_CELL.fullmatch(text(cell))
     }
     for sign in (*field_signs(cells), *counter_signs(cells, {})):
-        yield Sign(
-            sign.rank, f"column {sign.message}" if sign.message.startswith(tuple(cells)) else sign.message
-        )
+        yield Sign(sign.rank, f"column {sign.message}") if sign.names_field else sign
 
 
 def pause_switch(obj: Fields) -> str:
@@ -139,7 +137,7 @@ def pause_switch(obj: Fields) -> str:
 
 
 def run_signs(obj: Fields) -> Iterator[Sign]:
-    """A kind that is named like a Job is judged like one: running is not yet done, and failure is final."""
+    """Judge a kind that is named like a Job as one: running is not yet done, and failure is final."""
     kind = words(text(obj, "kind"))
     if not RUN.has(*kind[-1:]) or ENDLESS.has(*kind):
         return
@@ -182,9 +180,10 @@ def part_signs(obj: Fields, holder: Fields, depth: int = 1, main: bool = True) -
         if holds_conditions(key) or is_not_now(name) or ECHO.has(*name[-1:]):
             continue
         # A map directly under the status is a main component. An item of a list is only one of many.
-        listed, chore = isinstance(value, list), CHORE.has(*name)
+        listed = isinstance(value, list)
+        chore = CHORE.has(*name)
         vital = main and not chore and not (listed and depth == 1)
-        for part in mappings(value) or filter(None, [mapping(value)]):
+        for part in mappings(value) if listed else [mapping(value)]:
             signs = [*as_part(own_signs(obj, part, {}), vital=vital)]
             # A part that calls itself healthy has already weighed its own parts.
             if depth < DEEPEST and sense(text(part, "health")) is not Sense.DONE:
@@ -197,7 +196,7 @@ def part_signs(obj: Fields, holder: Fields, depth: int = 1, main: bool = True) -
 
 
 def is_crossplane(obj: Fields) -> bool:
-    """Crossplane's managed and composite resources, in any API group, all end up with a Ready condition."""
+    """Tell whether this is a managed or composite resource of Crossplane, which always gets a Ready."""
     return any(at(obj, "spec", key) is not None for key in ("forProvider", "compositionRef", "crossplane"))
 
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -50,7 +50,8 @@ class WantedValue:
             values = [match.value for match in self.compiled.find(obj)]
         except (TypeError, KeyError, IndexError):  # The path does not fit the object's shape yet.
             values = []
-        found = [v if isinstance(v, str) else json.dumps(v) for v in values if v not in (None, "", [], {})]
+        values = [value for value in values if value not in (None, "", [], {})]
+        found = [value if isinstance(value, str) else json.dumps(value) for value in values]
         if found and self.value in (None, *found):
             return None
         if obj["kind"] == "Secret":
@@ -68,33 +69,30 @@ def parse_wait_for(expression: str) -> Wanted:
         return WantedCondition(match["type"], match["value"] or "True")
     if match := JSONPATH.fullmatch(expression.strip()):
         path = "." + (match["braced"] or match["bare"]).strip().removeprefix("$").removeprefix(".")
-        value = match["value"] and re.sub(r"""^(['"])(.*)\1$""", r"\2", match["value"])
+        value = re.sub(r"""^(['"])(.*)\1$""", r"\2", match["value"]) if match["value"] else None
         return WantedValue(path, _compile(path), value)
     raise UsageError(f"Cannot wait for {expression!r}.", HINT)
 
 
 def parse_annotation(annotation: str) -> list[Wanted]:
-    """The annotation holds one expression, or a JSON array of them."""
+    """Parse a waitFor annotation, which holds one expression or a JSON array of them."""
     try:
         expressions = json.loads(annotation) if annotation.lstrip().startswith("[") else [annotation]
     except ValueError:
         expressions = [annotation]
-    return [parse_wait_for(str(each)) for each in expressions]
+    return [parse_wait_for(str(expression)) for expression in expressions]
 
 
-def _compile(path: str) -> Any:
-    import jsonpath_ng.ext  # It is slow to import, and few stacks need it.
-
-    # Quote names, since jsonpath-ng reads a bare `-`, `/` or `true` in a name as an operator or a value.
-    quoted = FIELD.sub(lambda match: match[1] or '."{}"'.format(match[2].replace("\\", "")), path)
-    try:
-        return jsonpath_ng.ext.parse(f"${quoted}")
-    except jsonpath_ng.exceptions.JSONPathError as error:
-        raise UsageError(f"{path} is not a JSONPath.", HINT) from error
+def first_unmet(wanted: Iterable[Wanted], obj: Json) -> str | None:
+    """Say what the object is still waited for, or return None if it meets every expression."""
+    for expression in wanted:
+        if unmet := expression.unmet(obj):
+            return unmet
+    return None
 
 
 def rule_for(rules: Sequence[KindRule], resource: ApiResource) -> KindRule | None:
-    """A kind may be spelt in any way that kubectl takes. A rule that names the group beats one without."""
+    """Find the kind's rule, under any spelling that kubectl takes. One that names the group wins."""
     names = (resource.kind.lower(), resource.plural, *resource.short_names)
     by_name = {rule.kind.lower(): rule for rule in rules}
     spellings = (*(f"{name}.{resource.group}" for name in names), *names)
@@ -102,7 +100,7 @@ def rule_for(rules: Sequence[KindRule], resource: ApiResource) -> KindRule | Non
 
 
 def as_declared(rule: KindRule, obj: Json) -> Verdict | None:
-    """Return None if the rule leaves this object to the built-in rules."""
+    """Judge by a rule under `kinds:`. Return None if it leaves this object to the built-in rules."""
     if is_behind(obj, obj.get("status")):
         return BEHIND
     for expression in rule.failed:
@@ -110,7 +108,7 @@ def as_declared(rule: KindRule, obj: Json) -> Verdict | None:
             return verdict("failed", f"meets {expression}, which `kinds:` calls failed")
     if not rule.ready:
         return None
-    unmet = next(filter(None, (parse_wait_for(each).unmet(obj) for each in rule.ready)), None)
+    unmet = first_unmet(map(parse_wait_for, rule.ready), obj)
     if not unmet:
         return verdict("ready", f"meets {' and '.join(rule.ready)}")
     usual = assess(obj)
@@ -127,8 +125,19 @@ def lines_to_add(resource: ApiResource, obj: Json) -> tuple[str, ...]:
     )
 
 
+def _compile(path: str) -> Any:
+    import jsonpath_ng.ext  # It is slow to import, and few stacks need it.
+
+    # Quote names, since jsonpath-ng reads a bare `-`, `/` or `true` in a name as an operator or a value.
+    quoted = FIELD.sub(lambda match: match[1] or '."{}"'.format(match[2].replace("\\", "")), path)
+    try:
+        return jsonpath_ng.ext.parse(f"${quoted}")
+    except jsonpath_ng.exceptions.JSONPathError as error:
+        raise UsageError(f"{path} is not a JSONPath.", HINT) from error
+
+
 def _likeliest(obj: Json) -> str:
-    """Prefer a phase, then a true condition, then any plain word. Failing those, existing is enough."""
+    """Guess what shows readiness: a phase, else a true condition, else any plain word, else existing."""
     fields = {
         key: f"jsonpath={{.status.{key}}}={str(value).lower() if isinstance(value, bool) else value}"
         for key, value in mapping(obj, "status").items()
@@ -136,14 +145,13 @@ def _likeliest(obj: Json) -> str:
         and isinstance(value, str | int)
         and re.fullmatch(r"\w[\w .-]{0,60}(?<! )", str(value))
     }
-    conditions = map(Condition.read, mappings(obj, "status", "conditions"))
-    candidates = (
-        *(expression for key, expression in fields.items() if PHASE.has(*words(key)[-1:])),
-        *(
-            f"condition={each.type}"
-            for each in conditions
-            if each.holds and re.fullmatch(r"[\w./-]+", each.type)
-        ),
-        *(expression for key, expression in fields.items() if str(obj["status"][key]).isalpha()),
-    )
-    return next(iter(candidates), "jsonpath={.metadata.name}")
+    for key, expression in fields.items():
+        if PHASE.has(*words(key)[-1:]):
+            return expression
+    for condition in map(Condition.read, mappings(obj, "status", "conditions")):
+        if condition.holds and re.fullmatch(r"[\w./-]+", condition.type):
+            return f"condition={condition.type}"
+    for key, expression in fields.items():
+        if str(obj["status"][key]).isalpha():
+            return expression
+    return "jsonpath={.metadata.name}"

@@ -3,33 +3,30 @@
 import json
 
 from tasklib.kube.fields import Condition, Fields, condition, count, is_unseen, mappings, text
-from tasklib.readiness.rules.verdict import UNSEEN, Verdict, verdict
+from tasklib.readiness.rules.verdict import EXISTS, UNSEEN, Verdict, verdict
 
 
 def service(obj: Fields) -> Verdict:
-    return address(obj) if text(obj, "spec", "type") == "LoadBalancer" else Verdict("ready", "exists")
+    return address(obj) if text(obj, "spec", "type") == "LoadBalancer" else EXISTS
 
 
 def address(obj: Fields) -> Verdict:
     entries = mappings(obj, "status", "loadBalancer", "ingress")
     if not entries:
         return Verdict("progressing", "waiting for an address")
-    # A controller that has no address to publish writes an empty entry.
-    addresses = ", ".join(
-        found for entry in entries if (found := text(entry, "ip") or text(entry, "hostname"))
-    )
-    return verdict(
-        "ready", f"at {addresses}" if addresses else "admitted; its controller publishes no address"
-    )
+    addresses = [text(entry, "ip") or text(entry, "hostname") for entry in entries]
+    if not any(addresses):  # A controller that has no address to publish writes an empty entry.
+        return Verdict("ready", "admitted; its controller publishes no address")
+    return verdict("ready", f"at {', '.join(filter(None, addresses))}")
 
 
 def claim(obj: Fields) -> Verdict:
     phase = text(obj, "status", "phase")
     if phase == "Lost":
         return Verdict("failed", "its volume is lost")
-    return (
-        Verdict("ready", "bound") if phase == "Bound" else Verdict("progressing", "not bound to a volume yet")
-    )
+    if phase == "Bound":
+        return Verdict("ready", "bound")
+    return Verdict("progressing", "not bound to a volume yet")
 
 
 def volume(obj: Fields) -> Verdict:
@@ -74,13 +71,13 @@ def signing_request(obj: Fields) -> Verdict:
             return verdict("failed", name.lower(), refusal.why)
     if text(obj, "status", "certificate"):
         return Verdict("ready", "issued")
-    return Verdict(
-        "progressing", "not issued yet" if condition(obj, "Approved").holds else "not approved yet"
-    )
+    if condition(obj, "Approved").holds:
+        return Verdict("progressing", "not issued yet")
+    return Verdict("progressing", "not approved yet")
 
 
 def disruption_budget(obj: Fields) -> Verdict:
-    """A budget that allows no disruption is doing its job; the health of its pods is their workload's."""
+    """Judge a budget. One that allows no disruption is doing its job, and so is ready."""
     if (allowed := condition(obj, "DisruptionAllowed")).reason == "SyncFailed":
         return verdict("progressing", "cannot be computed", allowed.message)
     if is_unseen(obj):
@@ -89,7 +86,7 @@ def disruption_budget(obj: Fields) -> Verdict:
 
 
 def autoscaler(obj: Fields) -> Verdict:
-    """An autoscaler never fails: a new one has no metrics for a minute, and may precede its target."""
+    """Judge an autoscaler. It never fails: a new one has no metrics yet, and may precede its target."""
     conditions = {entry.type: entry for entry in map(Condition.read, autoscaler_conditions(obj))}
     able, active = (conditions.get(name, Condition()) for name in ("AbleToScale", "ScalingActive"))
     if active.reason == "ScalingDisabled":
@@ -97,13 +94,13 @@ def autoscaler(obj: Fields) -> Verdict:
     for check in (able, active):
         if check.holds is False and not check.reason.startswith("Backoff"):
             return verdict("progressing", "cannot scale", check.why)
-    if not (able.type or conditions.get("ScalingLimited", able).holds):
+    if not (able.type or conditions.get("ScalingLimited", Condition()).holds):
         return UNSEEN
     return Verdict("ready", "able to scale")
 
 
 def autoscaler_conditions(obj: Fields) -> list[Fields]:
-    """autoscaling/v1 has no field for conditions, and carries them as JSON in an annotation."""
+    """Return the conditions. autoscaling/v1 has no field for them, and keeps them in an annotation."""
     packed = text(obj, "metadata", "annotations", "autoscaling.alpha.kubernetes.io/conditions")
     try:
         return mappings(obj, "status", "conditions") or mappings(json.loads(packed))

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tasklib.kube.fields import Fields, at, count, flag, mapping, mappings, number, text
 from tasklib.readiness.rules.verdict import Rank, Sign, as_part
@@ -93,9 +94,12 @@ def counter_signs(holder: Fields, spec: Fields) -> Iterator[Sign]:
         candidates = (*map(counts.get, WANTED), in_spec, *map(counts.get, EXISTING))
         wanted = next((found for found in candidates if found is not None), None)
         yield from unit_signs(f"{unit or 'replica'}s", counts, wanted, spec)
-    for now, target in () if spared(spec) else VERSIONS:
+    if spared(spec):
+        return
+    for now, target in VERSIONS:
         if text(holder, now) and text(holder, target) not in ("", text(holder, now)):
-            yield Sign(Rank.PART_NOT_READY, f"{now} is {holder[now]}, but {target} is {holder[target]}")
+            message = f"{now} is {holder[now]}, but {target} is {holder[target]}"
+            yield Sign(Rank.PART_NOT_READY, message, names_field=True)
 
 
 def counters(holder: Fields) -> dict[str, Counts]:
@@ -125,13 +129,14 @@ def pooled(spec: Fields, unit: str) -> int | None:
 def spared(spec: Fields) -> float:
     """Count the replicas that may stay on the old version, given a partition or the OnDelete strategy."""
     strategy = mapping(spec, "updateStrategy") or mapping(spec, "rolloutStrategy")
-    partition = next(filter(None, (at(place, "partition") for place in (strategy, *strategy.values()))), None)
+    partitions = (at(place, "partition") for place in (strategy, *strategy.values()))
+    partition = next((found for found in partitions if found), None)
     uncounted = text(strategy, "type") == "OnDelete" or text(partition) not in ("", "0%")
     return math.inf if uncounted else count(partition)
 
 
 def keeps_old(spec: Fields) -> bool:
-    """After a blue-green or weighted release too, old replicas stand by for a quick return."""
+    """Tell whether old replicas are meant to stay, as they do after a blue-green or weighted release."""
     strategy = mapping(spec, "strategy")
     return bool(spared(spec) or "blueGreen" in strategy or at(strategy, "canary", "trafficRouting"))
 
@@ -151,7 +156,8 @@ def unit_signs(units: str, counts: Counts, wanted: int | None, spec: Fields) -> 
         elif state in up:
             yield Sign(Rank.PART_READY, message)
     existing = counts.get("", counts.get("current", 0))
-    if updated and not keeps_old(spec) and (old := existing - counts[updated[0]]) > 0:
+    old = existing - counts[updated[0]] if updated else 0
+    if old > 0 and not keeps_old(spec):
         yield Sign(Rank.NOT_READY, f"{old} of {existing} {units} still to stop")
     if up or (not updated and "maxReplicas" in spec):
         return  # The count was judged above, or it is an autoscaler's wish for another object.
@@ -171,7 +177,7 @@ def field_signs(holder: Fields) -> Iterator[Sign]:
         name = words(key)
         joined = "".join(name)
         if (holds := flag(value)) is not None:
-            yield from () if is_not_now(name) else flag_signs(key, joined, holds)
+            yield from flag_signs(key, holds)
         elif ERROR.has(joined) or (CASUALTIES.has(joined) and isinstance(value, list)):
             yield from error_signs(key, value)
         elif not name or is_not_now(name):
@@ -180,7 +186,8 @@ def field_signs(holder: Fields) -> Iterator[Sign]:
             # 0/0 is what a controller writes before it has made any pod.
             if int(fraction[2]) and (UNIT.has(*name) or PHASE.has(*name) or set(name) & set(UP)):
                 short = int(fraction[1]) < int(fraction[2])
-                yield Sign(Rank.NOT_READY if short else Rank.PART_READY, f"{key} is {value}")
+                rank = Rank.NOT_READY if short else Rank.PART_READY
+                yield Sign(rank, f"{key} is {value}", names_field=True)
         elif PHASE.has(name[-1]) or ASPECT.has(name[-1]):
             yield from phase_signs(holder, key, text(value))
         elif joined in ("level", "severity") and text(value).lower() == "error":
@@ -203,38 +210,43 @@ def is_of_whole(key: str) -> bool:
 
 
 def phase_signs(holder: Fields, key: str, phase: str) -> Iterator[Sign]:
-    meaning, whole = sense(phase), is_of_whole(key)
+    meaning = sense(phase)
     if meaning not in PHASE_RANKS:
         return
     detail = text(holder, "message") or text(holder, "reason")
-    sign = Sign(PHASE_RANKS[meaning], f"{key} is {phase}: {detail}" if detail else f"{key} is {phase}")
-    if phase.lower() == "unknown" or (meaning is Sense.ONGOING and not whole):
-        yield Sign(Rank.HINT, sign.message)
-    elif not whole:
+    message = f"{key} is {phase}: {detail}" if detail else f"{key} is {phase}"
+    sign = Sign(PHASE_RANKS[meaning], message, names_field=True)
+    if phase.lower() == "unknown" or (meaning is Sense.ONGOING and not is_of_whole(key)):
+        yield replace(sign, rank=Rank.HINT)
+    elif not is_of_whole(key):
         yield from as_part([sign], vital=not CHORE.has(*words(key)))
     elif phase.lower() in ("succeeded", "successful", "completed"):
         # The outcome of a run outweighs a step of it that failed and was retried.
-        yield Sign(Rank.READY, sign.message)
+        yield replace(sign, rank=Rank.READY)
     else:
         yield sign
 
 
-def flag_signs(key: str, name: str, holds: bool) -> Iterator[Sign]:
+def flag_signs(key: str, holds: bool) -> Iterator[Sign]:
+    if is_not_now(words(key)):
+        return
+    name = "".join(words(key))
     for names, when_true, when_false in FLAGS:
         if names.has(name, name.removeprefix("is"), name.removeprefix("has")):
-            if rank := when_true if holds else when_false:
-                yield Sign(rank, f"{key} is {str(holds).lower()}")
+            rank = when_true if holds else when_false
+            if rank:
+                yield Sign(rank, f"{key} is {str(holds).lower()}", names_field=True)
             return
 
 
 def error_signs(key: str, error: object) -> Iterator[Sign]:
-    """A number is no sign, since it tallies the errors of the object's whole life."""
+    """Yield a sign if the field holds an error. A number is none: it tallies the object's whole life."""
     first = error[0] if isinstance(error, list) and error else error
     detail = text(first) or text(first, "message") or text(first, "description")
     if mappings(error) or not NO_ERROR.fullmatch(detail):
         # A field such as lastError may be left over from an attempt that has since succeeded.
         rank = Rank.HINT if NOT_NOW.has(*words(key)) else Rank.PART_NOT_READY
-        yield Sign(rank, f"{key}: {detail or 'not empty'}")
+        yield Sign(rank, f"{key}: {detail or 'not empty'}", names_field=True)
 
 
 def top_signs(status: Fields) -> Iterator[Sign]:

@@ -1,7 +1,7 @@
 """A verdict is what a rule answers. A sign is one piece of evidence about a custom resource."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 
 from tasklib.events import Cause, Status
@@ -16,18 +16,13 @@ class Verdict:
     cause: Cause | None = None
 
 
+EXISTS = Verdict("ready", "exists")
 UNSEEN = Verdict("progressing", "waiting for its controller to see it")
 BEHIND = Verdict("progressing", "waiting for its controller to see the latest change")
 
 
-def verdict(status: Status, *parts: str) -> Verdict:
-    """Join the parts into one short line: controllers put whole stack traces in their messages."""
-    line = " ".join(": ".join(part for part in parts if part).split())
-    return Verdict(status, line if len(line) <= LONGEST_MESSAGE else line[: LONGEST_MESSAGE - 1] + "…")
-
-
 class Rank(IntEnum):
-    """The ranks are listed strongest first, and the strongest sign decides the verdict."""
+    """How much a sign weighs. The ranks are listed strongest first, and the strongest sign decides."""
 
     STALE = auto()  # The status describes an earlier spec, so even a failure may be out of date.
     FAILED = auto()  # The controller has given up.
@@ -52,10 +47,18 @@ STATUS: dict[Rank, Status] = {
 class Sign:
     rank: Rank
     message: str
+    #: The message starts with the name of the field that it is about.
+    names_field: bool = False
 
     @property
     def verdict(self) -> Verdict:
         return verdict(STATUS.get(self.rank, "progressing"), self.message)
+
+
+def verdict(status: Status, *parts: str) -> Verdict:
+    """Join the parts into one short line: controllers put whole stack traces in their messages."""
+    line = " ".join(": ".join(part for part in parts if part).split())
+    return Verdict(status, line if len(line) <= LONGEST_MESSAGE else line[: LONGEST_MESSAGE - 1] + "…")
 
 
 def as_part(signs: Iterable[Sign], *, vital: bool = False) -> Iterator[Sign]:
@@ -65,8 +68,8 @@ def as_part(signs: Iterable[Sign], *, vital: bool = False) -> Iterator[Sign]:
     """
     for sign in signs:
         if vital and sign.rank in (Rank.FAILED, Rank.BROKEN):
-            yield Sign(Rank.BROKEN, sign.message)
+            yield replace(sign, rank=Rank.BROKEN)
         elif sign.rank is Rank.READY:
-            yield Sign(Rank.PART_READY, sign.message)
+            yield replace(sign, rank=Rank.PART_READY)
         elif sign.rank is not Rank.PAUSED:
-            yield Sign(max(sign.rank, Rank.PART_NOT_READY), sign.message)
+            yield replace(sign, rank=max(sign.rank, Rank.PART_NOT_READY))

@@ -107,7 +107,7 @@ def is_positive(*parts: str) -> bool:
 
 
 def error_sense(parts: list[str]) -> Sense | None:
-    """One word of error decides the name, unless it is negated, as in NoErrors or ClusterNotDegraded."""
+    """Return the sense of the first word of error, if any. A negated one, as in NoErrors, is good."""
     for before, word in pairwise(["", *parts]):
         if FAILED.has(word) or TROUBLE.has(word) or (TROUBLE_NOUNS.has(word) and not is_positive(parts[-1])):
             if NEGATION.has(before):
@@ -117,7 +117,7 @@ def error_sense(parts: list[str]) -> Sense | None:
 
 
 def negated_sense(parts: list[str]) -> Sense | None:
-    """NotReady and NoPodsAvailable lack something. NotPaused and NoWarnings do not."""
+    """Return the sense of a negated name: NotReady lacks something, but NotPaused and NoWarnings do not."""
     last = parts[-1]
     if PAUSED.has(last) or BUSY.has(last) or LACKING.has(last) or last in ("required", "needed"):
         return None
@@ -125,7 +125,7 @@ def negated_sense(parts: list[str]) -> Sense | None:
 
 
 def plain_sense(parts: list[str]) -> Sense | None:
-    """The first row that fits decides, so WaitingForReady is busy and ProvisioningComplete is done."""
+    """Return the sense of the first row that fits: WaitingForReady is busy, ProvisioningComplete done."""
     first, last = parts[0], parts[-1]
     undone = [word.removeprefix("un") for word in parts if word.startswith("un")]
     order = (

@@ -39,9 +39,8 @@ def stateful_set(obj: Fields) -> Verdict:
     if is_unseen(obj):
         return UNSEEN
     status, wanted = mapping(obj, "status"), count(obj, "spec", "replicas", default=1)
-    lacking = short_of(count(status, "readyReplicas"), wanted, "ready") or surplus(
-        count(status, "replicas"), wanted
-    )
+    ready, existing = count(status, "readyReplicas"), count(status, "replicas")
+    lacking = short_of(ready, wanted, "ready") or surplus(existing, wanted)
     if not lacking and count(obj, "spec", "minReadySeconds"):
         lacking = short_of(count(status, "availableReplicas"), wanted, "available")
     if lacking:
@@ -97,6 +96,35 @@ def cron_job(obj: Fields) -> Verdict:
     return verdict("ready", "scheduled", text(obj, "spec", "schedule"))
 
 
+def pod(obj: Fields) -> Verdict:
+    phase, policy = text(obj, "status", "phase"), text(obj, "spec", "restartPolicy")
+    containers = mappings(obj, "status", "initContainerStatuses")
+    containers += mappings(obj, "status", "containerStatuses")
+    if phase == "Succeeded":
+        return Verdict("ready", "completed")
+    if phase == "Failed":
+        exits = filter(None, (exit_of(container, "state") for container in containers))
+        cause = text(obj, "status", "message") or next(exits, text(obj, "status", "reason"))
+        return verdict("failed", cause or "the pod failed")
+    for container in containers:
+        if crashes := crash_loop(container):
+            # Retrying is the plan of an OnFailure pod, and its Job decides when to give up.
+            return verdict("progressing" if policy == "OnFailure" else "failed", crashes)
+        if error := start_error(container):
+            return verdict("failed", f"container {text(container, 'name')}", error)
+    if (scheduling := condition(obj, "PodScheduled")).holds is False:
+        # This is not a failure, since an autoscaler may yet add a node.
+        return verdict("progressing", "not scheduled", scheduling.why)
+    readiness = condition(obj, "Ready")
+    if phase != "Running":
+        return verdict("progressing", "not running yet", readiness.why)
+    if not readiness.holds:
+        return verdict("progressing", "running, but not ready", readiness.why)
+    if is_task(obj):
+        return verdict("progressing", f"not finished (restartPolicy is {policy}, with no readiness probe)")
+    return Verdict("ready", "running and ready")
+
+
 def unavailable(status: Fields, wanted: int) -> str:
     available = count(status, "availableReplicas")
     available = min(available, count(status, "readyReplicas", default=available))
@@ -115,40 +143,8 @@ def all_up(wanted: int, state: str) -> Verdict:
     return verdict("ready", f"{wanted} of {wanted} replicas {state}" if wanted else "scaled to zero")
 
 
-def pod(obj: Fields) -> Verdict:
-    phase, policy = text(obj, "status", "phase"), text(obj, "spec", "restartPolicy")
-    containers = mappings(obj, "status", "initContainerStatuses") + mappings(
-        obj, "status", "containerStatuses"
-    )
-    if phase == "Succeeded":
-        return Verdict("ready", "completed")
-    if phase == "Failed":
-        exits = filter(None, (exit_of(container, "state") for container in containers))
-        cause = text(obj, "status", "message") or next(exits, text(obj, "status", "reason"))
-        return verdict("failed", cause or "the pod failed")
-    for container in containers:
-        if crashes := crash_loop(container):
-            # Retrying is the plan of an OnFailure pod, and its Job decides when to give up.
-            return verdict("progressing" if policy == "OnFailure" else "failed", crashes)
-        if error := start_error(container):
-            return verdict("failed", f"container {text(container, 'name')}", error)
-    if (scheduling := condition(obj, "PodScheduled")).holds is False:
-        # This is not a failure, since an autoscaler may yet add a node.
-        return verdict("progressing", "not scheduled", scheduling.why)
-    readiness = condition(obj, "Ready")
-    if phase != "Running" or not readiness.holds:
-        return verdict(
-            "progressing",
-            "running, but not ready" if phase == "Running" else "not running yet",
-            readiness.why,
-        )
-    if is_task(obj):
-        return verdict("progressing", f"not finished (restartPolicy is {policy}, with no readiness probe)")
-    return Verdict("ready", "running and ready")
-
-
 def is_task(obj: Fields) -> bool:
-    """A pod that is meant to end is like a Job, unless a readiness probe shows that it serves."""
+    """Tell whether the pod is meant to end, like a Job. A readiness probe shows that it serves instead."""
     probed = any(at(container, "readinessProbe") for container in mappings(obj, "spec", "containers"))
     return text(obj, "spec", "restartPolicy") in ("Never", "OnFailure") and not probed
 

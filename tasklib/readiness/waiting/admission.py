@@ -47,12 +47,30 @@ def judge_admission(check: AdmissionCheck, manifests: list[Json], namespace: str
     return health
 
 
+def read_manifests(path: Path) -> list[dict[str, Any]]:
+    try:
+        documents = [document for document in yaml.safe_load_all(path.read_bytes()) if document is not None]
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.", HINT) from error
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f" (line {mark.line + 1})" if mark else ""
+        raise UsageError(f"{path} is not valid YAML{where}.", HINT) from error
+    if not documents or not all(_is_object(document) for document in documents):
+        raise UsageError(f"{path} does not hold Kubernetes objects.", HINT)
+    # YAML reads an unquoted date as a date, which JSON lacks.
+    manifests: list[dict[str, Any]] = json.loads(json.dumps(documents, default=str))
+    return manifests
+
+
 def _webhooks(view: View, name: str, resources: list[ApiResource]) -> list[Json] | Health:
     """Return the configuration's webhooks that a dry run will call, or else why there are none yet.
 
     A configuration may exist before its rules do, since some operators write those when they start.
     """
-    found = [each for kind in CONFIGURATIONS for each in view.find(Collection(kind, name=name), EVERYTHING)]
+    found: list[Json] = []
+    for kind in CONFIGURATIONS:
+        found += view.find(Collection(kind, name=name), EVERYTHING)
     if not found:
         missing = f"the webhook configuration {name}"
         return pending(f"{missing} does not exist yet", f"never appeared: {missing}")
@@ -64,13 +82,13 @@ def _webhooks(view: View, name: str, resources: list[ApiResource]) -> list[Json]
     ]
     if not webhooks:
         return pending(f"no webhook of {name} has a rule for creating {resources[0].plural}")
-    if any(view.is_within(TAKES_EFFECT, view.changed(each)) for each in found):
+    if any(view.is_within(TAKES_EFFECT, view.changed(configuration)) for configuration in found):
         return pending(f"the webhook configuration {name} has only just changed")
     return webhooks
 
 
 def _covers(rule: Json, resource: ApiResource) -> bool:
-    """Versions are not compared, since by default the server converts to one that the webhook takes."""
+    """Tell whether the rule covers creating the kind. Any version does, since the server converts it."""
     wanted = {"operations": {"CREATE"}, "apiGroups": {resource.group}, "resources": {resource.plural, "*/*"}}
     return all(not {"*", *values}.isdisjoint(rule.get(key) or ()) for key, values in wanted.items())
 
@@ -97,22 +115,6 @@ def _not_admitted(error: ApiError) -> Health | None:
     if error.status == 409:
         return None  # The name is taken, which the server finds out only after admission.
     return pending(f"the dry run does not get through: {error.detail}")
-
-
-def read_manifests(path: Path) -> list[dict[str, Any]]:
-    try:
-        documents = [each for each in yaml.safe_load_all(path.read_bytes()) if each is not None]
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.", HINT) from error
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f" (line {mark.line + 1})" if mark else ""
-        raise UsageError(f"{path} is not valid YAML{where}.", HINT) from error
-    if not documents or not all(_is_object(each) for each in documents):
-        raise UsageError(f"{path} does not hold Kubernetes objects.", HINT)
-    # YAML reads an unquoted date as a date, which JSON lacks.
-    manifests: list[dict[str, Any]] = json.loads(json.dumps(documents, default=str))
-    return manifests
 
 
 def _is_object(document: Any) -> bool:

@@ -56,17 +56,24 @@ class Checks:
     outputs: Callable[[], Mapping[str, Any]]
 
 
+class NoSuchOutput(Exception):
+    pass
+
+
 def item_for(check: Check, given: Checks, runtime: Runtime) -> Item:
-    """Raises UsageError for a check that could never pass."""
+    """Make the item that waits for a check. Raises UsageError for a check that could never pass."""
     client = given.client
     if isinstance(check, CrdCheck):
         return Item(f"crd {check.name}", client, _polled(check, partial(_served, client, check.name)))
     if isinstance(check, ResourceCheck):
-        if check.wait_for not in (None, "delete"):
-            parse_wait_for(check.wait_for or "")
+        if check.wait_for is not None and check.wait_for != "delete":
+            parse_wait_for(check.wait_for)
         namespace = check.namespace or given.namespace or "default"
-        selector = check.selector and f"-l {check.selector}"
-        label = " ".join(filter(None, (check.resource, selector, check.wait_for and f"for {check.wait_for}")))
+        label = check.resource
+        if check.selector:
+            label += f" -l {check.selector}"
+        if check.wait_for:
+            label += f" for {check.wait_for}"
         return Item(label, client, partial(_resources, check, namespace), namespace)
     if isinstance(check, AdmissionCheck):
         namespace = check.namespace or given.namespace or "default"
@@ -74,6 +81,43 @@ def item_for(check: Check, given: Checks, runtime: Runtime) -> Item:
         return Item(f"admission {check.manifest.name}", client, admitted, slow=True)
     ask_it = ask_url(check.url, given.outputs, runtime.environ)
     return Item(f"http {check.url}", client, _polled(check, ask_it), slow=True)
+
+
+def ask_url(
+    template: str, outputs: Callable[[], Mapping[str, Any]], environ: Mapping[str, str]
+) -> Callable[[], Health]:
+    read_outputs = cache(outputs)
+
+    def ask() -> Health:
+        try:
+            filled = PLACEHOLDER.sub(lambda match: _output(read_outputs(), match), template)
+            url = urllib3.util.parse_url(filled)
+        except NoSuchOutput as error:
+            return failed(str(error))
+        except urllib3.exceptions.LocationParseError:
+            return failed("this is not a URL")
+        if url.scheme not in ("http", "https") or not url.host:
+            return failed("this is not a URL that starts with http:// or https://")
+        return _get(url, environ)
+
+    return ask
+
+
+def rights_for(checks: Sequence[Check], client: Client | None, namespace: str | None) -> list[RbacRule]:
+    """List the rules that the checks need. With no client, kinds are guessed.
+
+    A rule names a namespace only where that is not the stack's own.
+    """
+    crds = [check.name for check in checks if isinstance(check, CrdCheck)]
+    rules: list[RbacRule] = []
+    for check in checks:
+        if isinstance(check, ResourceCheck):
+            rules += _to_read(check, client, namespace, crds)
+        elif isinstance(check, AdmissionCheck):
+            rules += _to_dry_run(check, client, namespace)
+            if check.webhook:
+                rules += (_rule(kind, READ, None, (check.webhook,)) for kind in CONFIGURATIONS)
+    return list(dict.fromkeys(rules))
 
 
 def _polled(check: Check, ask: Callable[[], Health]) -> Callable[[View], Health]:
@@ -110,9 +154,9 @@ def _resources(check: ResourceCheck, namespace: str, view: View) -> Health:
         hint = "Write a selector as kubectl takes it, like app=web,tier!=db."
         raise UsageError(f"The cluster cannot look up {check.resource}: {error.detail}", hint) from error
     if deleting:
-        health = _all_of([(each, why_not_gone(each)) for each in objects]) if objects else ready("gone")
-    elif staying := [each for each in objects if not _is_on_its_way_out(each, by_name=bool(name))]:
-        health = _all_of([(each, judge(view, resource, each, wanted)) for each in staying])
+        health = _all_of([(obj, why_not_gone(obj)) for obj in objects]) if objects else ready("gone")
+    elif staying := [obj for obj in objects if not _is_on_its_way_out(obj, by_name=bool(name))]:
+        health = _all_of([(obj, judge(view, resource, obj, wanted)) for obj in staying])
     elif objects:
         health = replace(pending("being deleted, and nothing has replaced it"), cause="deleting")
     else:
@@ -121,7 +165,9 @@ def _resources(check: ResourceCheck, namespace: str, view: View) -> Health:
 
 
 def _is_on_its_way_out(obj: Json, *, by_name: bool) -> bool:
-    return is_leaving(obj) if obj["kind"] == "Pod" and not by_name else "deletionTimestamp" in obj["metadata"]
+    if obj["kind"] == "Pod" and not by_name:
+        return is_leaving(obj)
+    return "deletionTimestamp" in obj["metadata"]
 
 
 def _all_of(judged: Sequence[tuple[Json, Health]]) -> Health:
@@ -140,34 +186,11 @@ def _all_of(judged: Sequence[tuple[Json, Health]]) -> Health:
     return replace(worst, message=message, trend=trend, addresses=addresses)
 
 
-class NoSuchOutput(Exception):
-    pass
-
-
-def ask_url(
-    template: str, outputs: Callable[[], Mapping[str, Any]], environ: Mapping[str, str]
-) -> Callable[[], Health]:
-    read_outputs = cache(outputs)
-
-    def ask() -> Health:
-        try:
-            filled = PLACEHOLDER.sub(lambda match: _output(read_outputs(), match), template)
-            url = urllib3.util.parse_url(filled)
-        except NoSuchOutput as error:
-            return failed(str(error))
-        except urllib3.exceptions.LocationParseError:
-            return failed("this is not a URL")
-        if url.scheme not in ("http", "https") or not url.host:
-            return failed("this is not a URL that starts with http:// or https://")
-        return _get(url, environ)
-
-    return ask
-
-
 def _output(outputs: Mapping[str, Any], placeholder: re.Match[str]) -> str:
     name = placeholder[1]
     value: Any = outputs
-    for key in [name] if name in outputs else name.split("."):
+    keys = [name] if name in outputs else name.split(".")
+    for key in keys:
         value = value.get(key) if isinstance(value, Mapping) else None
     if value is None:
         raise NoSuchOutput(f"the stack has no output {name}. {did_you_mean(name, outputs) or ''}".strip())
@@ -178,10 +201,10 @@ def _output(outputs: Mapping[str, Any], placeholder: re.Match[str]) -> str:
 
 
 def _get(url: urllib3.util.Url, environ: Mapping[str, str]) -> Health:
-    headers = urllib3.make_headers(user_agent="invoke-pulumi", basic_auth=url.auth and unquote(url.auth))
+    headers = urllib3.make_headers(user_agent="invoke-pulumi", basic_auth=unquote(url.auth or ""))
     retries = urllib3.Retry(total=None, connect=0, read=0, other=0, status=0, redirect=REDIRECTS)
     try:
-        # A pool of its own, with no credential: nothing of the cluster's goes to this server.
+        # This pool has no credential, so nothing of the cluster's goes to this server.
         with open_pool(Endpoint(f"{url.scheme}://{url.netloc}"), Credential(), environ) as pool:
             target = url._replace(auth=None).url
             response = pool.request(
@@ -199,25 +222,12 @@ def _get(url: urllib3.util.Url, environ: Mapping[str, str]) -> Health:
     return Health("progressing", f"answers {response.status}", "following")
 
 
-def rights_for(checks: Sequence[Check], client: Client | None, namespace: str | None) -> list[RbacRule]:
-    """A rule names a namespace only where that is not the stack's own. With no client, kinds are guessed."""
-    crds = [check.name for check in checks if isinstance(check, CrdCheck)]
-    rules: list[RbacRule] = []
-    for check in checks:
-        if isinstance(check, ResourceCheck):
-            rules += _to_read(check, client, namespace, crds)
-        elif isinstance(check, AdmissionCheck):
-            rules += _to_dry_run(check, client, namespace)
-            if check.webhook:
-                rules += (_rule(kind, READ, None, (check.webhook,)) for kind in CONFIGURATIONS)
-    return list(dict.fromkeys(rules))
-
-
 def _to_read(
     check: ResourceCheck, client: Client | None, own: str | None, crds: list[str]
 ) -> Iterator[RbacRule]:
     typed, _, name = check.resource.partition("/")
-    resource = (client and client.discovery.by_name(typed)) or _unserved(typed, crds)
+    served = client.discovery.by_name(typed) if client else None
+    resource = served or _unserved(typed, crds)
     where = None if check.namespace == own else check.namespace
     yield _rule(resource, READ, where, (name,) if name else ())
     if (resource.api_version, resource.kind) == ("v1", "Service") and not check.wait_for:
@@ -227,7 +237,7 @@ def _to_read(
 def _to_dry_run(check: AdmissionCheck, client: Client | None, own: str | None) -> Iterator[RbacRule]:
     for manifest in read_manifests(check.manifest):
         api_version, kind = manifest["apiVersion"], manifest["kind"]
-        served = client and client.discovery.by_kind(api_version, kind)
+        served = client.discovery.by_kind(api_version, kind) if client else None
         resource = served or _guess(api_version, kind, selectors.plural(kind))
         namespace = manifest["metadata"].get("namespace") or check.namespace
         yield _rule(resource, ("create",), None if namespace == own else namespace)
@@ -244,12 +254,11 @@ def _unserved(typed: str, crds: list[str]) -> ApiResource:
     kind, _, group = typed.lower().partition(".")
     kind = selectors.spelled_out(kind)
     plural = kind if _looks_plural(kind) else selectors.plural(kind)
-    groups = [
-        *filter(None, [group]),
-        *(crd.partition(".")[2] for crd in crds if crd.startswith(f"{plural}.")),
-        *(rule.api_groups[0] for rule in DEFAULT_RULES if plural in rule.resources),
-        *([""] if plural in CORE_WITHOUT_NAMESPACE else []),
-    ]
+    groups = [group] if group else []
+    groups += [crd.partition(".")[2] for crd in crds if crd.startswith(f"{plural}.")]
+    groups += [rule.api_groups[0] for rule in DEFAULT_RULES if plural in rule.resources]
+    if plural in CORE_WITHOUT_NAMESPACE:
+        groups.append("")
     if not groups:
         raise UsageError(
             f"The rights for the `ready:` check on {typed} cannot be granted: its API group is not known.",

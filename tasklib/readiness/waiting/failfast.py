@@ -4,7 +4,7 @@ import math
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -42,7 +42,7 @@ ClientFor = Callable[[str], Client | None]
 
 
 def does_work(step: ResourceStep) -> bool:
-    """Components have no provider, and often no end. `replace` only marks two other steps as a pair."""
+    """Tell whether the step changes a resource. A component's does not, and `replace` only pairs two."""
     return bool(step.provider) and not step.planning and step.op not in ("same", "replace")
 
 
@@ -51,8 +51,11 @@ def is_kubernetes_write(step: ResourceStep) -> bool:
 
 
 def written_by(step: ResourceStep, namespace: str | None) -> list[DeployedObject]:
-    """Until the step is done, a Helm release stands for its objects, and a server-made name is unknown."""
-    if type_of(step.urn) == RELEASE_TYPE:
+    """List the objects that the step writes.
+
+    Until the step is done, a Helm release stands for its objects, and a server-made name is unknown.
+    """
+    if _is_release(step):
         return _release_objects(step, namespace) if step.phase == "done" else _release(step, namespace)
 
     def field(*path: str) -> str:
@@ -63,28 +66,6 @@ def written_by(step: ResourceStep, namespace: str | None) -> list[DeployedObject
         return []
     where = field("metadata", "namespace") or namespace or "default"
     return [DeployedObject(step.urn, step.provider, api_version, field("kind") or kind, name, where)]
-
-
-def _release(step: ResourceStep, namespace: str | None) -> list[DeployedObject]:
-    name, where = text(step.inputs, "name"), text(step.inputs, "namespace") or namespace or "default"
-    release = DeployedObject(
-        step.urn, step.provider, *kind_from_type(RELEASE_TYPE), name, where, recorded=unwrap(step.inputs)
-    )
-    return [release] if name else []
-
-
-def _release_objects(step: ResourceStep, namespace: str | None) -> list[DeployedObject]:
-    """Wrap the step's outputs in a state of their own, so that the reader of states can list the objects."""
-    release = {
-        "urn": step.urn,
-        "type": RELEASE_TYPE,
-        "custom": True,
-        "id": f"{text(step.outputs, 'namespace') or namespace or 'default'}/release",
-        "provider": f"{step.provider}::id",
-        "outputs": step.outputs,
-    }
-    provider = {"urn": step.provider, "type": PROVIDER_TYPE}
-    return deployed_objects(State({"deployment": {"resources": [provider, release]}}))
 
 
 class Notices:
@@ -113,8 +94,9 @@ class Notices:
             self._show(holding)
 
     def _tell_ignored(self, step: ResourceStep, item: Item) -> None:
-        if type_of(step.urn) != RELEASE_TYPE:
-            who, advice = "Pulumi", f'give it the annotation {SKIP_AWAIT}: "true"'
+        if not _is_release(step):
+            who = "Pulumi"
+            advice = f'give it the annotation {SKIP_AWAIT}: "true"'
         elif item.resource.partition("/")[0] in HELM_AWAITS and not step.inputs.get("skipAwait"):
             who = "Helm"
             advice = f"set `skipAwait` on {label_of(step.urn)}. Its other objects are still verified"
@@ -128,10 +110,10 @@ class Notices:
         findings = with_logs(items, self._runtime)
         # This makes the redactor fetch the stack's secrets, which a note alone would not.
         self._runtime.emit(Verdicts(tuple(findings)))
-        for each in findings:
-            lines = (*each.evidence, *(f"| {line}" for line in each.logs))
-            for line in (f"Diagnosis of {each.resource}: {each.message}", *(f"    {line}" for line in lines)):
-                self._runtime.emit(Note(f"  {line}"))
+        for finding in findings:
+            self._runtime.emit(Note(f"  Diagnosis of {finding.resource}: {finding.message}"))
+            for line in (*finding.evidence, *(f"| {line}" for line in finding.logs)):
+                self._runtime.emit(Note(f"      {line}"))
         return findings
 
     def _is_new(self, what: str, about: object) -> bool:
@@ -198,7 +180,8 @@ class FailFast:
             )
 
     def _follow(self) -> None:
-        run, handled = self._run, 0
+        run = self._run
+        handled = 0
         diagnosis: list[Finding] | None = None
         run.monitor.cache.follow()
         while True:
@@ -241,9 +224,10 @@ class _UpdateProgress:
         self._client_for, self._namespace, self._is_ignored = client_for, namespace, is_ignored
         self._ignored = {_identity(subject.object) for subject in subjects if subject.advisory}
         self._objects: dict[str, list[DeployedObject]] = {}
+        self._clients: dict[str, Client | None] = {}
         for subject in subjects:
             self._objects.setdefault(subject.object.urn, []).append(subject.object)
-        self._clients: dict[str, Client | None] = {each.object.provider: each.client for each in subjects}
+            self._clients[subject.object.provider] = subject.client
         self._in_flight: dict[tuple[str, str], tuple[ResourceStep, float]] = {}
         #: Maps a URN to its items, or to None if we have no client for its cluster.
         self._items: dict[str, list[Item] | None] = {}
@@ -273,22 +257,21 @@ class _UpdateProgress:
         slow = [step.urn for step, since in self._in_flight.values() if now - since > SLOW_STEP]
         failing = any(_trend(item) == "failing" and not item.advisory for item in self.awaited())
         # A release is watched at once, since Helm may delete a hook as soon as it has failed.
-        urns = [
-            urn for urn in (self._objects if failing else [*slow, *self._releases]) if urn not in self._items
-        ]
+        wanted = list(self._objects) if failing else [*slow, *self._releases]
+        urns = [urn for urn in wanted if urn not in self._items]
         found = {urn: self._subjects(self._objects[urn]) for urn in urns if urn in self._objects}
         counts = KindCounts(subject for subjects in found.values() for subject in subjects or ())
         for urn, subjects in found.items():
             self._items[urn] = None if subjects is None else []
             release = self._releases.get(urn)
-            self._add(
-                urn, (item_of(each, release) if release else present(each, counts) for each in subjects or ())
-            )
+            for subject in subjects or ():
+                self._add(urn, item_of(subject, release) if release else present(subject, counts))
         for urn, release in list(self._releases.items()):
             if release.objects is not None and urn in slow:
                 subjects = self._subjects(self._releases.pop(urn).objects or []) or []
                 counts = KindCounts(subjects)
-                self._add(urn, (expected(each, counts) for each in subjects))
+                for subject in subjects:
+                    self._add(urn, expected(subject, counts))
                 self.monitor.note_progress(now)
 
     def in_flight(self) -> Iterator[tuple[ResourceStep, float, list[Item]]]:
@@ -306,7 +289,8 @@ class _UpdateProgress:
             return False
         trends: set[Trend | None] = set()
         for step, _ in self._in_flight.values():
-            if not (is_kubernetes_write(step) and (items := self._items.get(step.urn))):
+            items = self._items.get(step.urn)
+            if not (is_kubernetes_write(step) and items):
                 return False
             own = {_trend(item) for item in items if not item.advisory}
             if _is_release(step) and "failing" not in own:
@@ -316,7 +300,7 @@ class _UpdateProgress:
         return trends - {"following"} == {"failing"}
 
     def to_report(self) -> list[Item]:
-        """A release that only waits for its objects has nothing to add to them."""
+        """List the items that are awaited or failing, without a release that only waits for its objects."""
         everything = (item for items in self._items.values() for item in items or ())
         failing = [item for item in everything if _trend(item) == "failing"]
         awaited = (
@@ -326,22 +310,21 @@ class _UpdateProgress:
         )
         return list(dict.fromkeys([*awaited, *failing]))
 
-    def _add(self, urn: str, items: Iterable[Item]) -> None:
-        for item in items:
-            item.once = False  # An ignored object cannot fail the run, but Pulumi may still wait for it.
-            if item.resource.startswith("Pod/"):
-                item.judge = partial(_as_awaited_pod, item.judge)
-            self._items[urn] = [*(self._items[urn] or ()), item]
-            self.monitor.add(item)
+    def _add(self, urn: str, item: Item) -> None:
+        item.once = False  # An ignored object cannot fail the run, but Pulumi may still wait for it.
+        if item.resource.startswith("Pod/"):
+            item.judge = partial(_as_awaited_pod, item.judge)
+        self._items[urn] = [*(self._items[urn] or ()), item]
+        self.monitor.add(item)
 
     def _subjects(self, objects: Sequence[DeployedObject]) -> list[Subject] | None:
         subjects = []
-        for each in objects:
-            if has_health(each.api_version, each.kind):
-                if (client := self._client(each.provider)) is None:
+        for deployed in objects:
+            if has_health(deployed.api_version, deployed.kind):
+                if (client := self._client(deployed.provider)) is None:
                     return None
-                is_ignored = _identity(each) in self._ignored or self._is_ignored(each)
-                subjects.append(Subject(client, each, "ignored" if is_ignored else None))
+                is_ignored = _identity(deployed) in self._ignored or self._is_ignored(deployed)
+                subjects.append(Subject(client, deployed, "ignored" if is_ignored else None))
         return subjects
 
     def _client(self, provider: str) -> Client | None:
@@ -353,14 +336,37 @@ class _UpdateProgress:
         return self._clients[provider]
 
 
+def _release(step: ResourceStep, namespace: str | None) -> list[DeployedObject]:
+    name = text(step.inputs, "name")
+    where = text(step.inputs, "namespace") or namespace or "default"
+    release = DeployedObject(
+        step.urn, step.provider, *kind_from_type(RELEASE_TYPE), name, where, recorded=unwrap(step.inputs)
+    )
+    return [release] if name else []
+
+
+def _release_objects(step: ResourceStep, namespace: str | None) -> list[DeployedObject]:
+    """Wrap the step's outputs in a state of their own, so that the reader of states can list the objects."""
+    release = {
+        "urn": step.urn,
+        "type": RELEASE_TYPE,
+        "custom": True,
+        "id": f"{text(step.outputs, 'namespace') or namespace or 'default'}/release",
+        "provider": f"{step.provider}::id",
+        "outputs": step.outputs,
+    }
+    provider = {"urn": step.provider, "type": PROVIDER_TYPE}
+    return deployed_objects(State({"deployment": {"resources": [provider, release]}}))
+
+
 def _as_awaited_pod(judge: Callable[[View], Health], view: View) -> Health:
-    """Pulumi ends its wait for a Job that has failed for good, but not for such a pod."""
+    """Judge a pod that has failed for good as failing. Pulumi waits on for it, though not for a Job."""
     health = judge(view)
     return replace(health, trend="failing", at=ALWAYS) if health.trend == "final" else health
 
 
 def _identity(deployed: DeployedObject) -> tuple[str, str]:
-    """A replacement has a new name under the same URN; a Helm release has many names under one."""
+    """Identify an object by its URN, which outlasts a replacement, and within a release by its name too."""
     return deployed.urn, deployed.label if deployed.in_release else ""
 
 

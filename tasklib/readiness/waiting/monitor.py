@@ -1,4 +1,4 @@
-"""Keeps the health of every object and check up to date as the cluster changes."""
+"""Keeps the health of every object and check up to date, and fetches the logs of failing containers."""
 
 import math
 import time
@@ -18,6 +18,7 @@ from tasklib.runtime import Runtime
 
 TICK = 0.1
 
+# These limit the logs that are fetched for a report.
 LINES = 15
 LONGEST_LINE = 500
 MOST_BYTES = 256 * 1024
@@ -52,7 +53,9 @@ class Item:
 
     def finding(self, *, last: bool = False) -> Finding:
         health = self.health or pending("no answer in time")
-        status, message = (last and health.at_deadline) or (health.status, health.message)
+        status, message = health.status, health.message
+        if last and health.at_deadline:
+            status, message = health.at_deadline
         finding = Finding(
             self.resource,
             status,
@@ -118,8 +121,8 @@ class Monitor:
         """
         watched = [item for item in self._views if not (item.once or item.advisory)]
         halted = [item.health for item in watched if item.health and item.health.trend != "moving"]
-        failing = [each for each in halted if each.trend == "failing" and not each.advisory]
-        attempts = [ALWAYS if each.retry_at > deadline else each.at for each in failing]
+        failing = [health for health in halted if health.trend == "failing" and not health.advisory]
+        attempts = [ALWAYS if health.retry_at > deadline else health.at for health in failing]
         now = time.monotonic()
         if len(halted) < len(watched) or not attempts:
             self._stuck_since = math.inf
@@ -153,8 +156,11 @@ class Monitor:
         ]
 
     def _tell_of_back_offs(self, items: Iterable[Item]) -> None:
-        for item in (each for each in items if each not in self._backing_off):
-            if (health := item.health) and health.leftovers and -math.inf < health.at <= self._progress:
+        for item in items:
+            health = item.health
+            if item in self._backing_off or health is None:
+                continue
+            if health.leftovers and -math.inf < health.at <= self._progress:
                 self._backing_off.add(item)
                 said = f"{item.resource} has not tried again since the last change, and may not for minutes."
                 self._runtime.emit(Warn(said, f"To end that back-off, delete {first_few(health.leftovers)}."))
@@ -170,7 +176,8 @@ class Monitor:
             return
         except TasklibError as error:
             why = error.detail if isinstance(error, ApiError) else error.message
-            item.error, item.health = error, pending(f"cannot be read: {why}")
+            item.error = error
+            item.health = pending(f"cannot be read: {why}")
         else:
             if health.passes and not item.passed and not (item.once or item.advisory):
                 self.note_progress(health.at if item.passed is None else time.monotonic())
@@ -215,7 +222,7 @@ def _fetcher(client: Client, source: LogSource) -> Poller:
 
 
 def _tail(client: Client, source: LogSource) -> list[str]:
-    """The container may have restarted since it was judged, which moves the run that we want."""
+    """Return the last lines of the log. If the container has restarted since, they are the other run's."""
     try:
         text = _read(client, source, source.previous)
     except ApiError as error:
