@@ -32,7 +32,9 @@ IDLE_LIMIT = 30.0
 #: The Date header counts whole seconds and takes time to arrive, so a smaller difference is noise.
 NOTICEABLE_SKEW = 2.0
 #: These are the media types of a patch.
-MERGE, STRATEGIC_MERGE, APPLY = "merge-patch+json", "strategic-merge-patch+json", "apply-patch+yaml"
+MERGE = "merge-patch+json"
+STRATEGIC_MERGE = "strategic-merge-patch+json"
+APPLY = "apply-patch+yaml"
 
 
 class Client:
@@ -74,7 +76,7 @@ class Client:
         return self.request("PATCH", path, body, query=query, headers=headers, timeout=timeout)
 
     def delete(self, path: str, *, timeout: float = TIMEOUT, **options: object) -> None:
-        """Takes the fields of DeleteOptions. An object that is gone already is no error."""
+        """Deletes an object, with the given fields of DeleteOptions. One that is gone is no error."""
         with suppress(NotFound):
             self.request("DELETE", path, options, timeout=timeout)
 
@@ -88,7 +90,7 @@ class Client:
         headers: Mapping[str, str] | None = None,
         timeout: float = TIMEOUT,
     ) -> Json:
-        """Raises a KubeError for anything but a JSON answer with a 2xx status."""
+        """Returns the JSON answer. Raises a KubeError for any other, or a status that is not 2xx."""
         with self.open(method, path, body, query=query, headers=headers, timeout=timeout) as response:
             try:
                 document: Json = json.loads(response.data)

@@ -45,19 +45,19 @@ class Discovery:
         return next((resource for resource in known if resource.kind == kind), None)
 
     def path_of(self, api_version: str, kind: str, namespace: str | None, name: str) -> str | None:
-        """Is None if the server does not offer the kind, and so has no such object."""
+        """Returns the object's path, or None if the server does not offer the kind."""
         resource = self.by_kind(api_version, kind)
         return resource.path(namespace, name) if resource else None
 
     def by_name(self, typed: str) -> ApiResource | None:
-        """Accepts what kubectl does: `deploy`, `Deployment`, `deployments` or `deployments.apps`."""
+        """Finds a kind as kubectl does: by `deploy`, `Deployment`, `deployments` or `deployments.apps`."""
         name, _, group = typed.lower().partition(".")
         groups = self._get("/apis")["groups"]
         versions = [
             version["groupVersion"]
-            for each in groups
-            if group in ("", each["name"])
-            for version in (each["preferredVersion"], *each["versions"])
+            for api_group in groups
+            if group in ("", api_group["name"])
+            for version in (api_group["preferredVersion"], *api_group["versions"])
         ]
         for api_version in dict.fromkeys(versions if group else ["v1", *versions]):
             try:
@@ -77,9 +77,8 @@ class Discovery:
             versions = self._get(f"/apis/{quote(group, safe='')}")["versions"]
         except NotFound:
             return False
-        return any(
-            each.plural == plural for version in versions for each in self.served(version["groupVersion"])
-        )
+        resources = (resource for version in versions for resource in self.served(version["groupVersion"]))
+        return any(resource.plural == plural for resource in resources)
 
     def served(self, api_version: str) -> list[ApiResource]:
         """Lists what the server offers in one group and version right now."""
@@ -87,19 +86,19 @@ class Discovery:
             entries = self._get(_root(api_version)).get("resources") or []
         except NotFound:
             entries = []
-        names = {each["name"] for each in entries}
+        names = {entry["name"] for entry in entries}
         self._served[api_version] = resources = [
             ApiResource(
                 api_version,
-                each["kind"],
-                each["name"],
-                each["namespaced"],
-                tuple(each.get("shortNames") or ()),
-                has_status=f"{each['name']}/status" in names,
-                verbs=tuple(each.get("verbs") or ()),
+                entry["kind"],
+                entry["name"],
+                entry["namespaced"],
+                tuple(entry.get("shortNames") or ()),
+                has_status=f"{entry['name']}/status" in names,
+                verbs=tuple(entry.get("verbs") or ()),
             )
-            for each in entries
-            if "/" not in each["name"]
+            for entry in entries
+            if "/" not in entry["name"]
         ]
         return resources
 

@@ -82,8 +82,10 @@ def condition(obj: object, name: str) -> Condition:
 
 def is_behind(obj: object, report: object) -> bool:
     """Tell whether a status or a condition describes an earlier spec than the object has now."""
-    observed = next((found for key in GENERATION_KEYS if (found := number(report, key)) is not None), None)
-    return observed is not None and observed < count(obj, "metadata", "generation")
+    for key in GENERATION_KEYS:
+        if (observed := number(report, key)) is not None:
+            return observed < count(obj, "metadata", "generation")
+    return False
 
 
 def is_unseen(obj: object) -> bool:

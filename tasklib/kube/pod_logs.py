@@ -48,16 +48,17 @@ class PodFinder:
         """Lists the containers that have such a log, and says of each whether it is running."""
         for pod in self.client.get(f"/api/v1/namespaces/{self.namespace}/pods")["items"]:
             metadata, status = pod["metadata"], pod.get("status") or {}
-            statuses = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
-            for each in statuses if self._counts("Pod", metadata) else ():
-                if each.get("lastState") or not (previous or "waiting" in each["state"]):
-                    run = each["name"], metadata["uid"], each["restartCount"]
-                    yield Container(self.namespace, metadata["name"], *run), "running" in each["state"]
+            if not self._counts("Pod", metadata):
+                continue
+            for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
+                if container.get("lastState") or not (previous or "waiting" in container["state"]):
+                    run = container["name"], metadata["uid"], container["restartCount"]
+                    yield Container(self.namespace, metadata["name"], *run), "running" in container["state"]
 
     def _counts(self, kind: str, metadata: Json) -> bool:
-        return (kind, metadata["name"]) in self.objects or any(
-            map(self._owner_counts, metadata.get("ownerReferences", ()))
-        )
+        if (kind, metadata["name"]) in self.objects:
+            return True
+        return any(self._owner_counts(owner) for owner in metadata.get("ownerReferences", ()))
 
     def _owner_counts(self, owner: Json) -> bool:
         kind, name, uid = owner["kind"], owner["name"], owner["uid"]
@@ -97,7 +98,7 @@ class Follower:
         self._refusal: Forbidden | None = None
 
     def resume(self, *, is_running: bool) -> None:
-        """A container that has stopped is read one last time. A log that is forbidden raises here."""
+        """Starts to read again, one last time if the container has stopped. Raises if that is forbidden."""
         if self._refusal:
             raise self._refusal
         if not (self._has_ended or self._thread.is_alive()):

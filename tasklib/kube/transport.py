@@ -1,4 +1,4 @@
-"""Opens connection pools, each for one endpoint and one client certificate, and explains their errors."""
+"""Opens connection pools for one endpoint, through the proxy that Go would use, and explains errors."""
 
 import re
 import ssl
@@ -19,8 +19,7 @@ from tasklib.kube.endpoint import Credential, Endpoint
 from tasklib.kube.errors import KubeError, TlsFailure, Unreachable
 
 KEPT_CONNECTIONS = 16
-
-SCHEMES = ("http", "https", "socks5", "socks5h")
+PROXY_SCHEMES = ("http", "https", "socks5", "socks5h")
 HOST_AND_PORT = re.compile(r"(?:\[([^\]]*)\]|([^:]*)):([^:]*)")
 
 
@@ -49,9 +48,29 @@ def open_pool(endpoint: Endpoint, credential: Credential, environ: Mapping[str, 
     return urllib3.ProxyManager(f"{proxy.scheme}://{proxy.netloc}", proxy_headers=headers, **options)
 
 
+def proxy_for(endpoint: Endpoint, environ: Mapping[str, str]) -> Url | None:
+    """Returns the proxy to use. The kubeconfig's `proxy-url` comes first, and ignores NO_PROXY."""
+
+    def setting(name: str) -> str:
+        return environ.get(name) or environ.get(name.lower(), "")
+
+    if endpoint.proxy_url:
+        return _parse(endpoint.proxy_url, "The kubeconfig's proxy-url")
+    server = parse_url(endpoint.server)
+    variable = f"{server.scheme}_proxy".upper()
+    host = (server.host or "").strip("[]")
+    port = str(server.port or (80 if server.scheme == "http" else 443))
+    address = _ip_address(host)
+    if not setting(variable) or host == "localhost" or (address and address.is_loopback):
+        return None
+    if any(_exempts(entry.strip(), host, port) for entry in setting("NO_PROXY").lower().split(",")):
+        return None
+    return _parse(setting(variable), variable)
+
+
 def was_dropped(error: urllib3.exceptions.HTTPError) -> bool:
     """Tells whether the other side closed or reset an established connection."""
-    ended_within_tls = any(isinstance(each, ssl.SSLEOFError) for each in error.args)
+    ended_within_tls = any(isinstance(argument, ssl.SSLEOFError) for argument in error.args)
     return isinstance(error, urllib3.exceptions.ProtocolError) or ended_within_tls
 
 
@@ -99,27 +118,8 @@ def _tls_context(endpoint: Endpoint, credential: Credential) -> ssl.SSLContext:
 
 
 def _ascii(pem: str) -> str:
-    """Python takes PEM only as ASCII. Any other character can only be part of a comment."""
+    """Drops what is not ASCII, which Python refuses in PEM. It can only be part of a comment."""
     return pem.encode("ascii", "ignore").decode()
-
-
-def proxy_for(endpoint: Endpoint, environ: Mapping[str, str]) -> Url | None:
-    """The kubeconfig's `proxy-url` comes first, and NO_PROXY does not apply to it."""
-
-    def setting(name: str) -> str:
-        return environ.get(name) or environ.get(name.lower(), "")
-
-    if endpoint.proxy_url:
-        return _parse(endpoint.proxy_url, "The kubeconfig's proxy-url")
-    server = parse_url(endpoint.server)
-    variable = f"{server.scheme}_proxy".upper()
-    host, port = (server.host or "").strip("[]"), str(server.port or (80 if server.scheme == "http" else 443))
-    address = _ip_address(host)
-    if not setting(variable) or host == "localhost" or (address and address.is_loopback):
-        return None
-    if any(_exempts(entry.strip(), host, port) for entry in setting("NO_PROXY").lower().split(",")):
-        return None
-    return _parse(setting(variable), variable)
 
 
 def _exempts(entry: str, host: str, port: str) -> bool:
@@ -152,7 +152,7 @@ def _ip_address(text: str) -> IPv4Address | IPv6Address | None:
 def _parse(text: str, origin: str) -> Url:
     with suppress(LocationParseError):
         url = parse_url(text if "://" in text else f"http://{text}")
-        if url.scheme in SCHEMES and url.host:
+        if url.scheme in PROXY_SCHEMES and url.host:
             return url
     # The text is not repeated, since it may hold a password.
     raise AccessError(

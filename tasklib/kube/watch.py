@@ -98,8 +98,9 @@ class Reflector:
                 return objects
 
     def _get_one(self, denial: Forbidden) -> list[Json]:
-        """The right to `get` is all that Pulumi needs for an object that it only reads."""
-        path, headers = self._path(self._collection.name), self._accept("PartialObjectMetadata")
+        """Gets the object by name. That right is all that Pulumi needs for one that it only reads."""
+        path = self._path(self._collection.name)
+        headers = self._accept("PartialObjectMetadata")
         try:
             return [self._trim(self._client.request("GET", path, headers=headers, timeout=SILENCE))]
         except NotFound:
@@ -154,7 +155,8 @@ class Reflector:
         return {"Accept": f"application/json;as={partial};g=meta.k8s.io;v=v1,application/json"}
 
     def _trim(self, obj: Json) -> Json:
-        wanted, metadata = self._collection, obj["metadata"]
+        wanted = self._collection
+        metadata = obj["metadata"]
         writes = [entry.get("time") or "" for entry in metadata.pop("managedFields", None) or ()]
         (metadata.get("annotations") or {}).pop(LAST_APPLIED, None)
         if wanted.metadata_only:
