@@ -28,7 +28,7 @@ def rejection(
             Client(endpoint, lambda _refused: token, environ).get("/api")
         except (Unauthorized, Forbidden, TlsFailure) as error:
             # The API server's own 403 names the user. A gateway's does not.
-            if user not in error.message:
+            if not (isinstance(error, Forbidden) and user in error.detail):
                 last = error
                 continue
         return None

@@ -98,13 +98,13 @@ def _destination(environ: Mapping[str, str]) -> Endpoint | None:
 
 
 def _exec_credential(credential: Credential) -> str:
-    expires = credential.expires
     status = {
         "token": credential.token,
         "clientCertificateData": credential.certificate,
         "clientKeyData": credential.key,
-        "expirationTimestamp": expires and f"{expires.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}",
     }
+    if credential.expires:
+        status["expirationTimestamp"] = f"{credential.expires.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
     answer = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential"}
     return json.dumps({**answer, "status": {key: value for key, value in status.items() if value}})
 

@@ -1,4 +1,4 @@
-"""Finds the server and the credential that kubectl would use for a context. It never falls back to others."""
+"""Finds the server and credential that kubectl would use for exactly one context, and reads tokens."""
 
 import base64
 import json
@@ -54,7 +54,8 @@ class Context:
     def credential(self, refused: Credential | None = None) -> Credential:
         with self._lock:
             held = self._held
-            expiring = held and held.expires and held.expires - RENEW_BEFORE_EXPIRY < datetime.now(UTC)
+            expires = held.expires if held else None
+            expiring = expires is not None and expires - RENEW_BEFORE_EXPIRY < datetime.now(UTC)
             if held is None or held == refused or expiring:
                 held = self._held = self._obtain()
             return held
@@ -96,7 +97,7 @@ class Context:
         if certificate and not key:
             raise self._error("has a client certificate without its key")
         if token or certificate:  # As in kubectl, these take precedence over a plugin.
-            return Credential(token or None, certificate, certificate and key, expiry(token))
+            return Credential(token or None, certificate, key if certificate else None, expiry(token))
         if "exec" not in user:
             raise self._error("has no credential, and nothing is run anonymously", plugins.LOG_IN)
         if problem := plugins.problem_with(user["exec"]):
@@ -121,9 +122,9 @@ class Context:
 
     def _cluster_info(self) -> KubeconfigEntry:
         info = self.portable_cluster()
-        for each in self.cluster_entry.get("extensions", []):
-            if isinstance(each, dict) and each.get("name") == "client.authentication.k8s.io/exec":
-                info["config"] = each.get("extension")
+        for extension in self.cluster_entry.get("extensions", []):
+            if isinstance(extension, dict) and extension.get("name") == "client.authentication.k8s.io/exec":
+                info["config"] = extension.get("extension")
         return info
 
     def _pem(self, entry: KubeconfigEntry, key: str) -> str | None:
@@ -156,10 +157,11 @@ def select(
     name = context or document.current_context
     if name is None or name not in document.contexts:
         known = ", ".join(sorted(document.contexts)) or "none"
+        lacking = f"context named {name}" if name else "current-context"
+        choices = did_you_mean(name or "", document.contexts) or f"Its contexts: {known}."
         raise NoSuchContext(
-            f"{document.origin} has no {f'context named {name}' if name else 'current-context'}.",
-            f"{did_you_mean(name or '', document.contexts) or f'Its contexts: {known}.'} Log in to the "
-            "cluster, or give your name for its context in stacks.local.yaml.",
+            f"{document.origin} has no {lacking}.",
+            f"{choices} Log in to the cluster, or give your name for its context in stacks.local.yaml.",
         )
     entry = document.contexts[name]
     cluster = cluster or entry.get("cluster", "")
@@ -173,6 +175,7 @@ def select(
 
 
 def subject(token: str | None) -> str | None:
+    """Returns the user that a JSON Web Token claims to be for. Its signature is not checked."""
     return _claims(token).get("sub")
 
 

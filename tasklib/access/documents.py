@@ -42,7 +42,7 @@ class _Malformed(Exception):
 
 
 def parse(content: str | bytes, origin: str, base: Path) -> Kubeconfig:
-    """Relative paths inside the kubeconfig start at `base`."""
+    """Parses one kubeconfig. Relative paths inside it start at `base`."""
     try:
         tree = yaml.load(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader)) or {}
         if not isinstance(tree, dict):
@@ -79,12 +79,12 @@ def read(paths: Iterable[Path], base: Path | None = None) -> Kubeconfig:
             f"There is no kubeconfig at {' or '.join(map(str, paths))}.",
             "Log in to the cluster, or say where its kubeconfig is in stacks.local.yaml.",
         )
-    current = next((each.current_context for each in found if each.current_context), None)
-    merged = Kubeconfig(", ".join(each.origin for each in found), current)
-    for each in reversed(found):
-        merged.clusters.update(each.clusters)
-        merged.contexts.update(each.contexts)
-        merged.users.update(each.users)
+    current = next((document.current_context for document in found if document.current_context), None)
+    merged = Kubeconfig(", ".join(document.origin for document in found), current)
+    for document in reversed(found):
+        merged.clusters.update(document.clusters)
+        merged.contexts.update(document.contexts)
+        merged.users.update(document.users)
     return merged
 
 
@@ -117,7 +117,9 @@ def ambient_paths(environ: Mapping[str, str]) -> list[Path]:
 
 def render(name: str, cluster: KubeconfigEntry, user: KubeconfigEntry, namespace: str | None) -> str:
     """Writes a kubeconfig that has one context."""
-    context = {"cluster": name, "user": name} | ({"namespace": namespace} if namespace else {})
+    context = {"cluster": name, "user": name}
+    if namespace:
+        context["namespace"] = namespace
     tree = {
         "apiVersion": "v1",
         "kind": "Config",
@@ -148,8 +150,8 @@ def _checked(entry: object, label: str) -> KubeconfigEntry:
     for key, value in entry.items():
         if value is not None and not isinstance(value, FIELD_TYPES.get(key, object)):
             raise _Malformed(f"`{key}` of {label} is not a {FIELD_TYPES[key].__name__}")
-    for nested in filter(None, [entry.get("exec"), *(entry.get("env") or [])]):
-        _checked(nested, f"the exec plugin of {label}")
+    for nested in [entry.get("exec"), *(entry.get("env") or [])]:
+        _checked(nested or {}, f"the exec plugin of {label}")
     if provider := entry.get("auth-provider"):
         _checked(provider.get("config") or {}, f"the auth-provider of {label}")
     return {key: value for key, value in entry.items() if value not in (None, "")}

@@ -134,7 +134,7 @@ class Identity:
         return None if cached and refused and refused.token == cached.token else cached
 
     def _source_is_the_account(self) -> bool:
-        """Tells from the token itself, so that CI needs no request, plugin or writable disk for it."""
+        """Tells whether the source's token is the account's. That takes no request, plugin or disk."""
         if "exec" in self.context.user_entry:
             return False
         own = self.context.credential()

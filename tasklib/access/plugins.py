@@ -18,7 +18,6 @@ from tasklib.kube.endpoint import Credential
 
 API_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")
 LOG_IN = "Log in to the cluster again (`inv onboard STAGE` runs its `login:`, if it has one)."
-
 TIME_LIMIT = 60.0
 POLL = 0.005
 
@@ -30,7 +29,7 @@ def problem_with(plugin: KubeconfigEntry) -> str | None:
         return f"has an exec plugin of version {plugin.get('apiVersion')}, which is not supported"
     if plugin.get("interactiveMode") == "Always" and not terminal.takes_input():
         return "has an exec plugin that always needs a terminal, and standard input is not one"
-    if not all(each and each.get("name") for each in plugin.get("env") or []):
+    if not all(variable and variable.get("name") for variable in plugin.get("env") or []):
         return "has an exec plugin with a nameless variable"
     return None
 
@@ -66,41 +65,10 @@ def run(plugin: KubeconfigEntry, cluster_info: KubeconfigEntry, environ: Mapping
         ) from None
 
 
-def _environment(
-    plugin: KubeconfigEntry, cluster_info: KubeconfigEntry, environ: Mapping[str, str], interactive: bool
-) -> dict[str, str]:
-    # A plugin that reads or writes KUBECONFIG means the user's own file, not a generated one.
-    variables = {name: value for name, value in environ.items() if name != "KUBECONFIG"}
-    if own := ambient_paths(environ):
-        variables["KUBECONFIG"] = os.pathsep.join(map(str, own))
-    variables |= {each["name"]: each.get("value") or "" for each in plugin.get("env") or []}
-    spec = {
-        "interactive": interactive,
-        **({"cluster": cluster_info} if plugin.get("provideClusterInfo") else {}),
-    }
-    request = {"apiVersion": plugin["apiVersion"], "kind": "ExecCredential", "spec": spec}
-    return variables | {"KUBERNETES_EXEC_INFO": json.dumps(request, default=str)}
-
-
-def _credential(answer: KubeconfigEntry, api_version: str) -> Credential:
-    status = answer["status"]
-    token, certificate, key = (
-        (status.get(name) or "").strip() or None
-        for name in ("token", "clientCertificateData", "clientKeyData")
-    )
-    complete = (token or certificate) and bool(certificate) == bool(key) and (token or "").isprintable()
-    if (answer["kind"], answer["apiVersion"]) != ("ExecCredential", api_version) or not complete:
-        raise ValueError
-    expiry = status.get("expirationTimestamp")
-    return Credential(
-        token, certificate, key, datetime.fromisoformat(expiry).astimezone(UTC) if expiry else None
-    )
-
-
 def run_program(
     argv: Sequence[str], environ: Mapping[str, str], directory: Path | None = None
 ) -> subprocess.CompletedProcess[str]:
-    """The program gets no input and cannot reach the terminal. Raises OSError if it cannot be started."""
+    """Runs a program with no input and no terminal. Raises OSError if it cannot be started."""
     with subprocess.Popen(
         argv,
         stdin=subprocess.DEVNULL,
@@ -121,7 +89,7 @@ def run_program(
 def run_on_terminal(
     argv: Sequence[str], environ: Mapping[str, str], *, interactive: bool
 ) -> subprocess.CompletedProcess[str]:
-    """The program writes to our standard error, and if `interactive`, it reads our standard input."""
+    """Runs a program that writes to our standard error, and if `interactive`, reads our input."""
     stdin = None if interactive else subprocess.DEVNULL
     with (
         terminal.borrowed(),
@@ -135,6 +103,36 @@ def run_on_terminal(
 
 def last_lines(stderr: str) -> str:
     return "".join(f"\n  {line}" for line in stderr.strip().splitlines()[-8:])
+
+
+def _environment(
+    plugin: KubeconfigEntry, cluster_info: KubeconfigEntry, environ: Mapping[str, str], interactive: bool
+) -> dict[str, str]:
+    # A plugin that reads or writes KUBECONFIG means the user's own file, not a generated one.
+    variables = {name: value for name, value in environ.items() if name != "KUBECONFIG"}
+    if own := ambient_paths(environ):
+        variables["KUBECONFIG"] = os.pathsep.join(map(str, own))
+    variables |= {variable["name"]: variable.get("value") or "" for variable in plugin.get("env") or []}
+    spec: dict[str, object] = {"interactive": interactive}
+    if plugin.get("provideClusterInfo"):
+        spec["cluster"] = cluster_info
+    request = {"apiVersion": plugin["apiVersion"], "kind": "ExecCredential", "spec": spec}
+    return variables | {"KUBERNETES_EXEC_INFO": json.dumps(request, default=str)}
+
+
+def _credential(answer: KubeconfigEntry, api_version: str) -> Credential:
+    status = answer["status"]
+    token, certificate, key = (
+        (status.get(name) or "").strip() or None
+        for name in ("token", "clientCertificateData", "clientKeyData")
+    )
+    complete = (token or certificate) and bool(certificate) == bool(key) and (token or "").isprintable()
+    if (answer["kind"], answer["apiVersion"]) != ("ExecCredential", api_version) or not complete:
+        raise ValueError
+    expiry = status.get("expirationTimestamp")
+    return Credential(
+        token, certificate, key, datetime.fromisoformat(expiry).astimezone(UTC) if expiry else None
+    )
 
 
 def _collect(
@@ -154,7 +152,7 @@ def _collect(
             received[pipe] += chunk
             if not chunk:
                 open_pipes.remove(pipe)
-    stdout, stderr = (each.decode(errors="replace") for each in received.values())
+    stdout, stderr = (output.decode(errors="replace") for output in received.values())
     if child.returncode is None:
         raise AccessError(
             f"{argv[0]} gave no credential within {time_limit:g} s.{last_lines(stderr)}",

@@ -51,7 +51,7 @@ class Missing:
 
 
 def missing(client: Client, objects: Sequence[DeployedObject], verbs: Verbs) -> list[Missing]:
-    """A kind that the server does not offer yet cannot be judged, and is left out."""
+    """Lists the rights that the client lacks. A kind that the server does not offer yet is left out."""
     needed = list(dict.fromkeys(_needs(client, objects, verbs)))
     rules = {scope: _rules(client, scope) for scope in {right.namespace for right, _ in needed}}
     doubtful = [
@@ -83,35 +83,39 @@ def _needs(
     client: Client, objects: Sequence[DeployedObject], verbs: Verbs
 ) -> Iterator[tuple[Missing, str | None]]:
     """Yields each right that is needed, with the object's name if a rule may be limited to that name."""
-    kinds = {kind: client.discovery.by_kind(*kind) for kind in {(o.api_version, o.kind) for o in objects}}
-    for each in objects:
-        resource = kinds[each.api_version, each.kind]
-        if resource is None or (verbs == "delete" and each.outlives_stack):
+    kinds = {(deployed.api_version, deployed.kind) for deployed in objects}
+    served = {kind: client.discovery.by_kind(*kind) for kind in kinds}
+    for deployed in objects:
+        resource = served[deployed.api_version, deployed.kind]
+        if resource is None or (verbs == "delete" and deployed.outlives_stack):
             continue
         kind = resource.group, resource.plural
-        scope = (each.namespace or "default") if resource.namespaced else None
-        acting = "read" if each.external else verbs
-        for verb in _own_verbs(each, acting):
-            yield Missing(verb, *kind, scope), None if verb in (*WATCH, "create") else each.name
+        scope = (deployed.namespace or "default") if resource.namespaced else None
+        acting = "read" if deployed.external else verbs
+        for verb in _own_verbs(deployed, acting):
+            yield Missing(verb, *kind, scope), None if verb in (*WATCH, "create") else deployed.name
         watched = list(VERIFIED_WITH.get(kind, ())) if acting != "delete" else []
-        if acting == "write" and not each.in_release:
-            watched += [*AWAITED_WITH.get(kind, ()), *([("", "events")] if scope else [])]
+        if acting == "write" and not deployed.in_release:
+            watched += AWAITED_WITH.get(kind, ())
+            if scope:
+                watched.append(("", "events"))
         yield from ((Missing(verb, *other, scope), None) for other in watched for verb in WATCH)
-    for namespace in _release_namespaces(objects) if verbs != "read" else ():
-        yield from ((Missing(verb, "", "secrets", namespace), None) for verb in HELM_RECORD)
+    if verbs != "read":
+        for namespace in _release_namespaces(objects):
+            yield from ((Missing(verb, "", "secrets", namespace), None) for verb in HELM_RECORD)
 
 
 def _release_namespaces(objects: Sequence[DeployedObject]) -> list[str]:
     """Lists the namespaces of Helm's records. A release that spans namespaces is left out, as unknown."""
     releases: dict[str, set[str]] = {}
-    for each in objects:
-        if each.in_release and each.namespace and not each.external:
-            releases.setdefault(each.urn, set()).add(each.namespace)
+    for deployed in objects:
+        if deployed.in_release and deployed.namespace and not deployed.external:
+            releases.setdefault(deployed.urn, set()).add(deployed.namespace)
     return [namespaces.pop() for namespaces in releases.values() if len(namespaces) == 1]
 
 
-def _own_verbs(each: DeployedObject, verbs: Verbs) -> tuple[str, ...]:
-    if verbs == "write" and each.outlives_stack:
+def _own_verbs(deployed: DeployedObject, verbs: Verbs) -> tuple[str, ...]:
+    if verbs == "write" and deployed.outlives_stack:
         return (*roles.READ, "patch")
     return {"read": roles.READ, "delete": (*roles.READ, "delete"), "write": roles.WRITE}[verbs]
 
@@ -162,10 +166,13 @@ def _bootstrap_remedy(missing: Sequence[Missing], stack: Stack) -> str:
         return f"Run {bootstrap}."
     lines = []
     for (namespace, group, resource), verbs in _grouped(unplanned).items():
-        where = "" if namespace == home else f", namespace: {json.dumps(namespace)}"
+        if not namespace:
+            where = ", cluster_wide: true"
+        else:
+            where = "" if namespace == home else f", namespace: {json.dumps(namespace)}"
         lines.append(
             f"\n    - {{api_groups: [{json.dumps(group)}], resources: [{resource}], "
-            f"verbs: [{', '.join(verbs)}]{where if namespace else ', cluster_wide: true'}}}"
+            f"verbs: [{', '.join(verbs)}]{where}}}"
         )
     return f"Add this to the project in stacks.yaml, then run {bootstrap}:\n  rbac:{''.join(lines)}"
 

@@ -63,14 +63,11 @@ def grants(stack: Stack, namespace: str) -> list[Json]:
     labels = {label(stack, namespace): "", "app.kubernetes.io/managed-by": "invoke-pulumi"}
     account = {"kind": "ServiceAccount", "name": stack.service_account, "namespace": namespace}
     scopes = rules_by_scope(stack, namespace)
-    objects = [each for scope in scopes for each in _pair(name, scope, labels, scopes[scope], [account])]
+    objects = [obj for scope, rules in scopes.items() for obj in _pair(name, scope, labels, rules, [account])]
     objects[0]["metadata"]["annotations"] = {NAMESPACES_ANNOTATION: ",".join(filter(None, scopes))}
     objects += _pair(name + STORAGE, None, labels, [_policy_rule(READ_STORAGE_CLASSES)], [account])
-    minters = [
-        {"kind": kind, "name": each, "apiGroup": GROUP}
-        for kind, names in (("User", stack.minters.users), ("Group", stack.minters.groups))
-        for each in names
-    ]
+    minters = [{"kind": "User", "name": user, "apiGroup": GROUP} for user in stack.minters.users]
+    minters += [{"kind": "Group", "name": group, "apiGroup": GROUP} for group in stack.minters.groups]
     if minters:
         mint = RbacRule(("serviceaccounts/token",), ("create",), resource_names=(stack.service_account,))
         objects += _pair(name + MINTERS, namespace, labels, [_policy_rule(mint)], minters)
@@ -97,12 +94,13 @@ def _policy_rule(rule: RbacRule) -> Json:
 
 def _pair(name: str, scope: str | None, labels: Json, rules: list[Json], subjects: list[Json]) -> list[Json]:
     def head(kind: str) -> Json:
-        metadata = {"name": name, **({"namespace": scope} if scope else {}), "labels": dict(labels)}
+        namespace = {"namespace": scope} if scope else {}
+        metadata = {"name": name, **namespace, "labels": dict(labels)}
         return {"apiVersion": f"{GROUP}/v1", "kind": kind, "metadata": metadata}
 
     kind = "Role" if scope else "ClusterRole"
     role = {"apiGroup": GROUP, "kind": kind, "name": name}
     return [
         {**head(kind), "rules": rules},
-        {**head(f"{kind}Binding"), "roleRef": role, "subjects": [dict(each) for each in subjects]},
+        {**head(f"{kind}Binding"), "roleRef": role, "subjects": [dict(subject) for subject in subjects]},
     ]

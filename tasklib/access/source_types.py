@@ -54,9 +54,10 @@ Source = KubeconfigFiles | KubeconfigData | InCluster | StackOutput
 def fingerprint(source: Source, environ: Mapping[str, str]) -> str:
     """Hashes the source's kubeconfig, so that a token minted by one user is not served to the next."""
     contents = [environ.get(DATA_VARIABLE, "")] if isinstance(source, KubeconfigData) else []
-    for path in source.paths if isinstance(source, KubeconfigFiles) else ():
-        with contextlib.suppress(OSError):
-            contents.append(Path(path).read_text(encoding="latin-1"))
+    if isinstance(source, KubeconfigFiles):
+        for path in source.paths:
+            with contextlib.suppress(OSError):
+                contents.append(Path(path).read_text(encoding="latin-1"))
     return hashed_name(*contents)
 
 
@@ -66,7 +67,7 @@ def describe(source: Source) -> dict[str, Any]:
         case KubeconfigFiles(paths, context):
             return {
                 "kind": "files",
-                "paths": [str(Path(each).absolute()) for each in paths],
+                "paths": [str(Path(path).absolute()) for path in paths],
                 "context": context,
             }
         case KubeconfigData(context):

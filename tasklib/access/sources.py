@@ -1,4 +1,4 @@
-"""Chooses the source of the user's own access to a cluster, and reads its kubeconfig."""
+"""Chooses the source of the user's own access, and reads its kubeconfig, even from a stack's output."""
 
 import base64
 import json
@@ -80,6 +80,31 @@ def pinned(source: Source, context: Context) -> Source:
     return source if isinstance(source, InCluster) else replace(source, context=context.name)
 
 
+def read(source: StackOutput, environ: Mapping[str, str]) -> str:
+    """Asks Pulumi for the kubeconfig in the other stack's output."""
+    result = _ask_with_secrets(source, environ)
+    if result.returncode and not NOT_DEPLOYED.search(result.stderr):
+        raise AccessError(
+            f"Cannot read the outputs of {source.stack}, which hold the cluster's kubeconfig."
+            + plugins.last_lines(result.stderr),
+            "If that stack's passphrase or access token is missing, store it with `inv pulumi.login`.",
+        )
+    outputs = {} if result.returncode else json.loads(result.stdout)
+    if not outputs:
+        raise AccessError(
+            f"The cluster's kubeconfig comes from {source.stack}, which is not deployed, or has no outputs.",
+            f"Deploy it first: `inv stacks.up {source.stack.rpartition('/')[2]}` takes the stacks in order.",
+        )
+    if not outputs.get(source.output):
+        raise AccessError(
+            f"{source.stack} has no kubeconfig in an output named {source.output}.",
+            did_you_mean(source.output, outputs.keys() - {source.output})
+            or f"Its outputs: {', '.join(outputs)}.",
+        )
+    value = outputs[source.output]
+    return value if isinstance(value, str) else json.dumps(value)
+
+
 def _choose_in_data(cluster: Cluster, environ: Mapping[str, str], spans_clusters: bool) -> KubeconfigData:
     document = _data_document(environ)
     wanted = cluster.context or cluster.name
@@ -94,7 +119,8 @@ def _choose_in_data(cluster: Cluster, environ: Mapping[str, str], spans_clusters
 
 
 def _obvious_context(document: Kubeconfig) -> str | None:
-    return next(iter(document.contexts)) if len(document.contexts) == 1 else document.current_context
+    names = list(document.contexts)
+    return names[0] if len(names) == 1 else document.current_context
 
 
 def _document(source: Source, environ: Mapping[str, str]) -> Kubeconfig:
@@ -135,7 +161,8 @@ def _pod_document(directory: Path, environ: Mapping[str, str]) -> Kubeconfig:
             "The cluster is set to `in_cluster`, but this is not a pod with a ServiceAccount token.",
             "Run in a pod that mounts its token, or give the cluster a `context:` instead.",
         )
-    name, namespace = "in-cluster", directory / "namespace"
+    name = "in-cluster"
+    namespace = directory / "namespace"
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
     context = {"cluster": name, "user": name}
     if namespace.is_file():
@@ -149,30 +176,6 @@ def _handoff_variable(source: StackOutput) -> str:
     return f"TASKLIB_SOURCE_{hashed_name(source.stack, source.backend, source.output)[:12].upper()}"
 
 
-def read(source: StackOutput, environ: Mapping[str, str]) -> str:
-    result = _ask_with_secrets(source, environ)
-    if result.returncode and not NOT_DEPLOYED.search(result.stderr):
-        raise AccessError(
-            f"Cannot read the outputs of {source.stack}, which hold the cluster's kubeconfig."
-            + plugins.last_lines(result.stderr),
-            "If that stack's passphrase or access token is missing, store it with `inv pulumi.login`.",
-        )
-    outputs = {} if result.returncode else json.loads(result.stdout)
-    if not outputs:
-        raise AccessError(
-            f"The cluster's kubeconfig comes from {source.stack}, which is not deployed, or has no outputs.",
-            f"Deploy it first: `inv stacks.up {source.stack.rpartition('/')[2]}` takes the stacks in order.",
-        )
-    if not outputs.get(source.output):
-        raise AccessError(
-            f"{source.stack} has no kubeconfig in an output named {source.output}.",
-            did_you_mean(source.output, outputs.keys() - {source.output})
-            or f"Its outputs: {', '.join(outputs)}.",
-        )
-    value = outputs[source.output]
-    return value if isinstance(value, str) else json.dumps(value)
-
-
 def _ask_with_secrets(source: StackOutput, environ: Mapping[str, str]) -> CompletedProcess[str]:
     variables = {**environ, **source.env}
     if PASSPHRASE_FILE in source.env and Path(source.env[PASSPHRASE_FILE]).is_file():
@@ -183,12 +186,13 @@ def _ask_with_secrets(source: StackOutput, environ: Mapping[str, str]) -> Comple
     try:
         variables |= _stored(source, source.secret_keys.keys() - given, environ)
     except secrets.KeyringUnavailable:
-        if (result := _ask(source, variables)).returncode:  # The stack may need no stored secret.
+        result = _ask(source, variables)  # The stack may need no stored secret.
+        if result.returncode:
             raise
         return result
     result = _ask(source, variables)
     # Under plain Pulumi, the passphrase in the environment is that of the stack being deployed.
-    wrong = PASSPHRASE in given and result.returncode and "incorrect passphrase" in result.stderr
+    wrong = PASSPHRASE in given and result.returncode != 0 and "incorrect passphrase" in result.stderr
     if wrong and (stored := _stored(source, {PASSPHRASE}, environ)):
         return _ask(source, variables | stored)
     return result

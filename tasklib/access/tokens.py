@@ -85,7 +85,10 @@ class TokenCache:
         self._write_check({"digest": hashed_name(credential.token), "at": time.time(), "caller": caller})
 
     def recently_accepted(self, credential: Credential, caller: int) -> bool:
-        """A caller that asks twice was probably refused, so the earlier check does not count for it."""
+        """Tells whether the server has just accepted this token.
+
+        A caller that asks twice was probably refused, so the earlier check does not count for it.
+        """
         check = _read(self._check_path)
         if check.get("digest") != hashed_name(credential.token) or check.get("caller") == caller:
             return False
@@ -137,7 +140,7 @@ class TokenCache:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    """A file that is unreadable, or of another version, counts as empty."""
+    """Reads a JSON file. One that is unreadable, or of another version, counts as empty."""
     try:
         entry = dict(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError):
