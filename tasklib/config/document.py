@@ -76,7 +76,9 @@ class Document:
 
     def problem(self, keys: Location, text: str | UnknownName) -> Problem:
         """Makes a problem that points at the deepest of these keys that the file has."""
-        node, line, found = self._root, self._root.line, 0
+        node = self._root
+        line = node.line
+        found = 0
         for key in keys:
             if key not in node.entries:
                 break
@@ -101,10 +103,6 @@ def read(file: Path) -> Document:
         line = content.count(b"\n", 0, error.start) + 1
         problem = Problem(file, line, (), "not UTF-8 text. Save the file as UTF-8.")
     raise ConfigError([problem])
-
-
-def _line(event: Any) -> int:
-    return int(event.start_mark.line) + 1
 
 
 class _Reader:
@@ -200,7 +198,8 @@ class _Reader:
             key = None if isinstance(event, yaml.CollectionStartEvent) else self._node(event, keys)
             if key is None or not isinstance(key.data, str):
                 self._refuse(_line(event), keys, f"a list or a mapping is used as a key. {_QUOTE_BRACES}")
-            name, key_line = str(key.data), _line(event)
+            name = str(key.data)
+            key_line = _line(event)
             value = self._node(next(self._events), (*keys, name))
             self._grow(node, value, keys)
             if is_blank(value.data) and self._lacks_colon(event) and keys[-1:] not in _NAME_SETS:
@@ -240,6 +239,10 @@ class _Reader:
         if parent.weight > _MAX_WEIGHT:
             text = "too large once its aliases are written out. Use fewer aliases or fewer values."
             self._refuse(parent.line, keys, text)
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
 
 
 def explain(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int, str]:

@@ -40,7 +40,9 @@ def _rule(holds: Callable[[Any], object], otherwise: str) -> AfterValidator:
 
 
 def _without_blanks(value: Any) -> Any:
-    return {k: v for k, v in value.items() if not is_blank(v)} if isinstance(value, dict) else value
+    if not isinstance(value, dict):
+        return value
+    return {key: item for key, item in value.items() if not is_blank(item)}
 
 
 def _listed(value: Any) -> Any:
@@ -52,7 +54,7 @@ def _duration(value: Any) -> float:
 
 
 def _typed(value: Any) -> Any:
-    """A plain scalar becomes a boolean or a number only if that prints back as it was typed."""
+    """Turns each plain scalar into a boolean or a number, if that prints back as it was typed."""
     if isinstance(value, dict):
         return {key: _typed(item) for key, item in _without_blanks(value).items()}
     if isinstance(value, list):
@@ -76,7 +78,8 @@ def _as_list(command: str) -> str:
         words = shlex.split(command[:500])
     except ValueError:
         return "[program, argument, …]"
-    shown, hide = [], False
+    shown = []
+    hide = False
     for word in words:
         harmless = re.fullmatch(r"(?!.*[0-9].*[0-9].*[0-9])[\w./{}-]{1,40}", word)
         safe = word if harmless and not hide else "…"
@@ -109,7 +112,8 @@ def _flag(flag: str) -> str:
 
 
 def _flags_by_task(value: Any) -> Any:
-    return {"all": value} if isinstance(_no_shell_string(value), list) else _without_blanks(value)
+    _no_shell_string(value)
+    return {"all": value} if isinstance(value, list) else _without_blanks(value)
 
 
 def _one_of(*tasks: str) -> BeforeValidator:

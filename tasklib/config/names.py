@@ -21,6 +21,18 @@ _LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 PLACEHOLDER = re.compile(r"(?<![{$])\{(project|stage)\}")
 
 
+class Stages:
+    """Holds declared stages and patterns, and matches a name without searching them all."""
+
+    def __init__(self, declared: Iterable[str]) -> None:
+        self._declared = dict.fromkeys(declared)
+        self.names = tuple(self._declared)
+        self.patterns = [name for name in self.names if is_pattern(name)]
+
+    def matching(self, stage: str) -> list[str]:
+        return [stage] if stage in self._declared else matching(stage, self.patterns)
+
+
 def is_name(text: str) -> bool:
     """Applies Pulumi's rule, and also refuses what is unsafe as a file name or an argument."""
     return bool(re.fullmatch(r"(?!-|\.\.?\Z)[A-Za-z0-9_.-]{1,100}", text))
@@ -48,18 +60,6 @@ def matching(stage: str, declared: Collection[str]) -> list[str]:
     if stage in declared:
         return [stage]
     return [pattern for pattern in declared if is_pattern(pattern) and fnmatchcase(stage, pattern)]
-
-
-class Stages:
-    """Holds declared stages and patterns, and matches a name without searching them all."""
-
-    def __init__(self, declared: Iterable[str]) -> None:
-        self._declared = dict.fromkeys(declared)
-        self.names = tuple(self._declared)
-        self.patterns = [name for name in self.names if is_pattern(name)]
-
-    def matching(self, stage: str) -> list[str]:
-        return [stage] if stage in self._declared else matching(stage, self.patterns)
 
 
 def parts_from(root: Path, path: Path | str) -> tuple[str, ...]:

@@ -14,12 +14,10 @@ from tasklib.config.stack import StackRef
 from tasklib.config.validation import NO_CLUSTER, Validated
 from tasklib.errors import first_few
 
-Level = tuple[Location, Section]
-
+MAX_STACKS = 10_000
 _SETTINGS = frozenset(Settings.model_fields)
 
-MAX_STACKS = 10_000
-
+Level = tuple[Location, Section]
 #: A fault is a place in the file, and what is wrong there.
 Fault = tuple[Location, str | UnknownName]
 
@@ -36,29 +34,16 @@ class MergedSettings:
 
     def origin(self, name: str, key: str | None = None) -> Location:
         """Finds the place in the file that gave a setting, or one key of it, its value."""
-        return next(
-            (*keys, name) if key is None else (*keys, name, key)
-            for keys, level in reversed(self.levels)
-            if (value := getattr(level, name, None)) is not None and (key is None or key in value)
-        )
-
-
-def _overlaid(base: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
-    result = dict(base)
-    for key, value in above.items():
-        if value is None:
-            result.pop(key, None)
-        elif isinstance(value, dict):
-            below = result.get(key)
-            result[key] = _overlaid(below if isinstance(below, dict) else {}, value)
-        else:
-            result[key] = value
-    return result
+        for keys, level in reversed(self.levels):
+            value = getattr(level, name, None)
+            if value is not None and (key is None or key in value):
+                return (*keys, name) if key is None else (*keys, name, key)
+        raise KeyError(name)
 
 
 @dataclass
 class DeclaredStack:
-    """This stack is not built yet. Its stage may be a pattern, which stands for all that it matches."""
+    """A stack that is not built yet. Its stage may be a pattern, which stands for all that it matches."""
 
     ref: StackRef
     settings: MergedSettings
@@ -100,13 +85,14 @@ class Resolver:
         """Lists the stacks of a stage in the order of the file."""
         keys = [stage, *names.matching(stage, self.all_stages.patterns)]
         positions = sorted(position for key in keys for position in self._listed_at.get(key, ()))
-        return list(dict.fromkeys(StackRef(self.listed[each].project, stage) for each in positions))
+        return list(dict.fromkeys(StackRef(self.listed[position].project, stage) for position in positions))
 
     def _declared(self, ref: StackRef) -> DeclaredStack:
         settings = MergedSettings(self._levels(ref))
         name = settings.values.get("cluster", NO_CLUSTER)
         cluster = None if name == NO_CLUSTER else self._clusters.get(name)
-        needs, source = {}, None
+        needs = {}
+        source = None
         for index, entry in enumerate(settings.values.get("needs", ())):
             project, _, stage = entry.partition("/")
             needs[StackRef(project, stage or ref.stage)] = (*settings.origin("needs"), index)
@@ -130,7 +116,8 @@ class Resolver:
         for source in (*map(self._faults, stacks.values()), _cycles(stacks)):
             for keys, text in source:
                 faults.setdefault(keys, text)
-        if not (faults := faults or dict(self._deep_clusters(stacks))):
+        faults = faults or dict(self._deep_clusters(stacks))
+        if not faults:
             self.valid |= stacks
         return [self._file.document.problem(keys, text) for keys, text in faults.items()]
 
@@ -165,7 +152,7 @@ class Resolver:
             )
 
     def _deep_clusters(self, stacks: Mapping[StackRef, DeclaredStack]) -> Iterator[Fault]:
-        """A Stack contains the Stack that its cluster comes from, so such a chain must stay short."""
+        """Finds too long a chain of clusters that come from stacks. Each Stack contains the next."""
         for first in stacks.values():
             stack: DeclaredStack | None = first
             for _ in range(MAX_DEPTH + 1):
@@ -192,7 +179,8 @@ class Resolver:
         ref, settings = stack.ref, stack.settings
         own = self.stages_of[ref.project]
         for keys, stages in ((("stages",), self.shared_stages), (("projects", ref.project, "stages"), own)):
-            if len(found := stages.matching(ref.stage)) > 1:
+            found = stages.matching(ref.stage)
+            if len(found) > 1:
                 text = f"{ref.stage} matches both {found[0]} and {found[1]}. Narrow one, or list it by name."
                 yield (*keys, found[1]), text
         for need, origin in stack.needs.items():
@@ -211,20 +199,18 @@ class Resolver:
             yield keys, UnknownName("no such project.", project, self.projects)
 
     def _missing(self, ref: StackRef, keys: Location, user: str) -> Iterator[Fault]:
+        was_read = self._file.was_read
         if ref.project not in self.projects:
             yield from self._unknown_project(ref.project, keys)
-        elif not self.has(ref) and all(
-            map(self._file.was_read, [("stages",), ("projects", ref.project, "stages")])
-        ):
+        elif not self.has(ref) and was_read(("stages",)) and was_read(("projects", ref.project, "stages")):
             stages = first_few(self.stages_of[ref.project].names, 30) or "none"
             hint = f"Add that stage to {ref.project}, or name one that it has ({stages})."
             yield keys, f"{user} {ref}, which is not declared. {hint}"
 
     def _is_unset(self, settings: MergedSettings, name: str) -> bool:
-        return name not in settings.values and all(
-            self._file.was_read(keys)
-            for keys in [("stages",), *((*keys, name) for keys, _ in settings.levels)]
-        )
+        if name in settings.values or not self._file.was_read(("stages",)):
+            return False
+        return all(self._file.was_read((*keys, name)) for keys, _ in settings.levels)
 
     def _kubernetes_faults(self, ref: StackRef, settings: MergedSettings) -> Iterator[Fault]:
         values = settings.values
@@ -247,6 +233,19 @@ class Resolver:
             yield settings.origin("config", "kubernetes:kubeconfig"), text
 
 
+def _overlaid(base: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(base)
+    for key, value in above.items():
+        if value is None:
+            result.pop(key, None)
+        elif isinstance(value, dict):
+            below = result.get(key)
+            result[key] = _overlaid(below if isinstance(below, dict) else {}, value)
+        else:
+            result[key] = value
+    return result
+
+
 def _bad_namespace(template: str, ref: StackRef, keys: Location) -> Iterator[Fault]:
     namespace = fill(template, ref)
     if "{" in namespace:
@@ -256,12 +255,13 @@ def _bad_namespace(template: str, ref: StackRef, keys: Location) -> Iterator[Fau
 
 
 def _cycles(stacks: Mapping[StackRef, DeclaredStack]) -> Iterator[Fault]:
-    """Follows each need once, depth first. A cycle's stacks are dropped, so that no two reports overlap."""
+    """Finds cycles of needs, depth first. A cycle's stacks are dropped, so that no two reports overlap."""
     unfollowed = {ref: iter(stack.needs) for ref, stack in stacks.items()}
     for start in stacks:
         path = {start: None}
         while path:
-            need = next(unfollowed.get(next(reversed(path)), iter(())), None)
+            last = next(reversed(path))
+            need = next(unfollowed[last], None) if last in unfollowed else None
             if need is None:
                 path.popitem()
             elif need not in path:

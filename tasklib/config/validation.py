@@ -13,7 +13,7 @@ from tasklib.config.document import Document, Plain
 from tasklib.config.models import ClusterSpec, LocalFile, RbacSpec, Section, Settings, StacksFile
 from tasklib.config.problems import ConfigError, Location, UnknownName
 
-File = TypeVar("File", bound=Section)
+NO_CLUSTER = "none"
 
 _MAPPING = "must be a mapping. Write key: value lines under it, with a space after each colon."
 _BOOLEAN = "must be true or false. Write one of the two."
@@ -27,9 +27,6 @@ _MESSAGES = {
 }
 _NAMED_SECTIONS = ("clusters", "stages", "projects")
 _SYNONYMS = {"depends_on": "needs", "dependsOn": "needs", "dependencies": "needs", "environments": "stages"}
-
-NO_CLUSTER = "none"
-
 _SOURCES = ("sandbox", "context", "in_cluster", "from_stack")
 _ONE_SOURCE = "one of sandbox: true, context, in_cluster: true and from_stack"
 #: These keys have no effect with each source of access.
@@ -39,6 +36,8 @@ _UNUSED = {
     "from_stack": ("kubeconfig",),
     "context": (),
 }
+
+File = TypeVar("File", bound=Section)
 
 
 class Validated(Generic[File]):
@@ -89,7 +88,8 @@ class Validated(Generic[File]):
             self.document.report(keys, text)
 
     def _unknown_key(self, keys: Location) -> str | UnknownName:
-        key, section = str(keys[-1]), _section_at(self._root, keys[:-1])
+        key = str(keys[-1])
+        section = _section_at(self._root, keys[:-1])
         known = section.known_keys()
         meant = _SYNONYMS.get(key, key)
         closest = difflib.get_close_matches(meant[:100].lower(), known, n=1)
@@ -107,6 +107,32 @@ class Validated(Generic[File]):
         return UnknownName("unknown key.", key, known)
 
 
+def checked_clusters(
+    file: Validated[StacksFile], local: Validated[LocalFile] | None
+) -> dict[str, ClusterSpec]:
+    """Reports what is wrong with the clusters, and returns them with the local file's overrides."""
+    clusters = dict(file.model.clusters or {})
+    for name, cluster in clusters.items():
+        _check_cluster(file, name, cluster)
+    if local is None:
+        return clusters
+    for name, override in (local.model.clusters or {}).items():
+        if name not in clusters:
+            if file.was_read(("clusters",)):
+                text = UnknownName(f"{file.document.file.name} has no such cluster.", name, clusters)
+                local.document.report(("clusters", name), text)
+            continue
+        changes = {key: getattr(override, key) for key in override.model_fields_set}
+        sources = _sources(clusters[name])
+        source = sources[0] if sources else "context"
+        for key in changes.keys() & _UNUSED[source]:
+            local.document.report(("clusters", name, key), f"has no effect with {source}. Remove it.")
+        if source == "context" and changes.get("context", "") is None:
+            local.document.report(("clusters", name, "context"), "cannot be unset. Name one, or remove it.")
+        clusters[name] = clusters[name].model_copy(update=changes)
+    return clusters
+
+
 def _section_at(section: type[Section], keys: Location) -> type[Section]:
     """Finds the model of the mapping at these keys."""
     if not keys:
@@ -115,7 +141,8 @@ def _section_at(section: type[Section], keys: Location) -> type[Section]:
     depth = 1
     while not (isinstance(hint, type) and issubclass(hint, Section)):
         origin = typing.get_origin(hint)
-        depth += origin in (dict, tuple)
+        if origin in (dict, tuple):
+            depth += 1
         hint = typing.get_args(hint)[1 if origin is dict else 0]
     return _section_at(hint, keys[depth:])
 
@@ -143,30 +170,6 @@ def _without(data: Any, keys: Location, unwanted: set[Location]) -> Any:
     }
 
 
-def checked_clusters(
-    file: Validated[StacksFile], local: Validated[LocalFile] | None
-) -> dict[str, ClusterSpec]:
-    clusters = dict(file.model.clusters or {})
-    for name, cluster in clusters.items():
-        _check(file, name, cluster)
-    if local is None:
-        return clusters
-    for name, override in (local.model.clusters or {}).items():
-        if name not in clusters:
-            if file.was_read(("clusters",)):
-                text = UnknownName(f"{file.document.file.name} has no such cluster.", name, clusters)
-                local.document.report(("clusters", name), text)
-            continue
-        changes = {key: getattr(override, key) for key in override.model_fields_set}
-        source = next(iter(_sources(clusters[name])), "context")
-        for key in changes.keys() & _UNUSED[source]:
-            local.document.report(("clusters", name, key), f"has no effect with {source}. Remove it.")
-        if source == "context" and changes.get("context", "") is None:
-            local.document.report(("clusters", name, "context"), "cannot be unset. Name one, or remove it.")
-        clusters[name] = clusters[name].model_copy(update=changes)
-    return clusters
-
-
 def _sources(cluster: ClusterSpec) -> list[str]:
     # Beside from_stack, a context only picks from the kubeconfig that the stack gives.
     return [
@@ -174,8 +177,9 @@ def _sources(cluster: ClusterSpec) -> list[str]:
     ]
 
 
-def _check(file: Validated[StacksFile], name: str, cluster: ClusterSpec) -> None:
-    keys, report = ("clusters", name), file.document.report
+def _check_cluster(file: Validated[StacksFile], name: str, cluster: ClusterSpec) -> None:
+    keys = ("clusters", name)
+    report = file.document.report
     if name == NO_CLUSTER:
         report(keys, "this name stands for no cluster at all. Choose another.")
     elif not names.is_name(name):

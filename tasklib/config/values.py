@@ -31,4 +31,7 @@ def format_duration(seconds: float) -> str:
     if seconds < 10:
         return f"{round(seconds, 1):g}s"
     minutes, rest = divmod(round(seconds), 60)
-    return "".join(f"{n}{unit}" for n, unit in zip((*divmod(minutes, 60), rest), "hms", strict=True) if n)
+    hours, minutes = divmod(minutes, 60)
+    return "".join(
+        f"{amount}{unit}" for amount, unit in ((hours, "h"), (minutes, "m"), (rest, "s")) if amount
+    )

@@ -40,11 +40,6 @@ def find(start: Path, environ: Mapping[str, str]) -> Path:
     raise UsageError(f"There is no {FILE_NAME} in {start} or above it.", "Write one with `inv init`.")
 
 
-def _refuse_yml(wanted: Path) -> None:
-    if (found := wanted.with_suffix(".yml")).is_file():
-        raise UsageError(f"{found} is not read: the name must end in .yaml.", f"Rename it to {wanted.name}.")
-
-
 def load(path: Path) -> "Workspace":
     """Reads the file and the stacks.local.yaml beside it. A ConfigError lists the problems of both."""
     path = path.absolute()
@@ -98,7 +93,8 @@ class Workspace:
         return absolute(self.root, path) if path else self._projects_dir / project
 
     def resolve(self, project: str, stage: str) -> Stack:
-        stages, ref = self.stages_of(project), StackRef(project, stage)
+        stages = self.stages_of(project)
+        ref = StackRef(project, stage)
         self._check_stage_name(stage)
         if not self._resolver.has(ref):
             hint = suggest(stage, stages)
@@ -157,17 +153,20 @@ class Workspace:
     def _with_config_source(self, stack: Stack) -> Stack:
         if not stack.config_from:
             return stack
-        if problems := self._resolver.problems([source := StackRef(stack.project, stack.config_from)]):
+        source = StackRef(stack.project, stack.config_from)
+        if problems := self._resolver.problems([source]):
             raise ConfigError(problems)
         return replace(stack, config_source=self._build(source))
 
     def _build(self, ref: StackRef) -> Stack:
-        declared, cluster = self._resolver.valid[ref], None
+        declared = self._resolver.valid[ref]
         values = declared.settings.values
+        cluster = None
         if declared.cluster:
             source = self._build(declared.source) if declared.source else None
             cluster = build_cluster(values["cluster"], declared.cluster, ref, self.root, source)
-        directory, needs = self.directory_of(ref.project), tuple(declared.needs)
+        directory = self.directory_of(ref.project)
+        needs = tuple(declared.needs)
         return build_stack(ref, values, root=self.root, directory=directory, cluster=cluster, needs=needs)
 
     def _project_warnings(self) -> Iterator[Warn]:
@@ -188,6 +187,11 @@ class Workspace:
                     yield Warn(
                         f"Stage {stage} of {project} takes no settings from the top-level stages.", hint
                     )
+
+
+def _refuse_yml(wanted: Path) -> None:
+    if (found := wanted.with_suffix(".yml")).is_file():
+        raise UsageError(f"{found} is not read: the name must end in .yaml.", f"Rename it to {wanted.name}.")
 
 
 def _warnings(stack: Stack) -> Iterator[Warn]:
