@@ -19,7 +19,7 @@ LOOPBACK = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1")),
 
 
 def create(pki: Path) -> None:
-    """The folder appears only once it holds every file."""
+    """Writes all keys and certificates. The folder appears only once it holds every file."""
     partial = pki.with_suffix(".partial")
     shutil.rmtree(partial, ignore_errors=True)
     files.private_dir(partial)
@@ -34,13 +34,6 @@ def create(pki: Path) -> None:
     public = signer.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
     files.write_atomically(partial / "tokens.pub", public.decode())
     partial.rename(pki)
-
-
-def _new_key(path: Path) -> ec.EllipticCurvePrivateKey:
-    key = ec.generate_private_key(ec.SECP256R1())
-    pem = key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption())
-    files.write_atomically(path, pem.decode())
-    return key
 
 
 class _Authority:
@@ -85,3 +78,10 @@ class _Authority:
             builder = builder.add_extension(extension, critical=isinstance(extension, x509.BasicConstraints))
         pem = builder.sign(self._key, hashes.SHA256()).public_bytes(Encoding.PEM)
         files.write_atomically(self._folder / f"{name}.crt", pem.decode())
+
+
+def _new_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    key = ec.generate_private_key(ec.SECP256R1())
+    pem = key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption())
+    files.write_atomically(path, pem.decode())
+    return key

@@ -61,6 +61,22 @@ POLL = 0.1
 START_AFRESH = "`inv sandbox.down` discards the sandbox with its data, and the next run makes a new one."
 
 
+def boot(box: Sandbox, runtime: Runtime) -> None:
+    programs = toolbox.install(KUBERNETES, runtime)
+    runtime.emit(Step(f"Starting the sandbox {box.name}"))
+    ports = box.ports()
+    if ports is None or daemons.to_start(box) == daemons.ALL:
+        daemons.kill(box, daemons.ALL)
+        ports = _configure(box)
+    client = contexts.select(documents.read([box.kubeconfig]), {}).client()
+    _launch(box, daemons.CORE, programs, ports)
+    _await(client, "/readyz", box, daemons.CORE, runtime)
+    _launch(box, daemons.CLIENTS, programs, ports)
+    _await(client, f"/api/v1/nodes/{NODE_NAME}", box, daemons.ALL, runtime)
+    # No pod can be created before the controllers have made this.
+    _await(client, "/api/v1/namespaces/default/serviceaccounts/default", box, daemons.ALL, runtime)
+
+
 def command(name: str, programs: Path, ports: Ports) -> tuple[list[str], dict[str, str]]:
     """Returns the daemon's arguments, and all of the environment that it needs."""
     if name == "node":
@@ -73,7 +89,8 @@ def command(name: str, programs: Path, ports: Ports) -> tuple[list[str], dict[st
         "kube-scheduler": [*CLIENT_FLAGS, *CLIENT_RATE],
     }
     # Before 3.5, etcd starts on Arm only when told to.
-    return [str(programs / name), *flags[name]], {"ETCD_UNSUPPORTED_ARCH": "arm64"} if name == "etcd" else {}
+    environ = {"ETCD_UNSUPPORTED_ARCH": "arm64"} if name == "etcd" else {}
+    return [str(programs / name), *flags[name]], environ
 
 
 def _etcd(ports: Ports) -> list[str]:
@@ -136,22 +153,6 @@ def _controller_manager() -> list[str]:
         "--service-account-private-key-file=pki/tokens.key",
         "--root-ca-file=pki/ca.crt",
     ]
-
-
-def boot(box: Sandbox, runtime: Runtime) -> None:
-    programs = toolbox.install(KUBERNETES, runtime)
-    runtime.emit(Step(f"Starting the sandbox {box.name}"))
-    ports = box.ports()
-    if ports is None or daemons.to_start(box) == daemons.ALL:
-        daemons.kill(box, daemons.ALL)
-        ports = _configure(box)
-    client = contexts.select(documents.read([box.kubeconfig]), {}).client()
-    _launch(box, daemons.CORE, programs, ports)
-    _await(client, "/readyz", box, daemons.CORE, runtime)
-    _launch(box, daemons.CLIENTS, programs, ports)
-    _await(client, f"/api/v1/nodes/{NODE_NAME}", box, daemons.ALL, runtime)
-    # No pod can be created before the controllers have made this.
-    _await(client, "/api/v1/namespaces/default/serviceaccounts/default", box, daemons.ALL, runtime)
 
 
 def _configure(box: Sandbox) -> Ports:

@@ -24,7 +24,7 @@ def loopback_url(port: int) -> str:
 
 
 class Sandbox:
-    """Making one only works out its paths. It starts and writes nothing."""
+    """The paths of one sandbox. Making this object starts and writes nothing."""
 
     def __init__(self, name: str, runtime: Runtime) -> None:
         if not re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII):
@@ -56,8 +56,9 @@ class Sandbox:
 
     @property
     def server(self) -> str:
-        """This is empty if the sandbox has never started."""
-        return loopback_url(ports.api) if (ports := self.ports()) else ""
+        """The API server's URL, which is empty if the sandbox has never started."""
+        ports = self.ports()
+        return loopback_url(ports.api) if ports else ""
 
     def exists(self) -> bool:
         return (self.path / MARKER).exists()

@@ -60,14 +60,15 @@ def run(
     consume: Callable[[str], bool] = lambda _line: False,
     while_waiting: Callable[[], object] = lambda: None,
 ) -> tuple[int, str]:
-    """Returns the exit code and the last lines that `consume` declined."""
+    """Runs a program. Returns its exit code and the last lines that `consume` declined."""
     tail: deque[str] = deque(maxlen=6)
 
     def on_line(line: str) -> None:
         if not consume(line):
             tail.append(line)
 
-    folder, command = RunFolder(runtime.environ), Command(argv, cwd, {**runtime.environ, **environ})
+    folder = RunFolder(runtime.environ)
+    command = Command(argv, cwd, {**runtime.environ, **environ})
     try:
         code = stream(command, runtime, folder, on_line, should_stop=lambda: bool(while_waiting()))
     finally:

@@ -50,7 +50,8 @@ class Node:
 
     def _serve_pods(self) -> None:
         for change, pod in self._watch("/api/v1/pods", f"spec.nodeName={NODE_NAME}"):
-            metadata, path = pod["metadata"], _path("/api/v1", "pods", pod)
+            metadata = pod["metadata"]
+            path = _path("/api/v1", "pods", pod)
             if change == "DELETED" or "deletionTimestamp" in metadata:
                 if timer := self._timers.pop(metadata["uid"], None):
                     timer.cancel()

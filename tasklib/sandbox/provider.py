@@ -35,6 +35,49 @@ FLAGS = ("-mod=mod", "-buildvcs=false", "-gcflags=all=-N -l -dwarf=false", "-ldf
 REPORT_EVERY = 30.0
 
 
+class _BuildStatus:
+    """Reports counts and the time so far. A percentage would mislead, as one package takes minutes."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._began = self._reported = time.monotonic()
+        self._downloads = 0
+        self._packages = 0
+        self._waiting: set[str] = set()
+
+    def read_listing(self, line: str) -> bool:
+        match line.split():
+            case ["go:", "downloading", *_]:
+                self._downloads += 1
+            case ["package", package, stale]:
+                self._packages += 1
+                if stale == "true":
+                    self._waiting.add(package)
+            case _:
+                return False
+        return True
+
+    def read_build(self, line: str) -> bool:
+        """Counts a package as begun, and tells whether the line named one. Go prints each as it starts."""
+        is_package = line in self._waiting
+        self._waiting.discard(line)
+        return is_package
+
+    def report_when_due(self) -> None:
+        if time.monotonic() - self._reported >= REPORT_EVERY:
+            self.report()
+
+    def report(self) -> None:
+        self._reported = time.monotonic()
+        if not self._packages:
+            doing = f"Downloading Go modules, {self._downloads} so far"
+        elif self._waiting:
+            doing = f"Compiling, with {len(self._waiting)} of {self._packages} packages to go"
+        else:
+            doing = "Linking"
+        self._runtime.emit(Note(f"{doing} ({format_duration(round(self._reported - self._began))} in)."))
+
+
 def install(pulumi_home: Path, runtime: Runtime) -> None:
     link = pulumi_home / PLUGIN
     if not link.exists():
@@ -52,6 +95,28 @@ def obtain(runtime: Runtime) -> Path:
     return program
 
 
+def build(work: Path, runtime: Runtime) -> Path:
+    go = on_path("go", runtime)
+    if go is None:
+        raise UsageError(
+            "The Kubernetes provider was not downloaded, and building it needs Go, which is not on PATH.",
+            f"Install Go {GO_VERSION} or newer (https://go.dev/dl/). Or let Pulumi download it: unset "
+            "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION, and behind a firewall name a mirror in "
+            "TASKLIB_PLUGIN_SERVER.",
+        )
+    runtime.emit(Step(f"Building the Kubernetes provider {PROVIDER_VERSION} from source"))
+    runtime.emit(
+        Note(
+            "This takes ten minutes or more on two cores and about 4.5 GB in Go's caches, once for all "
+            "checkouts. One package alone takes several minutes. If you interrupt it, the next run resumes."
+        )
+    )
+    (work / "go.mod").write_text(GO_MOD)
+    (work / "main.go").write_text(MAIN)
+    _compile(go, work, runtime)
+    return work / PROVIDER_PROGRAM
+
+
 def _fetch(work: Path, runtime: Runtime) -> Path:
     if runtime.environ.get(NO_DOWNLOADS, "").lower() in ("true", "1"):
         runtime.emit(Note(f"{NO_DOWNLOADS} is set, so the Kubernetes provider is not downloaded."))
@@ -62,7 +127,9 @@ def _fetch(work: Path, runtime: Runtime) -> Path:
 def _download(home: Path, runtime: Runtime) -> Path | None:
     mirror = _mirror(runtime)
     argv = [str(toolbox.pulumi(runtime)), "plugin", "install", "resource", "kubernetes", PROVIDER_VERSION]
-    argv += ["--exact", "--non-interactive", *(["--server", mirror] if mirror else [])]
+    argv += ["--exact", "--non-interactive"]
+    if mirror:
+        argv += ["--server", mirror]
     environ = {
         "PULUMI_HOME": str(files.private_dir(home)),
         "PULUMI_BACKEND_URL": f"file://{home}",
@@ -93,28 +160,6 @@ def _mirror(runtime: Runtime) -> str:
     return url
 
 
-def build(work: Path, runtime: Runtime) -> Path:
-    go = on_path("go", runtime)
-    if go is None:
-        raise UsageError(
-            "The Kubernetes provider was not downloaded, and building it needs Go, which is not on PATH.",
-            f"Install Go {GO_VERSION} or newer (https://go.dev/dl/). Or let Pulumi download it: unset "
-            "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION, and behind a firewall name a mirror in "
-            "TASKLIB_PLUGIN_SERVER.",
-        )
-    runtime.emit(Step(f"Building the Kubernetes provider {PROVIDER_VERSION} from source"))
-    runtime.emit(
-        Note(
-            "This takes ten minutes or more on two cores and about 4.5 GB in Go's caches, once for all "
-            "checkouts. One package alone takes several minutes. If you interrupt it, the next run resumes."
-        )
-    )
-    (work / "go.mod").write_text(GO_MOD)
-    (work / "main.go").write_text(MAIN)
-    _compile(go, work, runtime)
-    return work / PROVIDER_PROGRAM
-
-
 def _compile(go: Path, work: Path, runtime: Runtime) -> None:
     environ = {"CGO_ENABLED": "0", "GOWORK": "off", "GOOS": "", "GOARCH": "", "GOGC": "400"}
     environ["GOTMPDIR"] = str(files.private_dir(work / "tmp"))
@@ -124,48 +169,6 @@ def _compile(go: Path, work: Path, runtime: Runtime) -> None:
     status.report()
     building = [str(go), "build", *FLAGS, "-v", "-o", PROVIDER_PROGRAM]
     _check(*jobs.run(building, runtime, environ, work, status.read_build, status.report_when_due))
-
-
-class _BuildStatus:
-    """Reports counts and the time so far. A percentage would mislead, as one package takes minutes."""
-
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._began = self._reported = time.monotonic()
-        self._downloads = 0
-        self._packages = 0
-        self._waiting: set[str] = set()
-
-    def read_listing(self, line: str) -> bool:
-        match line.split():
-            case ["go:", "downloading", *_]:
-                self._downloads += 1
-            case ["package", package, stale]:
-                self._packages += 1
-                self._waiting.update([package] if stale == "true" else [])
-            case _:
-                return False
-        return True
-
-    def read_build(self, line: str) -> bool:
-        """Go prints the name of each package as it starts on it."""
-        is_package = line in self._waiting
-        self._waiting.discard(line)
-        return is_package
-
-    def report_when_due(self) -> None:
-        if time.monotonic() - self._reported >= REPORT_EVERY:
-            self.report()
-
-    def report(self) -> None:
-        self._reported = time.monotonic()
-        if not self._packages:
-            doing = f"Downloading Go modules, {self._downloads} so far"
-        elif self._waiting:
-            doing = f"Compiling, with {len(self._waiting)} of {self._packages} packages to go"
-        else:
-            doing = "Linking"
-        self._runtime.emit(Note(f"{doing} ({format_duration(round(self._reported - self._began))} in)."))
 
 
 def _check(code: int, output: str) -> None:

@@ -65,19 +65,21 @@ def started(pod: Json, now: datetime) -> Json:
         waiting = {"waiting": {"reason": "CreateContainerConfigError", "message": str(error)}}
         containers = [_container(container, waiting, False) for container in pod["spec"]["containers"]]
         return {**placed, "containerStatuses": containers}
-    return {**placed, **(_running(pod, now, now, ready=False) if delay else settled(pod, now, now))}
+    status = _running(pod, now, now, ready=False) if delay else settled(pod, now, now)
+    return placed | status
 
 
 def settled(pod: Json, start: datetime, now: datetime) -> Json:
     """Returns a pod's final status, which is complete for a Job's pod and ready for any other."""
     if not any(owner["kind"] == "Job" for owner in pod["metadata"].get("ownerReferences", ())):
         return _running(pod, start, now, ready=True)
-    done, spec = _completed(start, now), pod["spec"]
+    done = _completed(start, now)
+    spec = pod["spec"]
     return {
         "phase": "Succeeded",
         "conditions": _conditions(False, start, now, reason="PodCompleted"),
-        "initContainerStatuses": [_container(each, done, True) for each in spec.get("initContainers", ())],
-        "containerStatuses": [_container(each, done, False) for each in spec["containers"]],
+        "initContainerStatuses": [_container(init, done, True) for init in spec.get("initContainers", ())],
+        "containerStatuses": [_container(container, done, False) for container in spec["containers"]],
     }
 
 
@@ -94,16 +96,19 @@ def load_balancer(obj: Json) -> Json | None:
 
 
 def _running(pod: Json, start: datetime, now: datetime, *, ready: bool) -> Json:
-    running, done = {"running": {"startedAt": _stamp(start)}}, _completed(start, start)
+    running = {"running": {"startedAt": _stamp(start)}}
+    done = _completed(start, start)
     why = (None, None) if ready else ("ContainersNotReady", DELAYED)
     return {
         "phase": "Running",
         "conditions": _conditions(ready, start, now, *why),
         "initContainerStatuses": [
-            _container(each, running if each.get("restartPolicy") == "Always" else done, True)
-            for each in pod["spec"].get("initContainers", ())
+            _container(container, running if container.get("restartPolicy") == "Always" else done, True)
+            for container in pod["spec"].get("initContainers", ())
         ],
-        "containerStatuses": [_container(each, running, ready) for each in pod["spec"]["containers"]],
+        "containerStatuses": [
+            _container(container, running, ready) for container in pod["spec"]["containers"]
+        ],
     }
 
 
@@ -138,7 +143,7 @@ def _completed(start: datetime, end: datetime) -> Json:
 
 
 def _address(network: IPv4Network, obj: Json) -> str:
-    """etcd's revision counts up, so it deals out addresses in turn and the node has nothing to remember."""
+    """Picks an address by the object's revision, which counts up, so the node has nothing to remember."""
     return str(network[1 + int(obj["metadata"]["resourceVersion"]) % (network.num_addresses - 2)])
 
 
