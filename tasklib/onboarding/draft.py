@@ -63,7 +63,8 @@ class Draft:
 
 def draft(surveys: Sequence[Survey], repository: SourceTree, machine: Machine) -> Draft:
     projects = _named(surveys, machine.root)
-    made, needs = Draft(), Needs(projects)
+    made = Draft()
+    needs = Needs(projects)
     # This names each cluster by what tells it from the others.
     names: dict[object, str] = {}
     for project, survey in projects.items():
@@ -79,39 +80,45 @@ def draft(surveys: Sequence[Survey], repository: SourceTree, machine: Machine) -
         for stack in survey.stacks:
             state = stack.state
             deployed = None if state is None else bool(state.resources or state.pending_operations)
-            found = Placement(guess=NO_STACK if survey.is_new else None if deployed else NO_SIGN)
             if _uses_kubernetes(stack, in_files):
                 add_source = partial(needs.add, StackRef(project, stack.stage))
                 found = place(stack, survey.project, machine, add_source)
+            elif survey.is_new:
+                found = Placement(guess=NO_STACK)
+            else:
+                found = Placement(guess=None if deployed else NO_SIGN)
             cluster = _cluster(made, names, found, stack.stage)
-            org = stack.org or next((each.org for each in survey.stacks if each.org), None)
+            org = stack.org or next((sibling.org for sibling in survey.stacks if sibling.org), None)
             made.stacks.append(
                 DraftStack(
                     project, stack.stage, cluster, found.namespace, org, deployed, found.guess, found.is_open
                 )
             )
-    # Clusters come first, so that a cycle costs a mere reference.
+    # Other references are added after the clusters' stacks, so that a cycle never drops one of those.
     made.stacks = [
-        replace(each, needs=needs.add_rest(StackRef(each.project, each.stage))) for each in made.stacks
+        replace(drafted, needs=needs.add_rest(StackRef(drafted.project, drafted.stage)))
+        for drafted in made.stacks
     ]
     made.cycles = needs.cycles
-    made.lacks_org &= not any(each.org for each in made.stacks)
+    made.lacks_org &= not any(drafted.org for drafted in made.stacks)
     return made
 
 
 def _named(surveys: Sequence[Survey], root: Path) -> dict[str, Survey]:
     named: dict[str, Survey] = {}
-    namesakes = Counter(each.project.name for each in surveys)
+    namesakes = Counter(survey.project.name for survey in surveys)
     for survey in surveys:
-        name, path = survey.project.name, survey.project.directory.relative_to(root)
-        named[_free_name(name if namesakes[name] == 1 else "-".join(path.parts) or name, named)] = survey
+        name = survey.project.name
+        if namesakes[name] > 1:
+            name = "-".join(survey.project.directory.relative_to(root).parts) or name
+        named[_free_name(name, named)] = survey
     return named
 
 
 def _backend_to_pin(survey: Survey, root: Path) -> str | None:
-    """Leaves out one that is this machine's alone, or whose URL has a login or query, which may be secret."""
+    """Returns the backend's URL, unless it is this machine's alone or has a login or query to hide."""
     backend, folder = survey.backend, survey.backend.folder
-    is_there = any(each.state and each.state.resources for each in survey.stacks)
+    is_there = any(stack.state and stack.state.resources for stack in survey.stacks)
     if not is_there or backend.url in (None, survey.project.backend) or backend.label != backend.url:
         return None
     if folder is None:
@@ -121,9 +128,9 @@ def _backend_to_pin(survey: Survey, root: Path) -> str | None:
 
 
 def _uses_kubernetes(stack: Existing, in_files: bool) -> bool:
-    """Once state shows providers at work, or a cluster made, it knows better than the files."""
+    """Tells whether the stack uses Kubernetes. State with providers or a cluster outweighs the files."""
     state = stack.state or State({})
-    has_providers = any(each["type"].startswith("pulumi:providers:") for each in state.resources)
+    has_providers = any(resource["type"].startswith("pulumi:providers:") for resource in state.resources)
     if has_providers or kubeconfigs_in(state.outputs(reveal=True)):
         return main_provider(state) is not None
     return in_files or bool(provider_settings(stack))
@@ -134,13 +141,15 @@ def _cluster(made: Draft, names: dict[object, str], found: Placement, stage: str
         return NO_CLUSTER
     if found.is_open:
         # Filling in the context of one stage must not point another stage there too.
-        wanted, detail = f"{stage}-cluster", found.server or stage
+        wanted = f"{stage}-cluster"
+        detail = found.server or stage
     elif found.source:
         wanted = "-".join(value for key, value in found.source.items() if key != "output")
         detail = str(found.source)
     else:
         # EKS names a context by its ARN, which ends in the cluster's name.
-        wanted, detail = str(found.context).rpartition("/")[2], ""
+        wanted = str(found.context).rpartition("/")[2]
+        detail = ""
     free = _free_name(wanted, {*made.clusters, NO_CLUSTER, SANDBOX})
     name = names.setdefault((found.context, found.kubeconfig, detail), free)
     if name not in made.clusters or not found.guess:
@@ -151,4 +160,4 @@ def _cluster(made: Draft, names: dict[object, str], found: Placement, stage: str
 def _free_name(wanted: str, taken: Collection[str]) -> str:
     base = re.sub(r"[^A-Za-z0-9_.-]+", "-", wanted).lstrip("-.")[:90] or "unnamed"
     candidates = (base, *(f"{base}-{number}" for number in range(2, len(taken) + 2)))
-    return next(each for each in candidates if each not in taken)
+    return next(candidate for candidate in candidates if candidate not in taken)

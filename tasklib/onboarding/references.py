@@ -29,67 +29,9 @@ class Output:
     is_guess: bool = False
 
 
-def referenced_stacks(state: State) -> list[str]:
-    return list(dict.fromkeys(map(_name, _references(state))))
-
-
-def kubeconfig_source(state: State, provider: str) -> Output | None:
-    """Finds the output of another stack that the provider was given as its kubeconfig."""
-    value, dependencies = state.providers[provider].get("kubeconfig"), _dependencies(state, provider)
-    servers, likely = _servers(value), []
-    for reference in _references(state):
-        for name, output in kubeconfigs_in(_outputs(reference)).items():
-            if servers and servers == _servers(output):
-                return Output(_name(reference), name)
-            if HIDDEN in (value, output) and reference["urn"] in dependencies:
-                likely.append(Output(_name(reference), name, is_guess=True))
-    return likely[0] if len(likely) == 1 else None
-
-
-def makes_its_cluster(state: State, provider: str) -> bool:
-    """Whether the provider's kubeconfig comes from a resource that this very stack created."""
-    dependencies = _dependencies(state, provider)
-    return any(each["urn"] in dependencies and not each.get("external") for each in state.resources)
-
-
-def kubeconfigs_in(outputs: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        name: value
-        for name, value in outputs.items()
-        if (KUBECONFIG.search(name) if value == HIDDEN else _servers(value))
-    }
-
-
-def _references(state: State) -> list[dict[str, Any]]:
-    return [each for each in state.resources if each["type"] == REFERENCE_TYPE]
-
-
-def _name(reference: Mapping[str, Any]) -> str:
-    return str(inputs_of(reference).get("name") or reference.get("id"))
-
-
-def _outputs(reference: Mapping[str, Any]) -> dict[str, Any]:
-    """A StackReference keeps a copy of the other stack's outputs."""
-    copied = unwrap((reference.get("outputs") or {}).get("outputs"))
-    return copied if isinstance(copied, dict) else {}
-
-
-def _dependencies(state: State, provider: str) -> list[str]:
-    resource = next(each for each in state.resources if each["urn"] == provider)
-    return (resource.get("propertyDependencies") or {}).get("kubeconfig") or []
-
-
-def _servers(kubeconfig: object) -> set[str]:
-    """Programs convert the output on its way, since EKS gives an object and AKS gives base64."""
-    text = kubeconfig if isinstance(kubeconfig, str) else json.dumps(kubeconfig)
-    try:
-        clusters = documents.parse(text if ":" in text else base64.b64decode(text), "", Path()).clusters
-    except (AccessError, ValueError):
-        return set()
-    return {each["server"] for each in clusters.values() if "server" in each}
-
-
 class Needs:
+    """Collects which stacks need which, and leaves out any need that would close a cycle."""
+
     def __init__(self, projects: Mapping[str, Survey]) -> None:
         self._projects = projects
         self._stacks = {
@@ -107,8 +49,8 @@ class Needs:
         if need is None or need == ref or need in self._needs[ref]:
             return None
         reached = [need]
-        for each in reached:
-            reached += [further for further in self._needs[each] if further not in reached]
+        for stack in reached:
+            reached += [further for further in self._needs[stack] if further not in reached]
         if ref in reached:
             self.cycles.append((ref, need))
             return None
@@ -118,19 +60,83 @@ class Needs:
     def add_rest(self, ref: StackRef) -> tuple[str, ...]:
         """Adds the stack's other references, and spells them as `needs` does."""
         added = [self.add(ref, name) for name in referenced_stacks(self._stacks[ref].state or State({}))]
-        return tuple(sorted(each.project if each.stage == ref.stage else str(each) for each in added if each))
+        return tuple(sorted(need.project if need.stage == ref.stage else str(need) for need in added if need))
 
     def _resolve(self, ref: StackRef, name: str) -> StackRef | None:
-        """The name is `org/project/stack` or, within the stack's own project, `org/stack` or `stack`."""
+        """Finds the stack named `org/project/stack` or, in the same project, `org/stack` or `stack`."""
         *before, stage = name.split("/")
         own = self._projects[ref.project]
-        wanted = before[1] if before[1:] else own.project.name, own.backend.identity
-        found = [
-            other
-            for project, survey in self._projects.items()
-            if (survey.project.name, survey.backend.identity) == wanted
-            and not survey.is_new
-            and (other := StackRef(project, stage)) in self._stacks
-            and (not before or self._stacks[other].org in (None, before[0]))
-        ]
+        project_name = before[1] if len(before) > 1 else own.project.name
+        found = []
+        for project, survey in self._projects.items():
+            other = StackRef(project, stage)
+            is_meant = survey.project.name == project_name and survey.backend.identity == own.backend.identity
+            if not is_meant or survey.is_new or other not in self._stacks:
+                continue
+            if not before or self._stacks[other].org in (None, before[0]):
+                found.append(other)
         return found[0] if len(found) == 1 else None
+
+
+def referenced_stacks(state: State) -> list[str]:
+    return list(dict.fromkeys(map(_name, _references(state))))
+
+
+def kubeconfig_source(state: State, provider: str) -> Output | None:
+    """Finds the output of another stack that the provider was given as its kubeconfig."""
+    value = state.providers[provider].get("kubeconfig")
+    dependencies = _dependencies(state, provider)
+    servers = _servers(value)
+    likely = []
+    for reference in _references(state):
+        for name, output in kubeconfigs_in(_outputs(reference)).items():
+            if servers and servers == _servers(output):
+                return Output(_name(reference), name)
+            if HIDDEN in (value, output) and reference["urn"] in dependencies:
+                likely.append(Output(_name(reference), name, is_guess=True))
+    return likely[0] if len(likely) == 1 else None
+
+
+def makes_its_cluster(state: State, provider: str) -> bool:
+    """Tells whether the provider's kubeconfig comes from a resource that this very stack created."""
+    dependencies = _dependencies(state, provider)
+    return any(
+        resource["urn"] in dependencies and not resource.get("external") for resource in state.resources
+    )
+
+
+def kubeconfigs_in(outputs: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in outputs.items()
+        if (KUBECONFIG.search(name) if value == HIDDEN else _servers(value))
+    }
+
+
+def _references(state: State) -> list[dict[str, Any]]:
+    return [resource for resource in state.resources if resource["type"] == REFERENCE_TYPE]
+
+
+def _name(reference: Mapping[str, Any]) -> str:
+    return str(inputs_of(reference).get("name") or reference.get("id"))
+
+
+def _outputs(reference: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the copy of the other stack's outputs that a StackReference keeps."""
+    copied = unwrap((reference.get("outputs") or {}).get("outputs"))
+    return copied if isinstance(copied, dict) else {}
+
+
+def _dependencies(state: State, provider: str) -> list[str]:
+    resource = next(resource for resource in state.resources if resource["urn"] == provider)
+    return (resource.get("propertyDependencies") or {}).get("kubeconfig") or []
+
+
+def _servers(kubeconfig: object) -> set[str]:
+    """Lists the servers of a kubeconfig in any form: text, an object as from EKS, or AKS's base64."""
+    text = kubeconfig if isinstance(kubeconfig, str) else json.dumps(kubeconfig)
+    try:
+        clusters = documents.parse(text if ":" in text else base64.b64decode(text), "", Path()).clusters
+    except (AccessError, ValueError):
+        return set()
+    return {cluster["server"] for cluster in clusters.values() if "server" in cluster}

@@ -36,8 +36,26 @@ SOURCE_SUFFIXES = (
 KUBERNETES = re.compile(rb"pulumi[-_/.:]kubernetes|\bkubernetes:\w", re.IGNORECASE)
 #: A program that handles a kubeconfig chooses its cluster itself, whatever stacks.yaml says.
 OWN_KUBECONFIG = re.compile(rb"kube_?config", re.IGNORECASE)
-
 FIRST_STAGE = "dev"
+
+
+@dataclass(frozen=True)
+class Existing:
+    stage: str
+    #: The project's config and the stack file's, by qualified key.
+    config: dict[str, Any]
+    #: None if we cannot tell.
+    state: State | None
+    org: str | None = None
+
+
+@dataclass(frozen=True)
+class Survey:
+    project: Project
+    backend: Backend
+    stacks: list[Existing]
+    #: It has no stack that we know of, so `stacks` holds a proposal.
+    is_new: bool
 
 
 class SourceTree:
@@ -55,7 +73,7 @@ class SourceTree:
                     self._runtime.emit(Warn(f"Left out a project. {error.message}", error.hint))
 
     def mentions(self, project: Project, sign: re.Pattern[bytes]) -> bool:
-        """Nested projects speak for themselves."""
+        """Tells whether any of the project's source files matches, leaving out nested projects."""
         tops = {project.directory, Path(os.path.normpath(project.program_dir))}
         return any(
             sign.search((folder / name).read_bytes())
@@ -80,6 +98,29 @@ class SourceTree:
             yield folder, {name for name in files if folder / name not in self._ignored}
 
 
+def survey(project: Project, root: Path, runtime: Runtime) -> Survey:
+    backend = choose_backend(None, project, runtime.environ)
+    with read_only(runtime) as quiet:
+        states: dict[str, tuple[State | None, str | None]] = {}
+        try:
+            states = _read_backend(project, backend, root, quiet)
+        except TasklibError as error:
+            runtime.emit(Warn(f"Cannot tell which stacks of {project.name} are deployed. {error.message}"))
+    stages = []
+    for stage in sorted({*states, *stages_with_files(project)}):
+        if is_name(stage):
+            stages.append(stage)
+        else:
+            runtime.emit(Warn(f"Left out {stage!r} of {project.name}: it cannot name a stage."))
+    # A backend that has never heard of the project may be this laptop's, and not the team's.
+    unlisted = (State({}) if states else None, None)
+    stacks = [
+        Existing(stage, _config(project, stage, runtime), *states.get(stage, unlisted))
+        for stage in stages or [FIRST_STAGE]
+    ]
+    return Survey(project, backend, stacks, is_new=not stages)
+
+
 def stages_with_files(project: Project) -> list[str]:
     suffix = project.file.suffix
     files = sorted(project.config_dir.glob(f"Pulumi.*{suffix}"))
@@ -93,50 +134,10 @@ def _named(project: Project) -> Project:
 
 
 def _ignored_by_git(root: Path, runtime: Runtime) -> Set[Path]:
-    """Nothing, outside a git repository."""
+    """Lists the paths that git ignores. Outside a git repository there are none."""
     arguments = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
     listed = git.Repository(root, runtime).ask(*arguments) or ""
     return {root / name for name in listed.split("\0") if name}
-
-
-@dataclass(frozen=True)
-class Existing:
-    stage: str
-    #: The project's config and the stack file's, by qualified key.
-    config: dict[str, Any]
-    #: None if we cannot tell.
-    state: State | None
-    org: str | None = None
-
-
-@dataclass(frozen=True)
-class Survey:
-    project: Project
-    backend: Backend
-    stacks: list[Existing]
-    #: It has no stack that we know of, so `stacks` holds a proposal.
-    is_new: bool
-
-
-def survey(project: Project, root: Path, runtime: Runtime) -> Survey:
-    backend = choose_backend(None, project, runtime.environ)
-    with read_only(runtime) as quiet:
-        states: dict[str, tuple[State | None, str | None]] = {}
-        try:
-            states = _read_backend(project, backend, root, quiet)
-        except TasklibError as error:
-            runtime.emit(Warn(f"Cannot tell which stacks of {project.name} are deployed. {error.message}"))
-    stages = sorted({*states, *stages_with_files(project)})
-    for stage in (each for each in stages if not is_name(each)):
-        runtime.emit(Warn(f"Left out {stage!r} of {project.name}: it cannot name a stage."))
-    stages = list(filter(is_name, stages))
-    # A backend that has never heard of the project may be this laptop's, and not the team's.
-    unlisted = (State({}) if states else None, None)
-    stacks = [
-        Existing(stage, _config(project, stage, runtime), *states.get(stage, unlisted))
-        for stage in stages or [FIRST_STAGE]
-    ]
-    return Survey(project, backend, stacks, is_new=not stages)
 
 
 def _config(project: Project, stage: str, runtime: Runtime) -> dict[str, Any]:
@@ -150,7 +151,7 @@ def _config(project: Project, stage: str, runtime: Runtime) -> dict[str, Any]:
 def _read_backend(
     project: Project, backend: Backend, root: Path, runtime: Runtime
 ) -> dict[str, tuple[State | None, str | None]]:
-    """Each stack's state and organization."""
+    """Returns each stack's state and organization, by stage."""
     if backend.is_blank():
         return {}
     any_stack = Stack(project.name, FIRST_STAGE, root, project.directory)
@@ -158,9 +159,10 @@ def _read_backend(
     found: dict[str, tuple[State | None, str | None]] = {}
     with Session(any_stack, Options(), runtime, StateStore(target, runtime)) as session:
         pulumi = session.cli.open()
-        for name in (each["name"] for each in pulumi.list_stacks()):
-            org, _, stage = name.split("/")
-            read = _state(replace(pulumi, name=name)), org if backend.is_service else None
+        for listed in pulumi.list_stacks():
+            org, _, stage = listed["name"].split("/")
+            state = _state(replace(pulumi, name=listed["name"]))
+            read = (state, org if backend.is_service else None)
             # Of namesakes in two organizations, we cannot tell which one is this repository's.
             found[stage] = (None, None) if stage in found else read
     return found

@@ -1,4 +1,4 @@
-"""The text of the files that `init` writes."""
+"""Writes the text of the files that `init` makes, with each setting at the widest level that fits."""
 
 import re
 from collections import Counter, defaultdict
@@ -44,17 +44,15 @@ RESERVED = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
 THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 #: This has the settings that hold where stacks.yaml says nothing.
 BLANK = DraftStack("", "", "", None, None, False, None)
-
-Settings = Mapping[str, str]
-#: This is a project and a stage.
-ProjectAndStage = tuple[str, str]
-
 #: These stay with a stage's only stack, as a project that is added later should not inherit them.
 PARTICULAR = ("namespace", "needs")
 
+Settings = Mapping[str, str]
+ProjectAndStage = tuple[str, str]
+
 
 class Levels(NamedTuple):
-    """As in stacks.yaml, each of these wins over the one before."""
+    """The settings at each level. As in stacks.yaml, each level wins over the one before."""
 
     stages: dict[str, Settings]
     projects: dict[str, Settings]
@@ -64,18 +62,23 @@ class Levels(NamedTuple):
 def stacks_yaml(draft: Draft) -> str:
     if not draft.stacks:
         return STARTER
-    orgs = {each.org for each in draft.stacks} - {None}
-    shared_org = next(iter(orgs)) if len(orgs) == 1 else None
+    orgs = {stack.org for stack in draft.stacks} - {None}
+    shared_org = orgs.pop() if len(orgs) == 1 else None
     lines = [f"org: {scalar(shared_org)}"] if shared_org else []
-    backend = of_most([{"backend": draft.backends.get(each, "")} for each in draft.paths]).get("backend", "")
-    lines += [_backend(backend)] if backend else []
+    backends = [{"backend": draft.backends.get(project, "")} for project in draft.paths]
+    backend = of_most(backends).get("backend", "")
+    if backend:
+        lines.append(_backend(backend))
     if draft.lacks_org:
         lines += ["# org: myorg  # needed for Pulumi Cloud; or keep state elsewhere with `backend:`"]
     if clusters := list(_clusters(draft)):
         lines += ["", "clusters:", *clusters]
-    settings = {(each.project, each.stage): _settings(each, shared_org) for each in draft.stacks}
+    settings = {(stack.project, stack.stage): _settings(stack, shared_org) for stack in draft.stacks}
     levels = lift(settings, _settings(BLANK, shared_org))
-    lines += ["", *(ADOPTED.splitlines() if any(each.protected for each in draft.stacks) else ()), "stages:"]
+    lines.append("")
+    if any(stack.protected for stack in draft.stacks):
+        lines += ADOPTED.splitlines()
+    lines.append("stages:")
     for stage, shared in sorted(levels.stages.items()):
         lines += _section(stage, _pairs(shared))
     lines += ["", "projects:"]
@@ -85,21 +88,53 @@ def stacks_yaml(draft: Draft) -> str:
 
 
 def local_yaml(draft: Draft) -> str | None:
-    own = {name: each.kubeconfig for name, each in draft.clusters.items() if _is_local(each)}
+    own = {name: cluster.kubeconfig for name, cluster in draft.clusters.items() if _is_local(cluster)}
     lines = [f"  {scalar(name)}: {{kubeconfig: {scalar(str(path))}}}\n" for name, path in own.items()]
     return f"# This machine's own settings. Keep it out of git.\nclusters:\n{''.join(lines)}" if own else None
 
 
 def scalar(text: str) -> str:
-    """Quoted unless every YAML reader takes it for this text."""
-    plain = (
-        re.fullmatch(r"(?:[A-Za-z]|[.~]/|https://)[\w./-]*", text, re.ASCII) and text.lower() not in RESERVED
-    )
-    return text if plain else yaml.safe_dump(text, default_style='"', width=float("inf")).rstrip("\n")
+    """Writes text as YAML, in quotes unless every YAML reader takes it for this text."""
+    if re.fullmatch(r"(?:[A-Za-z]|[.~]/|https://)[\w./-]*", text, re.ASCII) and text.lower() not in RESERVED:
+        return text
+    return yaml.safe_dump(text, default_style='"', width=float("inf")).rstrip("\n")
+
+
+def lift(stacks: Mapping[ProjectAndStage, Settings], defaults: Settings) -> Levels:
+    """Moves shared settings up to their stage or project. Each stack must have every key of `defaults`."""
+    by_stage: dict[str, list[Settings]] = defaultdict(list)
+    by_project: dict[str, dict[str, Settings]] = defaultdict(dict)
+    for (project, stage), settings in stacks.items():
+        by_stage[stage].append(settings)
+        by_project[project][stage] = settings
+    stages = {stage: _beyond(of_most(group), defaults) for stage, group in by_stage.items()}
+    levels = Levels(stages, {}, {})
+    for project, own in by_project.items():
+        rest = {stage: _beyond(settings, {**defaults, **stages[stage]}) for stage, settings in own.items()}
+        first, *others = own.values()
+        not_inherited = {key for settings in rest.values() for key in settings}
+        shared = levels.projects[project] = {
+            key: value
+            for key, value in first.items()
+            if key in not_inherited and all(other[key] == value for other in others)
+        }
+        for stage, settings in rest.items():
+            levels.stacks[project, stage] = _beyond(settings, shared)
+    return levels
+
+
+def of_most(group: Sequence[Settings]) -> Settings:
+    """Returns the settings that most of the group share. Nearly every stage has a project that differs."""
+    counts = Counter(pair for settings in group for pair in settings.items())
+    return {
+        key: value
+        for (key, value), count in counts.items()
+        if count > len(group) / 2 and (count > 1 or key not in PARTICULAR)
+    }
 
 
 def _clusters(draft: Draft) -> Iterator[str]:
-    if any(each.cluster == SANDBOX for each in draft.stacks):
+    if any(stack.cluster == SANDBOX for stack in draft.stacks):
         yield f"  {SANDBOX}: {{sandbox: true}}  # an embedded cluster, which needs no Docker"
     for name, cluster in draft.clusters.items():
         yield f"  {scalar(name)}:"
@@ -107,7 +142,8 @@ def _clusters(draft: Draft) -> Iterator[str]:
             keys = ", ".join(f"{key}: {scalar(value)}" for key, value in cluster.source.items())
             yield f"    from_stack: {{{keys}}}"
         if cluster.context:
-            yield f"    context: {scalar(cluster.context)}" + f"  # {OPEN}" * cluster.is_open
+            comment = f"  # {OPEN}" if cluster.is_open else ""
+            yield f"    context: {scalar(cluster.context)}{comment}"
         if cluster.kubeconfig and not _is_local(cluster):
             yield f"    kubeconfig: {scalar(cluster.kubeconfig)}"
         if cluster.server and not cluster.guess and _is_shared(cluster.server):
@@ -116,7 +152,8 @@ def _clusters(draft: Draft) -> Iterator[str]:
 
 def _settings(stack: DraftStack, shared_org: str | None) -> dict[str, str]:
     """Gives the YAML of every setting, defaults included, since one may have to undo what a stage says."""
-    org, guess = stack.org or shared_org, None if stack.open else stack.guess
+    org = stack.org or shared_org
+    guess = None if stack.open else stack.guess
     return {
         "org": scalar(org) if org else "null",
         "cluster": scalar(stack.cluster) + (f"  # GUESS: {guess}" if guess else ""),
@@ -158,38 +195,8 @@ def _is_local(cluster: Placement) -> bool:
 
 
 def _is_shared(server: str) -> bool:
-    """A tunnel's or a local cluster's address differs between laptops, and a login or query may be secret."""
+    """Tells whether the address suits every laptop, and has no login or query that may be secret."""
     return bool(re.fullmatch(r"https://[\w.:/-]+", server)) and urlsplit(server).hostname not in THIS_MACHINE
-
-
-def lift(stacks: Mapping[ProjectAndStage, Settings], defaults: Settings) -> Levels:
-    """Each stack must have every key of `defaults`, and ends up with the values that it came with."""
-    by_stage: dict[str, list[Settings]] = defaultdict(list)
-    by_project: dict[str, dict[str, Settings]] = defaultdict(dict)
-    for (project, stage), settings in stacks.items():
-        by_stage[stage].append(settings)
-        by_project[project][stage] = settings
-    stages = {stage: _beyond(of_most(group), defaults) for stage, group in by_stage.items()}
-    levels = Levels(stages, {}, {})
-    for project, own in by_project.items():
-        rest = {stage: _beyond(settings, {**defaults, **stages[stage]}) for stage, settings in own.items()}
-        shared = levels.projects[project] = {
-            key: value
-            for key, value in next(iter(own.values())).items()
-            if all(each[key] == value for each in own.values()) and any(key in each for each in rest.values())
-        }
-        levels.stacks.update({(project, stage): _beyond(each, shared) for stage, each in rest.items()})
-    return levels
-
-
-def of_most(group: Sequence[Settings]) -> Settings:
-    """Most is enough, since nearly every stage has a project that differs, such as the cluster's own."""
-    counts = Counter(pair for settings in group for pair in settings.items())
-    return {
-        key: value
-        for (key, value), count in counts.items()
-        if count > len(group) / 2 and (count > 1 or key not in PARTICULAR)
-    }
 
 
 def _beyond(settings: Settings, inherited: Settings) -> Settings:

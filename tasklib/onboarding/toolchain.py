@@ -48,12 +48,13 @@ def runtime_version(target: Target, runtime: Runtime) -> str:
 
 
 def missing_dependencies(target: Target, runtime: Runtime) -> list[str] | None:
-    """Returns None if we cannot tell."""
+    """Lists the dependencies that are not installed, or returns None if we cannot tell."""
     project = target.project
     folders = (project.program_dir, *project.program_dir.parents)
     if project.runtime != "python":
         marks = ("node_modules/@pulumi/pulumi", ".pnp.cjs")
-        return [] if any((each / mark).exists() for each in folders for mark in marks) else ["@pulumi/pulumi"]
+        is_installed = any((folder / mark).exists() for folder in folders for mark in marks)
+        return [] if is_installed else ["@pulumi/pulumi"]
     options = _options(project)
     venv = options.get("virtualenv")
     if options.get("toolchain") in ("uv", "poetry") and not venv:
@@ -61,7 +62,7 @@ def missing_dependencies(target: Target, runtime: Runtime) -> list[str] | None:
     python = str(project.directory / venv / "bin" / "python") if venv else _python(target)
     if venv and not Path(python).exists():
         return [f"the virtualenv {venv}"]
-    files = (each / "requirements.txt" for each in (project.program_dir, project.directory))
+    files = (folder / "requirements.txt" for folder in (project.program_dir, project.directory))
     listed = next((REQUIREMENT.findall(read_text(file)) for file in files if file.is_file()), ["pulumi"])
     return _output(target, runtime, python, "-B", "-c", LIST_MISSING, *listed).split()
 
