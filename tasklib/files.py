@@ -23,7 +23,7 @@ def state_dir() -> Path:
 
 
 def as_pulumi_expands(path: str) -> Path:
-    """Pulumi and its provider take `~` from the password file, which CI's $HOME often differs from."""
+    """Expands `~` from the password file, as Pulumi and its provider do. CI's $HOME often differs."""
     if path != "~" and not path.startswith("~/"):
         return Path(path)
     try:
@@ -43,7 +43,7 @@ def private_dir(path: Path) -> Path:
 
 
 def write_atomically(path: Path, text: str, mode: int = 0o600) -> None:
-    """A reader sees the old text or the new, and never a wider mode than asked for."""
+    """Writes the file so that a reader sees the old text or the new, and never a wider mode."""
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with os.fdopen(descriptor, "w", encoding="utf-8", newline="") as file:

@@ -25,14 +25,15 @@ class KeyringUnavailable(AccessError):
 
 
 def load(key: str, environ: Mapping[str, str]) -> str | None:
-    """Returns None if nothing is stored, or there is no keyring."""
+    """Returns the stored value, or None if nothing is stored or there is no keyring."""
     value: str | None = _ask(environ, "load", key).get("value")
     return value
 
 
 def load_first(keys: Iterable[str], environ: Mapping[str, str]) -> str | None:
     """Returns the value of the first of the keys that has one."""
-    return next((value for key in keys if (value := load(key, environ)) is not None), None)
+    values = (load(key, environ) for key in keys)
+    return next((value for value in values if value is not None), None)
 
 
 def store(key: str, value: str, environ: Mapping[str, str]) -> None:
@@ -97,7 +98,8 @@ def _ask(environ: Mapping[str, str], *request: str) -> dict[str, Any]:
                     raise
                 with terminal.borrowed():
                     print(WAITING, file=sys.stderr, flush=True)
-                    output = child.communicate(timeout=(limit := terminal.TIME_TO_ANSWER))[0]
+                    limit = terminal.TIME_TO_ANSWER
+                    output = child.communicate(timeout=limit)[0]
             answer: dict[str, Any] = json.loads(output)
         except subprocess.TimeoutExpired:
             answer = {"error": f"it did not answer in {limit:g} s, and may be locked"}

@@ -45,7 +45,7 @@ def time_left() -> float:
 
 @contextmanager
 def withheld(*, until: float) -> Iterator[None]:
-    """Inside, this thread's programs get no terminal, and are ended at that time of the monotonic clock."""
+    """Keeps the terminal from this thread's programs, which are ended at that monotonic time."""
     token = _deadline.set(until)
     try:
         yield
