@@ -1,6 +1,7 @@
 """Every failure that a user is meant to read: what happened, what to do next, and the exit code."""
 
 import difflib
+import shlex
 import signal
 from collections.abc import Callable, Iterable, Sequence
 
@@ -15,24 +16,40 @@ if TYPE_CHECKING:
 AGAIN = "<this task again>"
 #: This word stands for `pulumi.up` on the same stack, with those of the flags that it takes too.
 UP = "<pulumi.up>"
-#: A hint ends with these words and its commands.
-GO_ON = " To go on: "
+#: A command that starts with this word and a URN is a kubectl command for the cluster of that resource.
+KUBECTL = "<kubectl>"
 
 
-class TasklibError(Exception):
+class Failure(BaseException):
+    """Says why a run has ended badly, and what to do next."""
+
     exit_code = 1
     #: The `Result` of the workflow that raised this, with what it had found and done by then.
     result: "Any" = None
 
-    def __init__(self, message: str, hint: str | None = None, commands: Iterable[Sequence[str]] = ()) -> None:
+    def __init__(self, message: str, advice: str | None = None, commands: Iterable[Sequence[str]] = ()) -> None:
         """Run in order, the commands get the stack out of this state and finish the task.
 
-        They hold no --allow, no --confirm and no step that loses data. They are printed after the hint.
+        They hold no --allow, no --confirm and no step that loses data.
         """
         super().__init__(message)
         self.message = message
-        self.hint = hint
-        self.commands = [list(each) for each in commands]
+        self.advice = advice
+        self.commands = [list(command) for command in commands]
+
+    @property
+    def hint(self) -> str | None:
+        """The advice and then the commands, unless one of those has yet to be spelled out."""
+        if not self.commands or any(word in (AGAIN, UP, KUBECTL) for command in self.commands for word in command):
+            return self.advice
+        return f"{self.advice or ''} To go on: {' && '.join(map(shlex.join, self.commands))}".lstrip()
+
+    def add_advice(self, text: str) -> None:
+        self.advice = f"{self.advice} {text}" if self.advice else text
+
+
+class TasklibError(Failure, Exception):
+    pass
 
 
 class PulumiError(TasklibError):
@@ -71,17 +88,18 @@ class ChangesFound(TasklibError):
     exit_code = 6
 
 
-class Interrupted(KeyboardInterrupt):
+class Overtaken(TasklibError):
+    """Another run has written to the stack, or taken its lease, since this one looked."""
+
+    exit_code = 1
+
+
+class Interrupted(Failure, KeyboardInterrupt):
     """Raised on SIGINT, SIGTERM or SIGHUP. It is not an Exception, so that no retry loop swallows it."""
 
-    result: "Any" = None
-
     def __init__(self, signum: int = signal.SIGINT) -> None:
+        super().__init__(f"Interrupted by {signal.Signals(signum).name}.")
         self.exit_code = 128 + signum
-        self.message = f"Interrupted by {signal.Signals(signum).name}."
-        self.hint: str | None = None
-        self.commands: list[list[str]] = []
-        super().__init__(self.message)
 
 
 def did_you_mean(typed: str, known: Iterable[str]) -> str | None:
@@ -98,3 +116,7 @@ def first_lines(items: "Sequence[T]", most: int, show: "Callable[[T], str]" = st
     """Works like `first_few`, but puts each item on an indented line of its own."""
     more = [f"and {len(items) - most} more"] if len(items) > most else []
     return "".join(f"\n  {line}" for line in (*map(show, items[:most]), *more))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

@@ -1,4 +1,4 @@
-"""What workflows tell whoever watches them, what they return, and how they ask a question."""
+"""What workflows tell whoever watches them, and how they ask a question."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -102,28 +102,6 @@ class Verdicts:
 Event = Step | Note | Warn | Planned | Progress | OutputLine | ResourceStep | Verdicts
 
 
-@dataclass
-class Result:
-    command: str
-    #: The qualified name.
-    stack: str | None = None
-    #: How many resources each of Pulumi's operations changed, or would change.
-    changes: dict[str, int] = field(default_factory=dict)
-    outputs: dict[str, Any] = field(default_factory=dict)
-    readiness: list[Finding] = field(default_factory=list)
-    #: What only this command reports, as further JSON fields.
-    details: dict[str, Any] = field(default_factory=dict)
-    error: TasklibError | Interrupted | None = None
-    #: The secrets that the answer shows because the caller asked for them. A CI log should mask them.
-    secrets: list[str] = field(default_factory=list, repr=False)
-
-    @property
-    def ok(self) -> bool:
-        return self.error is None
-
-    @property
-    def exit_code(self) -> int:
-        return self.error.exit_code if self.error else 0
 
 
 class Observer(Protocol):

@@ -8,6 +8,7 @@ from typing import Any
 from tasklib.config.values import format_duration, parse_duration
 from tasklib.errors import UsageError, did_you_mean
 from tasklib.pulumi import arguments as pulumi_arguments
+from datetime import datetime
 
 CONSENT = ("allow", "confirm")
 #: --allow takes the names of these guards.
@@ -26,9 +27,6 @@ def _spelled(name: str, value: object) -> list[str]:
     return [f"--{name}={text}"] if text.startswith("-") else [f"--{name}", text]
 
 
-def command_name(task: str) -> str:
-    """Gives the `command` of a task's result."""
-    return task.removeprefix("pulumi.")
 
 
 @dataclass(frozen=True)
@@ -67,6 +65,13 @@ class Options:
     skip_unchanged: bool = flag(False, "Only verify, if nothing has changed since the last ready release.")
     to: str | None = flag(None, "The number of the release, from pulumi.history.")
     config_only: bool = flag(False, "Restore only the release's config, and keep today's program.")
+    skip_preview: bool = flag(False, "Deploy with no preview, and so with the guards blind.")
+    #: `stacks.destroy` lists here the kind, namespace and name of the objects of all its stacks.
+    destroyed_too: frozenset[tuple[str, str | None, str]] = frozenset()
+    #: `stacks.prune` destroys a stack only if it has not been updated since this time.
+    idle_since: datetime | None = None
+    #: A run of a stage has built every stack before the first one starts.
+    is_built: bool = False
 
     def as_flags(self, added: Sequence[str] = ()) -> list[str]:
         """Spells these options as a command line, where `added` wins. Consent is never passed on."""
@@ -83,8 +88,6 @@ class Options:
         ]
         return [*words, *(["--", *self.arguments] if self.arguments else [])]
 
-    #: `stacks.destroy` lists here the kind, namespace and name of the objects of all its stacks.
-    destroyed_too: frozenset[tuple[str, str | None, str]] = frozenset()
 
     def __post_init__(self) -> None:
         if not all(selector.strip() for selector in (*self.replace, *self.target, *self.exclude)):
@@ -93,6 +96,8 @@ class Options:
             )
         if self.target and self.exclude:
             raise UsageError("Pulumi takes --target or --exclude, not both.", "Leave one out.")
+        if self.skip_preview and self.preview:
+            raise UsageError("--preview and --skip-preview contradict each other.", "Leave one out.")
         if self.target_dependents and not self.target:
             raise UsageError("--target-dependents has no target to start from.", "Add --target SELECTOR.")
         if not all("=" in pair for pair in self.config):

@@ -8,14 +8,16 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from tasklib.errors import GO_ON
-from tasklib.events import Event, Finding, Note, OutputLine, Result, Step, Verdicts, Warn
+from tasklib.events import Event, Finding, Note, OutputLine, Step, Verdicts, Warn
+from tasklib.results import Result
+from dataclasses import fields, is_dataclass
+from tasklib.results import DoctorCheck, StackRow
 
 HIDDEN = "[secret]"
 #: Hiding anything shorter would garble ordinary words, and so give the secret away.
 SHORTEST_HIDDEN = 8
 #: The fields of a result's details that are written for people. Names and answers must stay exact.
-PROSE = ("message", "hint", "fix")
+PROSE = ("message", "hint", "fix", "actions")
 
 SecretSource = Callable[[], Iterable[str]]
 
@@ -30,7 +32,7 @@ class Redactor:
     def add(self, secrets: Iterable[str]) -> None:
         with self._lock:
             forms = [form for secret in secrets for form in _forms(secret)]
-            self._secrets = pieces(each for each in (*self._secrets, *forms) if each not in self._public)
+            self._secrets = pieces(text for text in (*self._secrets, *forms) if text not in self._public)
 
     def allow(self, names: Iterable[str]) -> None:
         """A Secret often holds the project's name, and hiding that would break the commands in hints."""
@@ -66,13 +68,13 @@ class Redactor:
 
     def clean(self, result: Result) -> None:
         """Changes the result of a run that has ended, and its error, in place."""
-        result.readiness = list(map(self._finding, result.readiness))
-        result.details = self._details(result.details)
+        result.readiness = [self._finding(finding) for finding in result.readiness]
+        for name in result.details.keys() & vars(result).keys():
+            setattr(result, name, self._without_secrets(getattr(result, name), name))
         if error := result.error:
-            error.message, error.hint = self.hide(error.message), error.hint and self.hide(error.hint)
+            error.message, error.advice = self.hide(error.message), error.advice and self.hide(error.advice)
             if any(self.hide(word) != word for command in error.commands for word in command):
-                # With a part of it hidden, a command would do something else.
-                error.commands, error.hint = [], f" {error.hint or ''}".partition(GO_ON)[0].strip() or None
+                error.commands = []  # With a part of it hidden, a command would do something else.
             error.args = (error.message,)
         with self._lock:
             self._sources.clear()
@@ -88,11 +90,13 @@ class Redactor:
         evidence, logs = (tuple(map(self.hide, lines)) for lines in (finding.evidence, finding.logs))
         return replace(finding, message=self.hide(finding.message), evidence=evidence, logs=logs)
 
-    def _details(self, value: Any, key: str = "") -> Any:
+    def _without_secrets(self, value: Any, key: str) -> Any:
         if isinstance(value, dict):
-            return {name: self._details(item, name) for name, item in value.items()}
+            return {name: self._without_secrets(item, name) for name, item in value.items()}
         if isinstance(value, list):
-            return list(map(self._details, value))
+            return [self._without_secrets(item, key) for item in value]
+        if isinstance(value, StackRow | DoctorCheck):
+            return replace(value, **self._without_secrets(vars(value), key))
         return self.hide(value) if isinstance(value, str) and key in PROSE else value
 
 

@@ -1,4 +1,4 @@
-"""What a caller lends to a run: an environment, an observer, and a way to stop it."""
+"""What a caller lends to a run: an environment, an observer, a way to stop it, and whether it is dry."""
 
 import os
 import threading
@@ -10,11 +10,17 @@ from functools import wraps
 from typing import TypeVar
 
 from tasklib.errors import Interrupted, TasklibError, UsageError
-from tasklib.events import Event, Note, Observer, Planned, Result, Silent
+from tasklib.events import Event, Note, Observer, Planned, Silent
+from tasklib.results import Result
 from tasklib.redaction import Redactor
+from collections.abc import Sequence
+from tasklib.errors import Failure
+from tasklib.events import Step
+from tasklib.results import new_result
 
 T = TypeVar("T")
 Owner = TypeVar("Owner")
+SomeResult = TypeVar("SomeResult", bound=Result)
 
 
 class _ThreadState(threading.local):
@@ -67,6 +73,22 @@ class Cancellation:
 
 
 @dataclass(frozen=True)
+class Action:
+    """One thing that a task does. It is described before it is run, so that it can be shown first."""
+
+    #: This follows "would", as in "create the stack".
+    description: str
+    run: Callable[[], object] = lambda: None
+    #: This is printed as the action starts.
+    title: str | None = None
+    #: An action that is one command gives it here, with its folder.
+    argv: tuple[str, ...] = ()
+    cwd: str | None = None
+    #: An action that decides on further ones lists here, for a dry run, what those may be.
+    outline: Callable[[], Sequence["Action"]] = tuple
+
+
+@dataclass(frozen=True)
 class Runtime:
     observer: Observer = field(default_factory=Silent)
     environ: Mapping[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
@@ -79,37 +101,42 @@ class Runtime:
     def emit(self, event: Event) -> None:
         self.observer.emit(self.redactor.event(event))
 
-    def would(self, *steps: str) -> bool:
-        """In a dry run, prints the steps and returns True, so that the caller leaves them out."""
-        for step in steps if self.dry else ():
-            self.emit(Planned(step))
-        return self.dry
+    def carry_out(self, *actions: Action) -> None:
+        """Runs the actions in order. A dry run prints them instead."""
+        for action in actions:
+            if self.dry:
+                self.emit(Planned(action.description, action.argv, action.cwd))
+                self.carry_out(*action.outline())
+                continue
+            if action.title:
+                self.emit(Step(action.title))
+            action.run()
 
     @contextmanager
-    def recording(self, command: str) -> Iterator[Result]:
-        """Gives a result to fill in. An error takes it along, and neither leaves with a secret in it."""
-        result = Result(command)
+    def recording(self, result: SomeResult) -> Iterator[SomeResult]:
+        """Yields the result to fill in. An error takes it along, and neither leaves with a secret in it."""
         try:
             yield result
-        except (TasklibError, Interrupted) as error:
+        except Failure as error:
             result.error, error.result = error, result
             raise
         finally:
             self.redactor.clean(result)
 
-    def result_of(self, command: str, work: Callable[[], Result]) -> Result:
+    def result_of(self, task: str, work: Callable[[], Result]) -> Result:
         """Turns any failure into a result, so that a script still gets its JSON and CI its report."""
+        result = new_result(task)
         try:
             return work()
-        except (TasklibError, Interrupted) as error:
-            result: Result = error.result or Result(command, error=error)
+        except Failure as error:
+            result = error.result or result
+            result.error = error
         except OSError as error:
-            message = f"{error.filename or 'The system'}: {error.strerror or error}"
-            result = Result(command, error=UsageError(message))
+            result.error = UsageError(f"{error.filename or 'The system'}: {error.strerror or error}")
         except Exception as error:
             self.emit(Note("".join(traceback.format_exception(error))))
             message = f"A fault in invoke-pulumi: {error!r}"
-            result = Result(command, error=TasklibError(message, "Please report it, with the traceback."))
+            result.error = TasklibError(message, "Please report it, with the traceback.")
         self.redactor.clean(result)
         return result
 

@@ -4,7 +4,8 @@ import json
 import pytest
 
 from tasklib.errors import PulumiError
-from tasklib.events import Finding, Note, OutputLine, Result, Step, Verdicts, Warn
+from tasklib.events import Finding, Note, OutputLine, Step, Verdicts, Warn
+from tasklib.results import Result
 from tasklib.pulumi.state import SECRET_KEY, SECRET_SIGNATURE, secret_texts
 from tasklib.redaction import Redactor
 from tasklib.runtime import Runtime

@@ -32,6 +32,18 @@ def manifests(stack: Stack, namespace: str) -> list[Json]:
     return [*_shared(stack, namespace), *roles.grants(stack, namespace)]
 
 
+def is_in_place(client: Client, stack: Stack, namespace: str) -> bool:
+    """Whether `apply` would find nothing to do."""
+    mark = roles.label(stack, namespace)
+    if not all(tenancy.has_joined(client.find(_path(shared)), mark) for shared in _shared(stack, namespace)):
+        return False
+    wanted = {_path(grant): _content(grant) for grant in roles.grants(stack, namespace)}
+    present = {path: _content(grant) for path, grant in _present(client, stack, namespace).items()}
+    # An administrator of namespaces only can neither see nor grant the optional role.
+    differing = {path for path in wanted | present if wanted.get(path) != present.get(path)}
+    return all(path.endswith(roles.STORAGE) for path in differing)
+
+
 def apply(
     client: Client, stack: Stack, namespace: str, say: Callable[[str], None] = lambda _text: None
 ) -> list[str]:
@@ -159,7 +171,7 @@ def _explained(stack: Stack) -> Iterator[None]:
     try:
         yield
     except Forbidden as error:
-        error.hint = (
+        error.advice = (
             "Bootstrap takes an administrator, who holds every right that it grants. Give one the output "
             f"of `{stack.command('kube.bootstrap')} --print`."
         )

@@ -78,10 +78,15 @@ def join(client: Client, path: str, manifest: Json, mark: str, say: Callable[[st
             f"It is held by: {'; '.join(holders or found['metadata'].get('finalizers') or ['nothing yet'])}. "
             "Once it has gone, repeat the command.",
         )
-    if mark in _marks(found) or not _marks(found):
+    if has_joined(found, mark):
         return False
     client.patch(path, {"metadata": {"labels": {mark: ""}}})
     return True
+
+
+def has_joined(found: Json, mark: str) -> bool:
+    """Whether the object is there for the stack. One that no bootstrap has made needs no label."""
+    return bool(found) and not _is_going(found) and (mark in _marks(found) or not _marks(found))
 
 
 def leave(client: Client, path: str, mark: str, in_use: Callable[[Client, Json], bool]) -> bool:

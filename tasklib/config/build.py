@@ -75,6 +75,7 @@ def build_stack(
         env=fill(values.get("env", {}), ref),
         flags=_flags(values.get("flags", {})),
         hooks={task: Hooks(**_written(spec, ref)) for task, spec in values.get("hooks", {}).items()},
+        build=fill(values.get("build", ()), ref),
         ready=tuple(_check(spec, ref, root) for spec in values.get("ready", ())),
         rbac=tuple(RbacRule(**_written(spec, ref)) for spec in values.get("rbac", ())),
         minters=Minters(**_written(values.get("minters", ()), ref)),

@@ -137,6 +137,7 @@ class Settings(Section):
     env: fields.Env | None = _key("Environment variables for Pulumi and hooks.")
     flags: fields.FlagsSpec | None = _key("Arguments for Pulumi: a list, or lists by task.")
     hooks: fields.ByTask[HooksSpec] | None = _key("Commands to run around a task.")
+    build: fields.Commands | None = _key("Commands that make the program's input, before any run of it.")
     ready: tuple[CheckSpec, ...] | None = _key("Checks to pass besides those of the stack's own objects.")
     ignore: Texts | None = _key("Selectors of resources whose readiness does not count.")
     timeout: Duration | None = _key("How long to wait for readiness. By default 5m.")

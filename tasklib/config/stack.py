@@ -130,6 +130,8 @@ class Stack:
     env: Mapping[str, str] = field(default_factory=dict)
     flags: Mapping[str, Argv] = field(default_factory=dict)
     hooks: Mapping[str, Hooks] = field(default_factory=dict)
+    #: These commands make the program's input.
+    build: tuple[Argv, ...] = ()
     ready: tuple[Check, ...] = ()
     ignore: tuple[str, ...] = ()
     timeout: float = 300

@@ -1,1 +1,1 @@
-"""A plan says what a task wants of Pulumi's engine, and one runner carries out every plan."""
+"""One way for every deploy: look first, and then do only what was shown. Start reading at `pipeline.py`."""

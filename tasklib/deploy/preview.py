@@ -1,66 +1,190 @@
-"""The one preview of a run, which serves the guards, the selectors and the question together."""
+"""Looks at the stack, and at what the program would change. Nothing that this writes stays."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection
+from dataclasses import replace
 
-from tasklib.deploy import remedies
-from tasklib.deploy.loans import Loans
+from tasklib.advice.causes import IMMUTABLE
+from tasklib.deploy import repairs, selection
+from tasklib.deploy.request import Request
 from tasklib.deploy.session import Session
+from tasklib.deploy.setup import Setup
 from tasklib.errors import PulumiError
-from tasklib.events import OutputLine, Step, Warn
-from tasklib.guards.interface import PreviewNeed
-from tasklib.pulumi.engine import run_engine
-from tasklib.pulumi.event_log import EventLog
+from tasklib.events import Note, OutputLine, Step, Warn
+from tasklib.guards.interface import Facts
+from tasklib.guards.review import Review
+from tasklib.pulumi import cli
+from tasklib.pulumi.arguments import Arguments
+from tasklib.pulumi.changes import ChangeSet, EventLog
+from tasklib.pulumi.engine import Outcome
 from tasklib.pulumi.failures import Locked
+from tasklib.pulumi.objects import planned_object
+from tasklib.pulumi.state import State
+from tasklib.results import Result
+from tasklib.runtime import Action
 
-IMMUTABLE = re.compile("immutable|may not change|updates to statefulset spec")
+#: The provider says one of these if it cannot preview an object before its namespace, account or CRD is there.
+NOT_THERE = re.compile(
+    r"resource '(?P<read>[^'/]+)[^']*' does not exist|namespaces \"(?P<namespace>[^\"]+)\" not found"
+    r"|no matches for kind|ensure CRDs are installed|failed to determine if the following GVK is namespaced"
+)
 
 
-def run_preview(
-    session: Session,
-    loans: Loans,
-    needs: Mapping[str, PreviewNeed],
-    command: Sequence[str] = ("preview",),
-    *,
-    shown: bool = False,
-    purposes: Sequence[str] = (),
-) -> EventLog | None:
-    """`needs` are the guards', and `purposes` the runner's own. Is None after a failure that none minds."""
-    runtime, (operation, *arguments) = session.runtime, command
-    why = " and ".join([*purposes, *(each.purpose for each in needs.values())])
-    if runtime.would("show a preview" if shown else f"preview, to see {why}"):
-        return None
-    if session.target.manages_kubeconfig:
-        # The account of a new namespace is made only after the guards and the question.
-        session.connect().account.log_in(or_as_user=True)
-    loans.lend_stack()
-    loans.lend_kubeconfig()
-    runtime.emit(Step(f"Previewing {session.target.name}" if shown else f"Previewing, to see {why}"))
-    overlay = session.config.write_overlay()
-    outcome = session.engine.run(operation, [*overlay, *arguments], quiet=not shown)
-    if outcome.error and _failed_only_to_replace(outcome.log):
-        runtime.emit(Step("Previewing again, without the API server's dry run"))
-        pulumi = session.engine.open({"PULUMI_K8S_ENABLE_SERVER_SIDE_APPLY": "false"})
-        again = run_engine(pulumi, session.folder, operation, [*overlay, *arguments], quiet=not shown)
-        outcome = outcome if again.error else again
-    if (error := outcome.error) is None:
-        return outcome.log
-    insisting = [f"--allow {name}" for name, each in needs.items() if each.required]
-    if isinstance(error, Locked):
+class Previewer:
+    def __init__(self, session: Session, request: Request, review: Review, setup: Setup, result: Result) -> None:
+        self._session, self._request, self._review, self._setup = session, request, review, setup
+        self._result, self._intent = result, request.intent
+        #: These are all of Pulumi's arguments, with the selectors as the last preview has resolved them.
+        self.arguments = request.arguments
+        self._replaced: list[str] = []
+        #: A change set holds until state moves or a hook runs.
+        self._last: tuple[State, bool, ChangeSet] | None = None
+
+    def inspect(self) -> Facts:
+        """Reads state and the cluster, and asks the guards that need no change set."""
+        session, review = self._session, self._review
+        self._require_flags()
+        if not (self._intent.runs_program or self._request.is_handed_over):
+            session.state.require()
+        facts = session.gather(self._intent)
+        review.judge(facts, "place")
+        if self._intent.runs_program:
+            session.config.require_source()
+        with review.unless_gone():
+            if review.reaches_cluster:
+                facts = self._with_cluster(facts)
+        review.judge(facts, "state")
+        self._setup.provide()
+        return replace(facts, state=session.state.read())
+
+    def preview(self, facts: Facts, *, hooks_have_run: bool) -> Facts:
+        """Adds the change set. It also has what we repair, which Pulumi's own preview cannot see."""
+        last = self._last
+        if last and last[0] is facts.state and last[1] == hooks_have_run and last[2].is_complete:
+            changes = last[2]
+        else:
+            changes = self._find_changes(facts)
+            self._last = facts.state, hooks_have_run, changes
+        facts = replace(facts, changes=changes, replacing=self._replaced)
+        facts, warnings = repairs.with_repairs(facts, self.arguments)
+        for warning in warnings:
+            self._review.warn(warning)
+        return facts
+
+    def resolve_selectors(self, planned: ChangeSet | None = None) -> Arguments:
+        session, options = self._session, self._session.options
+        session.config.note_arguments(self._request.arguments)
+        # Pulumi takes one config file, and gets ours, which is a copy of the one that was named.
+        self.arguments = self._request.arguments.without("config-file")
+        if options.replace or options.target or options.exclude:
+            state, resources = session.state.read(), planned.planned if planned else []
+            self.arguments, self._replaced = selection.with_selectors(self.arguments, options, state, resources, session.runtime)
+            if self._intent.deploys:
+                selection.find_recreated(state, self._replaced, can_recreate=bool(session.stack.cluster and not options.plan))
+        return self.arguments
+
+    def outline(self) -> list[Action]:
+        if self._session.options.skip_preview or not self._intent.deletes:
+            return []
+        return [Action("preview, and ask the guards about the changes")]
+
+    def _require_flags(self) -> None:
+        options, flags = self._session.options, self._request.arguments.words
+        if options.exclude:
+            flags.append("--exclude")
+        if options.target_dependents:
+            flags.append("--target-dependents")
+        if not self._request.is_handed_over:
+            cli.require(self._session.cli.check_version(), flags, refreshing=self._request.command == "refresh")
+
+    def _with_cluster(self, facts: Facts) -> Facts:
+        session, request, connection = self._session, self._request, self._session.connect()
+        connection.log_in()
+        if self._intent.uses_state:
+            session.secret_values.register()  # Even the preview of a refresh quotes what a pod last said.
+        facts = replace(facts, objects=connection.list_objects(), needs_bootstrap=self._setup.needs_bootstrap())
+        if request.is_handed_over or not (self._intent.runs_program or request.task == "drift"):
+            return facts
+        return replace(
+            facts,
+            unrecorded=repairs.find_unrecorded(facts, connection) if self._intent.runs_program else [],
+            broken_releases=repairs.find_broken_releases(facts.state, connection, with_drift=self._intent.uses_state),
+        )
+
+    def _find_changes(self, facts: Facts) -> ChangeSet:
+        options, planned = self._session.options, None
+        if self._intent.runs_program and (selector := selection.find_unresolved(options, facts.state)):
+            if not options.skip_preview:
+                # Pulumi cannot be given a selector that only the program can resolve.
+                whole = self._request.arguments.without("config-file", "save-plan", "expect-no-changes")
+                planned = self._run(facts, whole, f"Previewing, to see what {selector} selects", shown=False)
+        arguments = self.resolve_selectors(planned)
+        if options.skip_preview:
+            self._review.warn(Warn("With --skip-preview the guards are blind: nothing shows what this will change."))
+            return ChangeSet()
+        if self._request.is_handed_over and not self._intent.writes:
+            self._session.engine.hand_over(self._request.command, arguments)
+            return ChangeSet()
+        if self._intent.writes and not self._intent.deletes:
+            return ChangeSet()  # A refresh or an import changes nothing in the cluster.
+        name = self._session.target.name
+        title = f"Comparing {name} with what is there" if self._request.command == "refresh" else f"Previewing {name}"
+        shown = not self._intent.writes or options.preview or self._request.question is not None
+        return self._run(facts, arguments, title, shown=shown)
+
+    def _run(self, facts: Facts, arguments: Arguments, title: str, *, shown: bool) -> ChangeSet:
+        """Raises if the preview fails, unless that is only for want of what this very run creates."""
+        session = self._session
+        command = "preview" if self._intent.runs_program else self._request.command
+        words = arguments.for_preview().without("preview-only").words
+        if command != "preview":
+            words.append("--preview-only")
+        session.runtime.emit(Step(title))
+        outcome = session.engine.run(command, words, arguments.variables, quiet=not shown)
+        if outcome.error and _failed_only_to_replace(outcome.log):
+            session.runtime.emit(Step("Previewing again, without the API server's dry run"))
+            variables = {**arguments.variables, "PULUMI_K8S_ENABLE_SERVER_SIDE_APPLY": "false"}
+            again = session.engine.run(command, words, variables, quiet=not shown)
+            outcome = outcome if again.error else again
+        if shown:
+            self._result.link = outcome.link
+        if outcome.error and not self._lacks_only_what_is_coming(facts, outcome):
+            self._fail(outcome, shown=shown)
+        return outcome.log.changes
+
+    def _lacks_only_what_is_coming(self, facts: Facts, outcome: Outcome) -> bool:
+        is_first = facts.needs_bootstrap or not facts.objects
+        coming = {planned.name for planned in map(planned_object, outcome.log.changes.creations) if planned}
+        if facts.needs_bootstrap:
+            coming.add(str(facts.target.stack.namespace))
+        if not (self._intent.deploys and is_first and lacks_only(outcome.log.diagnostics.causes(), coming)):
+            return False
+        self._session.runtime.emit(Note("The rest cannot be previewed until its namespace, account or CRD is there."))
+        return True
+
+    def _fail(self, outcome: Outcome, *, shown: bool) -> None:
+        session, error = self._session, outcome.error
+        assert error is not None
+        if isinstance(error, Locked):
+            raise error
+        session.advisor.advise_on_steps(error, outcome.log)
+        is_of_a_step = isinstance(error, PulumiError) and outcome.log.changes.failed
+        if self._intent.deploys and is_of_a_step and not error.advice:
+            error.advice = "Nothing was changed. If this fails only for want of what the same update creates, add --skip-preview."
+        if not shown:
+            for line in outcome.output:
+                session.runtime.emit(OutputLine(line))
         raise error
-    if not (shown or purposes or insisting):
-        runtime.emit(Warn(f"The preview failed, so going on without seeing {why}."))
-        return None
-    if not (shown or purposes or error.commands) and isinstance(error, PulumiError):
-        error.hint = f"{error.hint or ''} To go on without this preview: {' '.join(insisting)}".lstrip()
-    remedies.advise(error, session.stack, outcome.log, session.state.read())
-    for line in () if shown else outcome.output:
-        runtime.emit(OutputLine(line))
-    raise error
+
+
+def lacks_only(errors: Collection[str], coming: Collection[str]) -> bool:
+    """Whether each error is for want of a kind, or of one of the namespaces that are `coming`."""
+    found = [NOT_THERE.search(error) for error in errors]
+    return bool(found) and all(match and (match["read"] or match["namespace"]) in (None, *coming) for match in found)
 
 
 def _failed_only_to_replace(log: EventLog) -> bool:
     """The provider tries a replacement over the old object, which an update would have deleted by then."""
     errors = log.diagnostics.by_resource
-    replaced = {urn for urn, change in log.changes.items() if change.op == "replace"}
-    return bool(errors) and all(urn in replaced and IMMUTABLE.search(errors[urn]) for urn in errors)
+    replaced = {change.urn for change in log.changes.changing if change.op == "replace"}
+    return bool(errors) and all(urn in replaced and re.search(f"immutable|{IMMUTABLE}", errors[urn]) for urn in errors)

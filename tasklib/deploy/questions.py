@@ -6,6 +6,11 @@ from tasklib.errors import Refused
 from tasklib.options import Options
 from tasklib.runtime import Runtime
 from tasklib.stack.target import Target
+from collections.abc import Sequence
+from functools import partial
+from tasklib.events import Note
+from tasklib.pulumi.changes import ChangeSet
+from tasklib.runtime import Action
 
 
 @dataclass(frozen=True)
@@ -16,13 +21,36 @@ class Question:
 
     def ask(self, runtime: Runtime) -> None:
         """Raises unless the answer is to go on."""
-        if runtime.would(f"ask: {self.text}"):
-            return
         answer = (runtime.observer.ask(f"{self.text} {'' if self.name else '[y/N] '}") or "").strip()
         if self.name and answer != self.name:
             raise Refused(f"That is not the name {self.name}; nothing was changed.")
         if not self.name and answer.lower() not in ("y", "yes"):
             raise Refused("Not confirmed; nothing was changed.")
+
+
+class Consent:
+    """Asks about a deploy. It asks again only if the run, having looked again, would do something else."""
+
+    def __init__(self, question: Question | None, runtime: Runtime) -> None:
+        self._question, self._runtime = question, runtime
+        self._changes: str | None = None
+        self._actions: set[str] = set()
+
+    def confirm(self, changes: ChangeSet, actions: Sequence[Action]) -> None:
+        descriptions = [action.description for action in actions]
+        if self._question is None or (changes.digest() == self._changes and self._actions.issuperset(descriptions)):
+            return
+        opening = "This will:" if self._changes is None else "That differs from what you confirmed. This will now:"
+        self._runtime.emit(Note("\n  - ".join([opening, *descriptions])))
+        self._question.ask(self._runtime)
+        self._changes, self._actions = changes.digest(), set(descriptions)
+
+    def outline(self) -> list[Action]:
+        return asking(self._question, self._runtime)
+
+
+def asking(question: Question | None, runtime: Runtime) -> list[Action]:
+    return [Action(f"ask: {question.text}", partial(question.ask, runtime))] if question else []
 
 
 def question_for(
@@ -43,7 +71,9 @@ def question_for(
 
 def require_terminal(runtime: Runtime, protected: list[str], *, unprotected: bool) -> None:
     """Takes the names of the protected stacks to ask about, and whether there are others too."""
-    flags = [*(f"--confirm {name}" for name in protected), *(["--yes"] if unprotected else [])]
+    flags = [f"--confirm {name}" for name in protected]
+    if unprotected:
+        flags.append("--yes")
     if flags and not (runtime.observer.can_ask or runtime.dry):
         problem = are_protected(protected) if protected else "This needs a confirmation"
         raise Refused(

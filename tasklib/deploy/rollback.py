@@ -10,7 +10,8 @@ from tasklib.deploy.deployment import Deployment
 from tasklib.deploy.questions import Question
 from tasklib.deploy.session import Session
 from tasklib.errors import UsageError, first_few
-from tasklib.events import Result, Warn
+from tasklib.events import Warn
+from tasklib.results import Result
 from tasklib.options import Options
 from tasklib.releases.config import differences, holds_secret, restored, spell_key
 from tasklib.releases.history import Release
@@ -27,7 +28,7 @@ def roll_back(
             "Restore the stack's ESC environment and revert the commit, then deploy with `pulumi.up`.",
         )
     rewrite = partial(restored, old=release.config, kept=PLACEMENT_KEYS)
-    _warn_of_secrets(session, release, rewrite(session.config.overlaid(session.config.find())).typed_config)
+    _warn_of_secrets(session, release, rewrite(session.config.resolve()).typed_config)
     with nullcontext(session.target) if options.config_only else checked_out(session, release) as target:
         # The passphrase is handed on, so that nobody is asked for it twice.
         target = replace(target, environ={**session.encryption.open().environ, **target.environ})

@@ -1,50 +1,56 @@
-"""The parts of one stack that a task works with. Each has one job, and does nothing until it is asked."""
+"""Puts together the parts of one stack that a task works with. Each does nothing until it is asked."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import replace
+from functools import cache, partial
 from typing import Self
 
 from tasklib import sandbox
+from tasklib.advice.next_steps import Advisor
 from tasklib.config.stack import Stack
+from tasklib.deploy.hold import Hold
+from tasklib.deploy.verify import Verifier
+from tasklib.errors import TasklibError
+from tasklib.events import Silent, Warn
+from tasklib.guards import CLUSTER_GUARDS, GUARDS
+from tasklib.guards.interface import Facts, Guard, Intent
+from tasklib.guards.live import LiveCluster, LiveRevisions
+from tasklib.guards.review import Review
 from tasklib.options import Options
 from tasklib.pulumi.stack_file import StackFile
+from tasklib.pulumi.state import State
 from tasklib.releases.ledger import Releases
-from tasklib.runtime import Runtime, once
+from tasklib.runtime import Action, Runtime
 from tasklib.stack.account import Account
 from tasklib.stack.config import StackConfig
+from tasklib.stack.config_map import StackConfigMap
 from tasklib.stack.connection import Connection
 from tasklib.stack.credentials import secrets_in
 from tasklib.stack.encryption import Encryption
 from tasklib.stack.engine import Engine
+from tasklib.stack.lease import Lease
 from tasklib.stack.secret_values import SecretValues
 from tasklib.stack.setup import StackSetup
-from tasklib.stack.state import StateStore
-from tasklib.stack.target import locate
+from tasklib.stack.state import Cli, StateStore
+from tasklib.stack.target import Target, locate
+
+Rewrite = Callable[[StackFile], StackFile]
 
 
 class Session:
-    """Puts the parts together. It owns the run's temporary files, and removes them on exit."""
+    """It owns the run's temporary files, and removes them on exit."""
 
-    def __init__(
-        self,
-        stack: Stack,
-        options: Options,
-        runtime: Runtime,
-        state: StateStore | None = None,
-        rewrite: Callable[[StackFile], StackFile] = lambda file: file,
-    ) -> None:
-        """The `state` may be that of another checkout. `rewrite` changes the config for this run."""
-        self.stack, self.options, self.runtime = stack, options, runtime
+    def __init__(self, stack: Stack, options: Options, runtime: Runtime, state: StateStore | None = None) -> None:
+        self.stack, self.runtime = stack, runtime
         self.state = state or StateStore(locate(stack, runtime), runtime)
-        self.target = target = self.state.target
+        target, self.folder = self.state.target, self.state.folder
         runtime.redactor.allow([stack.project, stack.stage, stack.namespace or "", *target.name.split("/")])
         runtime.redactor.add(secrets_in(target.environ))
-        self.cli, self.folder = self.state.cli, self.state.folder
-        self.config = StackConfig(target, options.config, self.folder, runtime, rewrite)
-        self.encryption = Encryption(target, self.cli, self.state, self.config, runtime)
-        self.setup = StackSetup(target, self.state, self.config, self.encryption, self.folder, runtime)
-        self.engine = Engine(target, self.state, self.encryption, self.connect, self.folder)
-        self.secret_values = SecretValues(self.state, self.encryption, self.connect, runtime)
-        self.releases = Releases(target, self.cli, self.encryption, self.connect, runtime)
+        self._assemble(target, self.state.cli, options, lambda file: file)
+        self.releases = Releases(target, self.state, self.connect, runtime)
+        self.hold = Hold(self.state, self.releases, runtime, options.lock_timeout)
 
     def __enter__(self) -> Self:
         return self
@@ -52,22 +58,86 @@ class Session:
     def __exit__(self, *_error: object) -> None:
         self.state.close()
 
-    @property
-    def deadline(self) -> float | None:
-        """Unlike the setting `timeout`, this also ends Pulumi's own wait."""
-        return self.stack.deadline if self.options.timeout is None else self.options.timeout
+    def derive(self, target: Target, options: Options, rewrite: Rewrite) -> Self:
+        """Gives the same stack, under the same hold, with another checkout or config."""
+        derived = copy(self)
+        derived._assemble(target, Cli(target, self.folder, self.runtime), options, rewrite)
+        return derived
 
-    @property
-    def timeout(self) -> float:
-        return self.stack.timeout if self.deadline is None else self.deadline
+    def _assemble(self, target: Target, cli: Cli, options: Options, rewrite: Rewrite) -> None:
+        state, runtime = self.state, self.runtime
+        self.target, self.cli, self.options = target, cli, options
+        #: This reads the user's access to the cluster, but sends no request yet.
+        self.connect = cache(self._connect)
+        self.config = StackConfig(target, options.config, self.folder, runtime, rewrite)
+        self.encryption = Encryption(target, cli, state, self.config, runtime)
+        self.setup = StackSetup(target, state, self.config, self.encryption, self.folder, runtime)
+        self.engine = Engine(target, state, self.config, self.encryption, self.connect)
+        self.secret_values = SecretValues(state, self.encryption, self.connect, runtime)
+        self.verifier = Verifier(state, self.connect, self.encryption, self.secret_values, options, runtime)
+        self.advisor = Advisor(state, self.connect, options)
 
-    @once
-    def connect(self) -> Connection:
-        """Reads the user's access to the cluster, but sends no request yet. The stack must have a cluster."""
+    def _connect(self) -> Connection:
         account = Account(self.target, self.runtime, spans_clusters=self.options.spans_clusters)
         return Connection(self.target, account, self.state, self.config, self.encryption, self.runtime)
 
     def start_sandbox(self) -> None:
-        box = self.target.sandbox
-        if box and not self.runtime.would(f"start the sandbox {box.name}, unless it is running"):
-            sandbox.start(box.name, self.runtime)
+        if box := self.target.sandbox:
+            start = partial(sandbox.start, box.name, self.runtime)
+            self.runtime.carry_out(Action(f"start the sandbox {box.name}, unless it is running", start))
+
+    def gather(self, intent: Intent, *, with_state: bool = True) -> Facts:
+        """Gives what the guards can judge before any request is sent to the cluster."""
+        config, cluster, revisions = self.config, LiveCluster(self.stack, self.connect), LiveRevisions(self.releases)
+        config.overlaid(config.read())  # Bad config is found before a backend or cluster is bothered.
+        facts = Facts(self.target, intent, State({}), [], config.read(), {}, cluster, revisions)
+        if not with_state:
+            return facts
+        return replace(
+            facts,
+            state=self.state.read(),
+            objects=self.state.named_objects(),
+            file=config.find(),
+            settings=config.read_provider_settings(),
+            imports=config.open_imports(),
+            destroyed_too=self.options.destroyed_too,
+            idle_since=self.options.idle_since,
+        )
+
+    def review(self, intent: Intent, guards: Sequence[Guard] = GUARDS) -> Review:
+        return Review(self.stack, intent, self.options.allow, self.runtime, guards)
+
+    def check(self, intent: Intent, guards: Sequence[Guard], *, with_state: bool = True) -> None:
+        """Asks some guards, for a task that has no change set."""
+        self.review(intent, guards).judge(self.gather(intent, with_state=with_state), "place", "state")
+
+    def check_cluster(self, *, writes: bool, guards: Sequence[Guard] = CLUSTER_GUARDS) -> None:
+        """Guards a task that uses the cluster without Pulumi's engine, perhaps with no access to the backend."""
+        self.connect()
+        with_state = True
+        try:
+            self.state.read()
+        except TasklibError as error:
+            self.runtime.emit(Warn(f"Cannot compare the cluster with the stack's state. {error.message}"))
+            with_state = False
+        self.check(Intent(writes, runs_program=True, uses_state=True, takes_legacy=True), guards, with_state=with_state)
+
+    @contextmanager
+    def holding(self, intent: Intent, guards: Sequence[Guard] = GUARDS) -> Iterator[None]:
+        """Holds the stack, once the backend and the cluster are known to be its own. It may be nested."""
+        if self.hold.is_taken:
+            yield
+            return
+        # The run asks these guards again when it looks, and gives their warnings then.
+        review = Review(self.stack, intent, self.options.allow, replace(self.runtime, observer=Silent()), guards)
+        review.judge(self.gather(intent), "place")
+        with self.hold.taken(self.new_lease() if review.reaches_cluster else None):
+            yield
+
+    def new_lease(self) -> Lease:
+        connection = self.connect()
+
+        def places() -> Iterator[StackConfigMap]:
+            return (connection.config_map("lease", client) for client in connection.own_clients())
+
+        return Lease(places, self.releases.find_actor(), self.target.environ)

@@ -4,39 +4,52 @@ from collections.abc import Sequence
 
 from tasklib.config import workspace as stacks_file
 from tasklib.config.workspace import Workspace
-from tasklib.deploy.recorder import digest_inputs
-from tasklib.deploy.records import check_server
 from tasklib.deploy.session import Session
 from tasklib.files import hashed_name
 from tasklib.options import Options
 from tasklib.pulumi.state import State
 from tasklib.releases.record import Record
+from dataclasses import replace
+from tasklib.config.stack import Stack
+from tasklib.guards import cluster
+from tasklib.guards.interface import Intent
+from tasklib.pulumi.arguments import Arguments
+from tasklib.releases.ledger import Releases
+from tasklib.runtime import Runtime
+from tasklib.stack.config import StackConfig
+from tasklib.stack.state import read_state
 
 
-def read_needs(session: Session, workspace: Workspace | None) -> list[State]:
-    stack, runtime, states = session.stack, session.runtime, []
-    for need in stack.needs:
-        workspace = workspace or stacks_file.load(stacks_file.find(stack.root, runtime.environ))
-        with Session(workspace.resolve(need.project, need.stage), Options(), runtime) as other:
-            states.append(other.state.read())
-    return states
+def read_needs(stack: Stack, workspace: Workspace | None, runtime: Runtime) -> list[State]:
+    if not stack.needs:
+        return []
+    workspace = workspace or stacks_file.load(stacks_file.find(stack.root, runtime.environ))
+    return [read_state(workspace.resolve(need.project, need.stage), runtime) for need in stack.needs]
 
 
 def digest_needs(needs: Sequence[State]) -> str:
     """A secret output counts by its ciphertext, so that no passphrase is needed and no change is missed."""
-    return hashed_name([each.wrapped_outputs for each in needs])
+    return hashed_name([need.wrapped_outputs for need in needs])
 
 
-def why_deploy(session: Session, needs: Sequence[State]) -> str | None:
+def digest_inputs(stack: Stack, releases: Releases, config: StackConfig) -> str:
+    """Sums up the program, settings and config, alike on every machine."""
+    settings = repr(replace(stack, cluster=None)).replace(str(stack.root), "")
+    place = stack.cluster and stack.cluster.name
+    return hashed_name(releases.read_revision().files, settings, place, config.resolve().settings)
+
+
+def why_deploy(session: Session, arguments: Arguments, needs: Sequence[State]) -> str | None:
     """Is None if there is nothing to deploy."""
-    options, flags = session.options, session.target.read_arguments("up", "up", ())
-    narrowed = options.target or options.exclude or options.replace or options.plan or options.arguments
-    if narrowed or options.refresh or flags.is_on("refresh") or not flags.is_whole:
+    options = session.options
+    narrowed = options.target or options.exclude or options.replace or options.arguments or not arguments.is_whole
+    if narrowed or any(arguments.is_on(flag) for flag in ("refresh", "plan", "replace")):
         return "its flags ask for more than the last release"
     if not session.releases.are_recorded:
         return "it keeps no record of releases"
-    check_server(session)
-    return what_changed(session.releases.read_record(), session.state.read(), digest_inputs(session), needs)
+    session.check(Intent(writes=True), [cluster.PIN], with_state=False)
+    inputs = digest_inputs(session.stack, session.releases, session.config)
+    return what_changed(session.releases.read_record(), session.state.read(), inputs, needs)
 
 
 def what_changed(record: Record, state: State, inputs: str, needs: Sequence[State]) -> str | None:
@@ -51,6 +64,6 @@ def what_changed(record: Record, state: State, inputs: str, needs: Sequence[Stat
     same = (
         run.needs == digest_needs(needs)
         if run.needs
-        else all(each.is_older_than(run.started) for each in needs)
+        else all(need.is_older_than(run.started) for need in needs)
     )
     return None if same else "the outputs of its needs may have changed"

@@ -9,7 +9,8 @@ from contextlib import suppress
 from tasklib.deploy.release_config import read_committed_file
 from tasklib.deploy.session import Session
 from tasklib.errors import UsageError, first_few
-from tasklib.events import Note, Result, Warn
+from tasklib.events import Note, Warn
+from tasklib.results import Result
 from tasklib.pulumi.config_keys import parse_key, qualify
 from tasklib.pulumi.stack_file import StackFile
 from tasklib.releases.config import edits, is_secret, plain_text, restored, spell_key

@@ -1,36 +1,27 @@
-"""The guards keep a run from doing what nobody meant. They only object; `review.py` decides."""
+"""The guards keep a run from doing what nobody meant. They only object, and `review.py` decides."""
 
-from tasklib.guards import (
-    backend,
-    cluster,
-    data,
-    imports,
-    keep,
-    legacy,
-    other_backend,
-    pending,
-    replacement,
-    revision,
-    rights,
-    rollback,
-    takeover,
-    unreachable,
-)
+from tasklib.guards import backend, cluster, data, keep, legacy, pending, replacement, revision, rights, rollback, takeover, unreachable
 
 #: They are asked in this order. Those that need no request come first, so that no credential is sent to a
 #: server that is refused.
 GUARDS = (
     backend.GUARD,
     cluster.PIN,
-    imports.GUARD,
+    cluster.IMPORTS,
     unreachable.GUARD,
     cluster.UNMANAGED,
     legacy.GUARD,
+    cluster.OBJECTS,
+    backend.RECORD,
+    pending.IDLE,
     pending.GUARD,
     keep.SELECTORS,
-    cluster.OBJECTS,
-    other_backend.GUARD,
-    revision.GUARD,
+    revision.SOURCE,
+    rights.DEPLOYED,
+    revision.RUNNING,
+    pending.HELM,
+    keep.UNSEEN,
+    replacement.CONTAINER,
     legacy.STRANDED,
     replacement.GUARD,
     takeover.GUARD,
@@ -38,7 +29,7 @@ GUARDS = (
     rollback.GUARD,
     keep.GUARD,
     data.GUARD,
-    rights.GUARD,
+    rights.PLANNED,
 )
 #: These serve the tasks that use the cluster without Pulumi's engine.
 CLUSTER_GUARDS = (cluster.PIN, cluster.OBJECTS)

@@ -16,9 +16,12 @@ PROVIDERS = {"service": "Pulumi Cloud", "passphrase": "a passphrase", "cloud": "
 
 
 def check(facts: Facts) -> Iterator[Objection]:
-    """A copy from another stage is given secrets that suit the stack, so it proves nothing."""
-    judges = () if facts.file.is_copy else (_foreign_secrets, _other_provider, _created_elsewhere)
-    yield from islice(filter(None, (judge(facts) for judge in (_foreign_imports, *judges))), 1)
+    objection = _foreign_imports(facts)
+    # A copy from another stage is given secrets that suit the stack, so it proves nothing.
+    if not facts.file.is_copy:
+        objection = objection or _foreign_secrets(facts) or _other_provider(facts) or _created_elsewhere(facts)
+    if objection:
+        yield objection
 
 
 def _foreign_imports(facts: Facts) -> Objection | None:
@@ -85,4 +88,19 @@ def _created_elsewhere(facts: Facts) -> Objection | None:
     )
 
 
-GUARD = Guard("backend", check, needs_cluster=False)
+def check_record(facts: Facts) -> Iterator[Objection]:
+    """Objects if the cluster's record shows that a stack which looks new was deployed from another backend."""
+    if facts.state.resources or not facts.intent.runs_program:
+        return
+    target, record = facts.target, facts.revisions.find_record()
+    if record.last and record.backend != target.backend.identity:
+        yield Objection(
+            f"{target.backend.label} has nothing of {target.name}, yet the cluster shows that it was "
+            f"deployed from {record.backend}, {record.last.describe()}. An update here deploys everything "
+            "a second time.",
+            CHECK_THE_BACKEND,
+        )
+
+
+GUARD = Guard("backend", check, "place", needs_cluster=False)
+RECORD = Guard("backend", check_record, "place")

@@ -43,10 +43,32 @@ def check_objects(facts: Facts) -> Iterator[Objection]:
             yield Objection(
                 f"{server} has none of the objects that state records{whose}, such as {objects[0].label}. "
                 "It looks like another cluster.",
-                "Check where the context leads. To go on regardless, add --allow cluster. If the cluster was "
+                "Check where the context leads. If the cluster was "
                 "rebuilt or the objects were deleted, this creates them again: "
                 f"{facts.target.stack.command('pulumi.up')} --refresh --allow cluster",
             )
+
+
+def check_imports(facts: Facts) -> Iterator[Objection]:
+    """Pulumi ESC beats the caller's variables, so it could send Pulumi to a cluster that we never look at."""
+    if facts.target.manages_kubeconfig and (found := list(_choices_of_cluster(facts))):
+        yield Objection(
+            f"An ESC environment of {facts.target.name} sets {' and '.join(found)}, which wins over the "
+            "cluster in stacks.yaml.",
+            "Take that out of the environment, or set `manage_kubeconfig: false` in stacks.yaml.",
+        )
+
+
+def _choices_of_cluster(facts: Facts) -> Iterator[str]:
+    """Its `kubernetes:kubeconfig` is not among them, since the stack's own config lies over that."""
+    imports, portable = facts.imports, facts.target.portable_kubeconfig
+    if "KUBECONFIG" in imports.files or imports.variables.get("KUBECONFIG", portable) != portable:
+        yield "KUBECONFIG"
+    for name in ("context", "cluster"):
+        value = imports.config.get(f"kubernetes:{name}")
+        is_in_force = value and value == facts.settings.get(name)
+        if is_in_force and (name == "cluster" or value != facts.cluster.stage_place().context):
+            yield f"kubernetes:{name}"
 
 
 def same_server(one: str, other: str) -> bool:
@@ -63,6 +85,7 @@ def _is_evidence(deployed: DeployedObject) -> bool:
     return bool(deployed.uid) and not vanishes
 
 
-PIN = Guard("cluster", check_pin)
-UNMANAGED = Guard("cluster", check_unmanaged)
-OBJECTS = Guard("cluster", check_objects)
+PIN = Guard("cluster", check_pin, "place")
+IMPORTS = Guard("cluster", check_imports, "place")
+UNMANAGED = Guard("cluster", check_unmanaged, "place")
+OBJECTS = Guard("cluster", check_objects, "place")

@@ -8,18 +8,31 @@ from typing import NamedTuple
 
 from tasklib.errors import first_few, first_lines
 from tasklib.guards import moves
-from tasklib.guards.interface import ClusterView, Facts, Guard, Objection, PreviewNeed
-from tasklib.guards.live import POLICY, RELEASE_NAME, LiveObject, ObjectKey, keys_of
-from tasklib.pulumi.changes import Removal, has_fixed_name, is_deletable
+from tasklib.guards.interface import ClusterView, Facts, Guard, Objection
+from tasklib.helm.policy import outlives_uninstall
+from tasklib.kube.objects import CLAIM, CONTAINERS, DEFINITION, RELEASE_NAME, VOLUMES, LiveObject, keys_of
+from tasklib.pulumi.objects import ObjectKey
+from tasklib.helm.policy import outlives_uninstall
+from tasklib.kube.objects import CLAIM, CONTAINERS, DEFINITION, RELEASE_NAME, VOLUMES, LiveObject, keys_of
+from tasklib.pulumi.objects import ObjectKey
+from tasklib.helm.policy import outlives_uninstall
+from tasklib.kube.objects import CLAIM, CONTAINERS, DEFINITION, RELEASE_NAME, VOLUMES, LiveObject, keys_of
+from tasklib.pulumi.objects import ObjectKey
+from tasklib.helm.policy import outlives_uninstall
+from tasklib.kube.objects import CLAIM, CONTAINERS, DEFINITION, RELEASE_NAME, VOLUMES, LiveObject, keys_of
+from tasklib.pulumi.objects import ObjectKey
+from tasklib.helm.policy import outlives_uninstall
+from tasklib.kube.objects import CLAIM, CONTAINERS, DEFINITION, RELEASE_NAME, VOLUMES, LiveObject, keys_of
+from tasklib.pulumi.objects import ObjectKey
+from tasklib.pulumi.removals import Removal
+from tasklib.pulumi.state import has_fixed_name
+from tasklib.pulumi.removals import is_deletable
 from tasklib.pulumi.objects import DeployedObject, deployed_releases
 from tasklib.pulumi.selectors import matching_objects
 from tasklib.pulumi.state import metadata_of, provider_urn
 from tasklib.pulumi.urn import is_default_provider, kind_of, label_of
 
 LISTED = 20
-CLAIM, DEFINITION = "PersistentVolumeClaim", "CustomResourceDefinition"
-VOLUMES = (CLAIM, "PersistentVolume", "VolumeSnapshot", "VolumeSnapshotContent")
-CONTAINERS = ("Namespace", DEFINITION)
 MUTABLE = {"ConfigMap": "enableConfigMapMutable", "Secret": "enableSecretMutable"}
 CONTENT = ("data", "binaryData", "stringData")
 
@@ -55,13 +68,13 @@ def check(facts: Facts) -> Iterator[Objection]:
             f"{first_few([label_of(each.removal.urn) for each in foreign])} with `retain_on_delete=True`.",
         )
     unasked = [each for each in losses if each.is_unasked]
-    if unasked and facts.preview:
+    if unasked:
         lines = [moves.describe(each.removal, each.data + each.declared) for each in unasked]
-        steps = (moves.advise(facts, facts.preview, each.removal, bool(each.data)) for each in unasked)
+        steps = (moves.advise(facts, each.removal, bool(each.data)) for each in unasked)
         advice = list(dict.fromkeys(chain.from_iterable(steps)))
         yield Objection(
             f"This would lose what the program still wants:{first_lines(lines, LISTED)}",
-            f"To keep it:{first_lines(advice, LISTED)}\nTo go on regardless: --allow data",
+            f"To keep it:{first_lines(advice, LISTED)}",
         )
     asked = [each for each in losses if not (each.kept or each.foreign or each.is_unasked)]
     if lines := [f"{label}{_within(each, label)}" for each in asked for label in each.data + each.stray]:
@@ -99,19 +112,8 @@ def check_downtime(facts: Facts) -> Iterator[Objection]:
             )
 
 
-def doubts(facts: Facts) -> Iterator[str]:
-    """Lists what could be lost. A mere object with a generated name only gives way to its successor."""
-    if facts.intent.writes and facts.intent.deletes:
-        holding, in_cluster = _holders(facts), {each.urn for each in facts.objects}
-        for each in filter(is_deletable, facts.state.resources):
-            if each["urn"] in holding or (each["urn"] in in_cluster and has_fixed_name(each)):
-                yield each["urn"]
 
 
-def grave_doubts(facts: Facts) -> set[str]:
-    """With these a failed preview stops the run, unless a hook may yet make what the program lacked."""
-    hooks = facts.target.stack.hooks.get("up" if facts.intent.runs_program else "destroy")
-    return set() if hooks and hooks.before else _holders(facts).intersection(doubts(facts))
 
 
 def holds_data(cluster: ClusterView, deployed: DeployedObject) -> bool:
@@ -170,7 +172,7 @@ def _add_object(facts: Facts, loss: Loss, deployed: DeployedObject, found: LiveO
 def _is_declared(facts: Facts, deployed: DeployedObject, found: LiveObject | None) -> bool:
     """A release's object may live on as a resource, as when the release becomes a `helm.sh/v4:Chart`."""
     keys = {found.key} if found else set(keys_of([deployed]))
-    for change in facts.preview.changes.values() if facts.preview else ():
+    for change in facts.changes.by_urn.values():
         if kind_of(change.urn) != deployed.kind or not change.new.get("custom") or change.op == "read":
             continue
         metadata, both = metadata_of(change.new), {provider_urn(change.new["provider"]), deployed.provider}
@@ -185,7 +187,7 @@ def _add_contents(
 ) -> None:
     contents, is_complete = facts.cluster.list_contents(holder)
     if not is_complete and holder.kind in CONTAINERS:
-        loss.data.append(f"whatever you may not list in {holder.label}")
+        loss.data.append("whatever you may not list")
     inside = [
         replace(holder, api_version=each.api_version, kind=each.kind, name=each.name, namespace=each.key[1])
         for each in contents
@@ -220,14 +222,10 @@ def holds(holder: DeployedObject, other: DeployedObject) -> bool:
 
 
 def _outlives_release(deployed: DeployedObject, found: LiveObject | None) -> bool:
-    """Helm leaves what it did not annotate, such as a `crds` folder's, and what the chart marks to be kept.
-
-    An uninstall reads that mark from the manifest, so one that was added in the cluster does not count.
-    """
+    """An uninstall leaves what Helm did not annotate, and what the chart marks to be kept."""
     if not found:
         return deployed.outlives_stack
-    is_of_chart = found.writers_of(POLICY) <= found.writers_of(RELEASE_NAME)
-    return (found.annotations.get(POLICY) == "keep" and is_of_chart) or RELEASE_NAME not in found.annotations
+    return outlives_uninstall(found) or RELEASE_NAME not in found.annotations
 
 
 def _never_bound(removal: Removal, found: LiveObject | None) -> bool:
@@ -237,10 +235,9 @@ def _never_bound(removal: Removal, found: LiveObject | None) -> bool:
 
 
 def _within(loss: Loss, label: str) -> str:
-    is_itself = label.partition("/")[0] == kind_of(loss.removal.urn) or label.startswith("whatever")
+    is_itself = label.partition("/")[0] == kind_of(loss.removal.urn)
     return "" if is_itself else f", with {label_of(loss.removal.urn)}"
 
 
-PURPOSE = "whether anything would be lost"
-DOWNTIME = Guard("data", check_downtime, preview=PreviewNeed(doubts, PURPOSE))
-GUARD = Guard("data", check, preview=PreviewNeed(grave_doubts, PURPOSE, required=True))
+DOWNTIME = Guard("data", check_downtime, "changes")
+GUARD = Guard("data", check, "changes")

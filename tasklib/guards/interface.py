@@ -6,18 +6,25 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple, Protocol
 
 from tasklib.errors import Refused, TasklibError
-from tasklib.guards.live import LiveObject, ObjectKey
+from tasklib.kube.objects import LiveObject
+from tasklib.kube.objects import ObjectKey
 from tasklib.pulumi.backends.base import Environment
-from tasklib.pulumi.changes import Removal, find_removals
-from tasklib.pulumi.event_log import EventLog
+from tasklib.pulumi.removals import Removal
+from tasklib.pulumi.removals import find_removals
+from tasklib.pulumi.changes import ChangeSet
 from tasklib.pulumi.objects import DeployedObject
 from tasklib.pulumi.stack_file import StackFile
 from tasklib.pulumi.state import State
 from tasklib.releases.program import Revision
 from tasklib.releases.record import Record
 from tasklib.stack.target import Target
+from datetime import datetime
+from tasklib.helm.releases import HelmRelease
+from tasklib.pulumi.objects import ObjectKey
+from tasklib.releases.history import Release
 
 Rights = Literal["write", "read", "delete"]
+GuardSubject = Literal["place", "state", "changes"]
 
 
 @dataclass(frozen=True)
@@ -33,8 +40,6 @@ class Intent:
     takes_legacy: bool = False
     #: The run may delete resources, or is the preview of one that may.
     deletes: bool = False
-    #: It is a destroy that nothing narrows, so state says what goes and no preview has to.
-    deletes_all: bool = False
     rolls_back: bool = False
 
     @property
@@ -61,6 +66,7 @@ class Objection:
     kind: type[TasklibError] = Refused
     #: A run that this does not stop gets it as a warning.
     stops: Literal["no run", "a run that writes", "every run"] = "a run that writes"
+    commands: Sequence[Sequence[str]] = ()
 
 
 class ClusterView(Protocol):
@@ -90,10 +96,6 @@ class ClusterView(Protocol):
         """Lists a namespace's objects, a CRD's instances or an owner's claims, and says if that is all."""
 
 
-class Running(NamedTuple):
-    commit: str
-    #: Says who deployed it and when.
-    description: str
 
 
 class Revisions(Protocol):
@@ -101,7 +103,8 @@ class Revisions(Protocol):
 
     def find_record(self) -> Record: ...
 
-    def find_running(self) -> Running | None: ...
+    def find_running(self) -> Release | None:
+        """Finds the newest update in Pulumi's history."""
 
     def read_own(self) -> Revision: ...
 
@@ -122,12 +125,18 @@ class Facts:
     settings: Mapping[str, Any]
     cluster: ClusterView
     revisions: Revisions
-    #: This is None unless a preview has run and succeeded.
-    preview: EventLog | None = field(default=None, repr=False)
+    #: This is empty and incomplete until a preview has run.
+    changes: ChangeSet = field(default_factory=ChangeSet, repr=False)
     #: These are the URNs that --replace names.
     replacing: Collection[str] = ()
-    #: The selectors leave these URNs alone, whatever the preview shows.
-    unselected: Collection[str] = ()
+    #: `bootstrap: auto` has yet to make or mend the namespace, the account or its rights.
+    needs_bootstrap: bool = False
+    #: An interrupted update has changed these objects without recording it.
+    unrecorded: Sequence[DeployedObject] = ()
+    #: These Helm releases need an upgrade, whether or not the program has changed them.
+    broken_releases: Sequence[HelmRelease] = ()
+    #: `stacks.prune` destroys the stack only if it has not been updated since this time.
+    idle_since: datetime | None = None
     #: These objects are of the other stacks that this run destroys.
     destroyed_too: Collection[ObjectKey] = ()
     #: This is what Pulumi ESC gives the run. Its config is in `settings` too.
@@ -139,10 +148,7 @@ class Facts:
 
     @cached_property
     def removals(self) -> list[Removal]:
-        if not (self.preview and self.intent.deletes):
-            return []
-        found = find_removals(self.state, self.preview, self.settings, self.replacing)
-        return [each for each in found if each.change.urn not in self.unselected]
+        return find_removals(self.state, self.changes, self.settings, self.replacing) if self.intent.deletes else []
 
     @cached_property
     def field_managers(self) -> set[str]:
@@ -150,16 +156,6 @@ class Facts:
         return {str(each.recorded.get("__fieldManager")) for each in self.objects}
 
 
-@dataclass(frozen=True)
-class PreviewNeed:
-    #: Lists what in the facts only a preview can settle. No preview is run for a guard that lists nothing.
-    doubts: Callable[[Facts], Iterable[str]]
-    #: Ends the sentence "Previewing, to see …".
-    purpose: str
-    #: If the preview fails, so does the run. Otherwise the guard does without, and the update says why.
-    required: bool = False
-    #: Doubts that a preview has cleared are not looked into again on this machine.
-    remembered: bool = False
 
 
 @dataclass(frozen=True)
@@ -167,9 +163,7 @@ class Guard:
     #: This is what --allow takes. Several guards may share a name.
     name: str
     check: Callable[[Facts], Iterable[Objection]]
+    #: It judges whether the backend and the cluster are the stack's, or its state, or the change set.
+    judges: GuardSubject = "state"
     overridable: bool = True
     needs_cluster: bool = True
-    #: A guard with this is asked after the preview, if there is one.
-    preview: PreviewNeed | None = None
-    #: A guard with this is asked only once the stack's account exists and is logged in.
-    needs_account: bool = False

@@ -2,17 +2,21 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from tasklib.guards.data import CONTAINERS, PURPOSE, holds, refuse_kept
-from tasklib.guards.interface import Facts, Guard, Objection, PreviewNeed
-from tasklib.pulumi.changes import is_deletable
+from tasklib.guards.data import holds, holds_data, refuse_kept
+from tasklib.guards.interface import Facts, Guard, Objection
+from tasklib.pulumi.removals import is_deletable
 from tasklib.pulumi.objects import deployed_objects
 from tasklib.pulumi.selectors import Catalog, matching_objects
 from tasklib.pulumi.state import State
 from tasklib.pulumi.urn import label_of
+from tasklib.kube.objects import CONTAINERS, VOLUMES
+from tasklib.errors import first_few
+from tasklib.pulumi.objects import DeployedObject
 
 
 def check(facts: Facts) -> Iterator[Objection]:
-    yield from objections(facts.target.stack.keep, facts.state, {each.urn for each in facts.removals})
+    going = {removal.urn for removal in facts.removals}
+    yield from objections(facts.target.stack.keep, facts.state, facts.objects, going)
 
 
 def check_selectors(facts: Facts) -> Iterator[Objection]:
@@ -20,7 +24,7 @@ def check_selectors(facts: Facts) -> Iterator[Objection]:
     selectors = facts.target.stack.keep if facts.intent.deletes and facts.state.resources else ()
     for selector in selectors:
         is_name = "*" not in selector and (selector.count(":") != 2 or selector.startswith("urn:"))
-        if is_name and not _kept([selector], facts.state):
+        if is_name and not _kept([selector], facts.state, facts.objects):
             yield Objection(
                 f"`keep:` lists {selector!r}, which matches nothing that is deployed.",
                 f"Compare it with: {facts.target.stack.command('pulumi.urns')}",
@@ -28,19 +32,36 @@ def check_selectors(facts: Facts) -> Iterator[Objection]:
             )
 
 
-def doubts(facts: Facts) -> Collection[str]:
-    may_delete = facts.intent.writes and facts.intent.deletes
-    return _kept(facts.target.stack.keep, facts.state) if may_delete else ()
+def check_unseen(facts: Facts) -> Iterator[Objection]:
+    """Refuses to go on without a preview where something could be lost."""
+    if facts.changes.is_complete or not (facts.intent.writes and facts.intent.deletes):
+        return
+    at_stake = [label_of(urn) for urn in _kept(facts.target.stack.keep, facts.state, facts.objects)]
+    at_stake += [deployed.label for deployed in facts.objects if _has_data(facts, deployed)]
+    if at_stake:
+        yield Objection(
+            f"Without a preview, nothing shows whether this would delete {first_few(list(dict.fromkeys(at_stake)))}.",
+            "Mend the preview, or deploy first what it lacks, with --target.",
+        )
+
+
+def _has_data(facts: Facts, deployed: DeployedObject) -> bool:
+    if deployed.outlives_stack:
+        return False
+    if deployed.kind == "Namespace":
+        contents, is_complete = facts.cluster.list_contents(deployed)
+        return not is_complete or any(found.kind in VOLUMES for found in contents)
+    return "volumeClaimTemplates" in (deployed.recorded.get("spec") or ()) or holds_data(facts.cluster, deployed)
 
 
 def objections(
-    selectors: Sequence[str], state: State, going: Collection[str] | None = None
+    selectors: Sequence[str], state: State, objects: Sequence[DeployedObject], going: Collection[str] | None = None
 ) -> Iterator[Objection]:
     """`going` are the URNs of what is deleted or replaced. None stands for a destroy of everything."""
-    if not (kept := _kept(selectors, state)):
+    if not (kept := _kept(selectors, state, objects)):
         return
     going = {each["urn"] for each in state.resources if is_deletable(each)} if going is None else going
-    objects, lost = deployed_objects(state), {urn: label for urn, label in kept.items() if urn in going}
+    lost = {urn: label for urn, label in kept.items() if urn in going}
     for holder in (each for each in objects if each.urn in going and each.kind in CONTAINERS):
         for each in objects:
             if each.urn in kept and holds(holder, each):
@@ -49,16 +70,17 @@ def objections(
         yield refuse_kept(list(lost.values()))
 
 
-def _kept(selectors: Sequence[str], state: State) -> dict[str, str]:
+def _kept(selectors: Sequence[str], state: State, objects: Sequence[DeployedObject]) -> dict[str, str]:
     """Labels what the selectors match, by URN. An object of a Helm release stands for the release."""
     if not selectors:
         return {}
     catalog, kept = Catalog(state.resources), dict[str, str]()
-    for each in matching_objects(selectors, [each for each in deployed_objects(state) if each.in_release]):
+    for each in matching_objects(selectors, [each for each in objects if each.in_release]):
         kept.setdefault(each.urn, f"{each.label}, with {label_of(each.urn)}")
     urns = (entry.urn for selector in selectors for entry in catalog.matches(selector))
     return kept | {urn: f"{label_of(urn)} ({urn})" for urn in urns}
 
 
 SELECTORS = Guard("data", check_selectors, needs_cluster=False)
-GUARD = Guard("data", check, needs_cluster=False, preview=PreviewNeed(doubts, PURPOSE, required=True))
+GUARD = Guard("data", check, "changes", needs_cluster=False)
+UNSEEN = Guard("data", check_unseen, "changes", needs_cluster=False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tasklib.guards.interface import Facts, Guard, Objection, PreviewNeed
+from tasklib.guards.interface import Facts, Guard, Objection
 from tasklib.pulumi.stack_file import KUBECONFIG_KEY, holds_contents, is_junk, provider_path
 from tasklib.pulumi.state import inputs_of
 from tasklib.pulumi.urn import is_default_provider, name_of
@@ -16,18 +16,19 @@ def check(facts: Facts) -> Iterator[Objection]:
         yield from _refusal(facts, [*_in_config(facts), *_in_default_providers(facts), *stranded])
 
 
-def doubts(facts: Facts) -> list[str]:
-    """Lists the stranded providers that the program will configure anew."""
-    is_open = facts.target.manages_kubeconfig and not facts.intent.uses_state and not any(check(facts))
-    return list(_stranded_providers(facts)) if is_open else []
 
 
 def check_stranded(facts: Facts) -> Iterator[Objection]:
-    """If such a provider follows KUBECONFIG, an update would move it with no comparison of the clusters."""
-    changes = facts.preview.changes if facts.preview else {}
-    planned = {urn: inputs_of(changes[urn].new).get("kubeconfig") for urn in doubts(facts) if urn in changes}
-    following = [urn for urn in planned if planned[urn] in (None, "", facts.target.portable_kubeconfig)]
-    yield from _refusal(facts, [_stranded_providers(facts)[urn] for urn in following])
+    """If a stranded provider follows KUBECONFIG, an update would move it with no comparison of the clusters."""
+    if not facts.target.manages_kubeconfig or facts.intent.uses_state or any(check(facts)):
+        return
+    following = (None, "", facts.target.portable_kubeconfig)
+    reasons = [
+        reason
+        for urn, reason in _stranded_providers(facts).items()
+        if urn in facts.changes.by_urn and inputs_of(facts.changes.by_urn[urn].new).get("kubeconfig") in following
+    ]
+    yield from _refusal(facts, reasons)
 
 
 def is_missing_path(target: Target, value: object) -> bool:
@@ -98,7 +99,5 @@ def _described(kubeconfig: object) -> str:
     return "an inline kubeconfig"
 
 
-GUARD = Guard("legacy", check, overridable=False)
-STRANDED = Guard(
-    "legacy", check_stranded, overridable=False, preview=PreviewNeed(doubts, "where its providers would lead")
-)
+GUARD = Guard("legacy", check, "place", overridable=False)
+STRANDED = Guard("legacy", check_stranded, "changes", overridable=False)

@@ -1,89 +1,195 @@
-"""What an object's metadata in the cluster tells of who manages it."""
+"""Answers the guards' questions from the cluster, from Pulumi's history and from git."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TypeVar
 
+from tasklib.access import tenancy
+from tasklib.access.roles import LABEL_PREFIX
+from tasklib.kube.objects import list_metadata
+from tasklib.kube.objects import read_metadata
+from tasklib.errors import AccessError
+from tasklib.kube.objects import CLAIM, CONTAINERS
+from tasklib.kube.objects import LiveObject
+from tasklib.kube.client import Client, Json
+from tasklib.kube.discovery import ApiResource
+from tasklib.kube.errors import NotFound
 from tasklib.pulumi.objects import DeployedObject
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from tasklib.access import rights
+from tasklib.access.contexts import Context
+from tasklib.config.stack import Stack
+from tasklib.kube.objects import by_collection
+from tasklib.kube.objects import has_any
+from tasklib.errors import AccessError, TasklibError
+from tasklib.guards.interface import Facts, Intent, Place, Rights
+from tasklib.kube.objects import LiveObject
+from tasklib.kube.client import Client
+from tasklib.kube.errors import ApiError
+from tasklib.pulumi.objects import DeployedObject
+from tasklib.pulumi.state import State
+from tasklib.stack.connection import Connection
+from tasklib.releases.history import Release
+from tasklib.releases.ledger import Releases
+from tasklib.releases.program import Revision
+from tasklib.releases.record import Record
 
-#: An object's kind, namespace and name.
-ObjectKey = tuple[str, str | None, str]
-RELEASE_NAME, POLICY = "meta.helm.sh/release-name", "helm.sh/resource-policy"
+T = TypeVar("T")
+CLAIMS = ApiResource("v1", CLAIM, "persistentvolumeclaims", namespaced=True)
 
 
-@dataclass(frozen=True)
-class LiveObject:
-    kind: str
-    metadata: Mapping[str, Any]
-    #: The cluster made it by itself, or it goes with an owner.
-    is_incidental: bool = False
-    api_version: str = "v1"
+class LiveCluster:
+    def __init__(self, stack: Stack, connect: Callable[[], Connection]) -> None:
+        self._stack, self._connect = stack, connect
+        self._inspectors: dict[str, Inspector] = {}
 
-    @property
-    def name(self) -> str:
-        return str(self.metadata["name"])
+    def stage_place(self) -> Place:
+        return _place(self._connect().account.context)
 
-    @property
-    def key(self) -> ObjectKey:
-        return self.kind, self.metadata.get("namespace"), self.name
+    def configured_place(self) -> Place:
+        return _place(self._connect().find_configured_context())
 
-    @property
-    def label(self) -> str:
-        return f"{self.kind}/{self.name}"
+    def recorded_place(self, provider: str) -> Place:
+        return _place(self._connect().find_context(provider))
 
-    @property
-    def annotations(self) -> Mapping[str, str]:
-        return self.metadata.get("annotations") or {}
+    def default_namespace(self) -> str:
+        return self._connect().find_namespace()
 
-    @property
-    def release(self) -> ObjectKey:
-        """The key of the Helm release that made it."""
-        namespace = self.annotations.get("meta.helm.sh/release-namespace")
-        return "Release", namespace, self.annotations.get(RELEASE_NAME, "")
+    def is_ours(self, provider: str) -> bool:
+        return self._connect().is_ours(provider)
 
-    def writers_of(self, annotation: str) -> set[str]:
-        path = "f:metadata", "f:annotations", f"f:{annotation}"
-        entries = self.metadata.get("managedFields") or ()
-        return {each["manager"] for each in entries if path in _leaves(each.get("fieldsV1") or {})}
+    def server_without(self, provider: str, objects: Sequence[DeployedObject]) -> str | None:
+        for client in self._clients(provider):
+            if (found := has_any(client, objects)) is not None:
+                return None if found else client.endpoint.server
+        return None
 
-    @property
-    def managers(self) -> set[str]:
-        return {each.get("manager", "") for each in self.metadata.get("managedFields") or ()}
+    def missing_rights(self, objects: Sequence[DeployedObject], needed: Rights) -> TasklibError | None:
+        client = self._connect().default_client()
+        missing = rights.missing(client, objects, needed)
+        return rights.refusal(missing, self._stack, rights.whoami(client)) if missing else None
 
-    @property
-    def pulumi_managers(self) -> dict[str, set[tuple[str, ...]]]:
-        """The fields that each resource of a stack has applied. The provider names a manager for each."""
-        return {
-            each["manager"]: set(_leaves(each.get("fieldsV1") or {}))
-            for each in self.metadata.get("managedFields") or ()
-            if each.get("manager", "").startswith("pulumi-kubernetes-")
-        }
+    def find(self, objects: Sequence[DeployedObject]) -> dict[DeployedObject, LiveObject | None]:
+        found: dict[DeployedObject, LiveObject | None] = {}
+        for group in by_collection(objects):
+            found |= self._inspector(group[0].provider).find(group)
+        return found
 
-    @property
-    def is_deployed(self) -> bool:
-        """Whether Pulumi or Helm put it there, as opposed to a person or an operator."""
-        return not self.is_incidental and any(
-            each.startswith("pulumi") or each == "helm" for each in self.managers
+    def list_contents(self, holder: DeployedObject) -> tuple[list[LiveObject], bool]:
+        return self._inspector(holder.provider).list_contents(holder)
+
+    def _inspector(self, provider: str) -> Inspector:
+        if provider not in self._inspectors:
+            clients: list[Client] = []
+            # A provider that is new in the program has no settings to connect with yet.
+            with suppress(AccessError, KeyError):
+                clients.extend(self._clients(provider))
+            self._inspectors[provider] = Inspector(clients)
+        return self._inspectors[provider]
+
+    def _clients(self, provider: str) -> Iterator[Client]:
+        """The first of these that can tell decides."""
+        connection = self._connect()
+        if connection.is_ours(provider):
+            yield from connection.own_clients()
+        # Its credential in state may have expired, and `up` is what would renew it.
+        elif client := connection.answering_client(provider):
+            yield client
+
+
+class LiveRevisions:
+    def __init__(self, releases: Releases) -> None:
+        self._releases = releases
+
+    def find_record(self) -> Record:
+        with suppress(AccessError):  # The deploy itself says what is wrong with access.
+            return self._releases.read_record_as_user()
+        return Record()
+
+    def find_running(self) -> Release | None:
+        return self._releases.newest_update().result()
+
+    def read_own(self) -> Revision:
+        return self._releases.read_revision()
+
+    def contains(self, commit: str) -> bool | None:
+        return self._releases.repository.contains("HEAD", commit)
+
+    def is_on_branch(self, branch: str) -> bool | None:
+        return self._releases.repository.is_on_branch(branch, "HEAD")
+
+
+class Inspector:
+    """Puts each question to the first client that may answer it, since an account sees less than its user."""
+
+    def __init__(self, clients: Sequence[Client]) -> None:
+        self._clients = clients
+        self._listed: dict[str, list[LiveObject] | None] = {}
+
+    def find(self, group: Sequence[DeployedObject]) -> dict[DeployedObject, LiveObject | None]:
+        """Takes objects of one collection. The result is empty if nobody may read that."""
+        live = self._ask(
+            lambda client: {each["name"]: _live(group[0], each) for each in read_metadata(client, group)}
         )
+        return {} if live is None else {each: live.get(each.name) for each in group}
 
-    def is_shared(self, ours: Collection[str]) -> bool:
-        """Whether another stack declares it too. One that only patches it owns other fields than we do."""
-        managers = self.pulumi_managers
-        own = {field for name in managers if name in ours for field in managers[name]}
-        return any(managers[name] & own for name in managers if name not in ours)
+    def list_contents(self, holder: DeployedObject) -> tuple[list[LiveObject], bool]:
+        if holder.kind not in CONTAINERS:
+            claims = self._list(CLAIMS, holder.namespace)
+            return [each for each in claims or () if _is_owner(holder, each)], claims is not None
+        namespace, kinds = holder.name if holder.kind == "Namespace" else None, {}
+
+        def discover(client: Client) -> bool:
+            """What was found before a failure counts, since an aggregated API that is down comes last."""
+            served = tenancy.stored_kinds(client) if namespace else [client.discovery.by_name(holder.name)]
+            for each in filter(None, served):
+                kinds[each] = self._list(each, namespace)
+            return None not in kinds.values()
+
+        is_complete = bool(self._ask(discover))
+        return [each for found in kinds.values() for each in found or ()], is_complete
+
+    def _list(self, resource: ApiResource, namespace: str | None) -> list[LiveObject] | None:
+        def read(client: Client) -> list[LiveObject]:
+            try:
+                found = [each for each in list_metadata(client, path) if not each.get("deletionTimestamp")]
+            except NotFound:
+                return []  # Its CRD has just been deleted.
+            return [_live(resource, each, resource.plural) for each in found]
+
+        if (path := resource.path(namespace)) not in self._listed:
+            self._listed[path] = self._ask(read)
+        return self._listed[path]
+
+    def _ask(self, question: Callable[[Client], T]) -> T | None:
+        for client in self._clients:
+            with suppress(AccessError):
+                return question(client)
+        return None
 
 
-def keys_of(objects: Iterable[DeployedObject]) -> Iterator[ObjectKey]:
-    """Leaves out what is only read. State does not say whether a Helm release's object has a namespace."""
-    for each in (each for each in objects if not each.external):
-        yield each.kind, each.namespace, each.name
-        if each.in_release:
-            yield each.kind, None, each.name
+def _live(of: ApiResource | DeployedObject, metadata: Json, plural: str = "") -> LiveObject:
+    return LiveObject(of.kind, metadata, _is_incidental(plural, metadata), of.api_version)
 
 
-def _leaves(fields: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
-    for name, inner in fields.items():
-        if inner:
-            yield from _leaves(inner, (*path, name))
-        elif name != ".":
-            yield (*path, name)
+def _is_owner(holder: DeployedObject, claim: LiveObject) -> bool:
+    owners = claim.metadata.get("ownerReferences") or ()
+    return any((each["kind"], each["name"]) == (holder.kind, holder.name) for each in owners)
+
+
+def _is_incidental(plural: str, metadata: Json) -> bool:
+    """Helm leaves its records and hooks outside a release's objects, and bootstrap can make its own again."""
+    labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
+    return (
+        not tenancy.is_independent(metadata)
+        or f"{plural}/{metadata['name']}" in tenancy.ADDED_EVERYWHERE | tenancy.SIGNS_OF_OPENSHIFT
+        or labels.get("owner") == "helm"
+        or "helm.sh/hook" in annotations
+        or any(label.startswith(LABEL_PREFIX) for label in labels)
+    )
+
+
+def _place(context: Context) -> Place:
+    return Place(context.name, context.endpoint.server)

@@ -6,8 +6,12 @@ from shlex import quote
 
 from tasklib.errors import first_few
 from tasklib.guards.interface import Facts
-from tasklib.pulumi.changes import Removal, Resource, find_alias, has_fixed_name, is_generator
-from tasklib.pulumi.event_log import EventLog
+from tasklib.pulumi.removals import Removal
+from tasklib.pulumi.removals import Resource
+from tasklib.pulumi.removals import find_alias
+from tasklib.pulumi.state import has_fixed_name
+from tasklib.pulumi.removals import is_generator
+from tasklib.pulumi.changes import ChangeSet
 from tasklib.pulumi.objects import RELEASE_TYPE
 from tasklib.pulumi.state import metadata_of
 from tasklib.pulumi.urn import kind_of, label_of, name_of, type_of
@@ -17,6 +21,8 @@ def describe(removal: Removal, lost: Sequence[str]) -> str:
     label, labels = label_of(removal.urn), first_few(list(dict.fromkeys(lost)), 5)
     if not removal.successor:
         return f"{label} has left the program, and takes with it {labels}"
+    if removal.change.reason:
+        return f"{label} has to be installed anew, since {removal.change.reason}. That deletes {labels}"
     if removal.change.op == "replace":
         fields = f" for a change of {first_few(removal.change.fields)}" if removal.change.fields else ""
         return f"{label} is replaced{fields}, which deletes {labels}"
@@ -24,10 +30,13 @@ def describe(removal: Removal, lost: Sequence[str]) -> str:
     return f"{label} has moved or has a new name, so Pulumi {first}, and then deletes {labels}"
 
 
-def advise(facts: Facts, preview: EventLog, removal: Removal, holds_data: bool) -> Iterator[str]:
+def advise(facts: Facts, removal: Removal, holds_data: bool) -> Iterator[str]:
     label, new, urn = label_of(removal.urn), removal.successor, quote(removal.urn)
     if not new:
         yield f"Put {label} back. To leave it in the cluster, deploy it once with `retain_on_delete=True`."
+    elif removal.change.reason:
+        upgrade = f"{facts.target.stack.command('pulumi.run')} -- up --yes"
+        yield f"Do the work of those hooks by hand, delete any that failed, and upgrade it as it is: {upgrade}"
     elif removal.change.op == "replace" and removal.collides and not holds_data:
         yield f"Give {label} the option `delete_before_replace=True`."
     elif removal.change.op == "replace":
@@ -37,18 +46,18 @@ def advise(facts: Facts, preview: EventLog, removal: Removal, holds_data: bool) 
         forget = f"{facts.target.stack.command('pulumi.run')} -- state delete --yes {urn}"
         yield f"State also has that object as {label_of(new['urn'])}. Forget the old one: {forget}"
     else:
-        yield from _keep_urn(preview, removal)
+        yield from _keep_urn(facts.changes, removal)
         yield from _keep_name(removal.resource, new)
 
 
-def _keep_urn(preview: EventLog, removal: Removal) -> Iterator[str]:
-    holder, alias = find_alias(removal, preview)
+def _keep_urn(changes: ChangeSet, removal: Removal) -> Iterator[str]:
+    holder, alias = find_alias(removal, changes)
     before, after = removal.resource.get("parent", ""), holder.get("parent", "")
     giving = f"Give {label_of(holder['urn'])} the option aliases=[{_quoted(alias)}]"
     if holder is not removal.successor or not is_generator(after):
         yield giving
         return
-    has_left = before in preview.changes and preview.changes[before].op == "delete"
+    has_left = before in changes.by_urn and changes.by_urn[before].op == "delete"
     if not (before == after or (has_left and type_of(before) == type_of(after))):
         yield f"{giving}, through a transform on {label_of(after)}"
         return

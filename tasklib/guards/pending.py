@@ -1,10 +1,15 @@
-"""An update that was killed leaves operations in state of which Pulumi does not know how they ended."""
+"""Looks for other runs: one that was killed, one that may still be at work, and one that was too recent."""
 
 from collections.abc import Iterator
 
 from tasklib.guards.interface import Facts, Guard, Objection
 from tasklib.pulumi import locks
 from tasklib.pulumi.urn import label_of
+from tasklib.errors import AGAIN, Refused
+
+
+class InUse(Refused):
+    """A stack that was to be pruned has been updated meanwhile."""
 
 
 def check(facts: Facts) -> Iterator[Objection]:
@@ -22,4 +27,25 @@ def check(facts: Facts) -> Iterator[Objection]:
         )
 
 
+def check_helm(facts: Facts) -> Iterator[Objection]:
+    """The stack's lock shows that no Pulumi is at work on a pending release, but says nothing of `helm`."""
+    cut_short = {urn for _, urn in facts.state.pending_operations}
+    for release in facts.broken_releases:
+        if release.deployed.urn not in cut_short and (other := release.find_other_writer()):
+            (program, seconds_left), newest = other, release.bad[-1]
+            yield Objection(
+                f"{release.deployed.label} is {newest.status}: {program} began revision {newest.number}, and "
+                "may still be at work.",
+                "Once the release's timeout has passed, `up` takes that run for dead.",
+                commands=[["sleep", str(seconds_left + 1)], [AGAIN]],
+            )
+
+
+def check_idle(facts: Facts) -> Iterator[Objection]:
+    if facts.idle_since and not facts.state.is_older_than(facts.idle_since):
+        yield Objection(f"{facts.target.name} has just been updated.", "It is no longer due for removal.", InUse)
+
+
 GUARD = Guard("pending", check, overridable=False, needs_cluster=False)
+HELM = Guard("pending", check_helm, "changes", overridable=False)
+IDLE = Guard("pending", check_idle, overridable=False, needs_cluster=False)

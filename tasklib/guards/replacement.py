@@ -5,48 +5,54 @@ from typing import Any
 
 from tasklib.errors import first_few
 from tasklib.guards import legacy
-from tasklib.guards.interface import Facts, Guard, Objection, PreviewNeed
-from tasklib.pulumi.event_log import Change, EventLog
+from tasklib.guards.interface import Facts, Guard, Objection
+from tasklib.pulumi.changes import Change, ChangeSet
 from tasklib.pulumi.stack_file import is_inline
 from tasklib.pulumi.state import inputs_of, metadata_of, provider_urn
 from tasklib.pulumi.urn import is_default_provider, label_of, name_of, type_of
 from tasklib.redaction import HIDDEN
+from tasklib.errors import counted
+from tasklib.kube.objects import CONTAINERS
 
 
 def check(facts: Facts) -> Iterator[Objection]:
-    if not (preview := facts.preview) or not _applies(facts):
+    if not _applies(facts):
         return
-    replaced = (each for each in preview.with_successors() if _is_replacement(each))
-    if causes := {each.urn: cause for each in replaced if (cause := _cause(facts, preview, each))}:
-        labels = first_few(list(map(label_of, causes)))
+    replaced = [change for change in facts.changes.with_successors() if _is_replacement(change)]
+    if causes := {change.urn: cause for change in replaced if (cause := _cause(facts, change))}:
+        labels = first_few([label_of(urn) for urn in causes])
         yield Objection(
-            f"{len(causes)} resource{'s' * (len(causes) > 1)} would be replaced ({labels}), because "
+            f"{counted(len(causes), 'resource')} would be replaced ({labels}), because "
             f"{' and '.join(dict.fromkeys(causes.values()))}.",
             _advice(facts),
         )
 
 
-def doubts(facts: Facts) -> Iterator[str]:
-    """State can only raise a doubt, since it does not say who chose an object's namespace."""
+def check_containers(facts: Facts) -> Iterator[Objection]:
+    for deployed in facts.objects:
+        if deployed.urn in facts.replacing and deployed.kind in CONTAINERS and not deployed.outlives_stack:
+            message = f"Replacing {deployed.label} deletes every object that it holds, whoever made it."
+            yield Objection(message, "Select those objects instead.")
+
+
+def may_replace(facts: Facts) -> bool:
+    """Whether state differs from today's namespace or settings. It serves tasks that have no change set."""
     if not _applies(facts):
-        return
+        return False
     target, cluster = facts.target, facts.cluster
-    for each in facts.objects:
-        follows_context = cluster.is_ours(each.provider) or is_default_provider(each.provider)
-        if (
-            follows_context
-            and not each.external
-            and each.namespace not in (None, cluster.default_namespace())
-        ):
-            yield f"{each.urn} is in {each.namespace}, not {cluster.default_namespace()}"
-    ambient = target.portable_kubeconfig if target.manages_kubeconfig else target.environ.get("KUBECONFIG")
+    for deployed in facts.objects:
+        follows_context = cluster.is_ours(deployed.provider) or is_default_provider(deployed.provider)
+        is_elsewhere = deployed.namespace not in (None, cluster.default_namespace())
+        if follows_context and is_elsewhere and not deployed.external:
+            return True
     for provider in facts.providers_in_use:
         recorded = facts.state.providers[provider]
         if is_default_provider(provider):
-            for name in _differences(recorded, facts.settings, generated=target.manages_kubeconfig):
-                yield f"{name} goes from {recorded.get(name)} to {facts.settings.get(name)}"
+            if _differences(recorded, facts.settings, generated=target.manages_kubeconfig):
+                return True
         elif not cluster.is_ours(provider) and _may_follow_environment(recorded.get("kubeconfig")):
-            yield f"{provider} recorded {recorded.get('kubeconfig')}, and KUBECONFIG is {ambient}"
+            return True
+    return False
 
 
 def _applies(facts: Facts) -> bool:
@@ -78,7 +84,7 @@ def _is_replacement(change: Change) -> bool:
     return change.op in ("replace", "delete") and bool(change.new) and is_kubernetes
 
 
-def _cause(facts: Facts, preview: EventLog, change: Change) -> str | None:
+def _cause(facts: Facts, change: Change) -> str | None:
     before, after = (metadata_of(each).get("namespace") for each in (change.old, change.new))
     if before != after == facts.cluster.default_namespace():
         return f"the namespace changed from {before} to {after}"
@@ -89,10 +95,12 @@ def _cause(facts: Facts, preview: EventLog, change: Change) -> str | None:
         whose, inputs, generated = "the default provider", facts.settings, facts.cluster.is_ours(old)
     else:
         whose, generated = f"the provider {name_of(new)}", False
-        inputs = inputs_of(preview.changes[new].new) if new in preview.changes else {}
+        inputs = inputs_of(facts.changes.by_urn[new].new) if new in facts.changes.by_urn else {}
     names = _differences(facts.state.providers.get(old, {}), inputs, generated=generated)
     return f"{whose} has another setting for {', '.join(names)}" if names else None
 
 
-PURPOSE = "whether a namespace or provider setting has changed"
-GUARD = Guard("replace", check, preview=PreviewNeed(doubts, PURPOSE, required=True, remembered=True))
+GUARD = Guard("replace", check, "changes")
+
+
+CONTAINER = Guard("replace", check_containers, "changes")

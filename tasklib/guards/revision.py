@@ -7,19 +7,17 @@ from tasklib.guards.interface import Facts, Guard, Objection
 DEEPEN = "This clone is shallow and cannot be deepened from here. Run `git fetch --unshallow`."
 
 
-def check(facts: Facts) -> Iterator[Objection]:
+def check_running(facts: Facts) -> Iterator[Objection]:
     """A rollback goes back on purpose, so it is let through."""
     if not facts.intent.deploys or facts.intent.rolls_back:
         return
-    branch = facts.target.stack.deploy_from
-    if branch:
-        yield from _check_source(facts, branch)
-    own = facts.revisions.read_own().commit
+    branch, own = facts.target.stack.deploy_from, facts.revisions.read_own().commit
     running = facts.revisions.find_running() if own and facts.state.resources else None
-    if running is None or running.commit == own:
+    if running is None or running.commit in (None, own):
         return
-    found = facts.revisions.contains(running.commit)
-    deployed = f"{facts.target.name} runs commit {running.commit[:8]}, deployed {running.description}"
+    commit = str(running.commit)
+    found = facts.revisions.contains(commit)
+    deployed = f"{facts.target.name} runs commit {commit[:8]}, deployed {running.describe()}"
     if found is False:
         yield Objection(
             f"{deployed}. That is not in this checkout's history, so an update may undo it.",
@@ -30,7 +28,10 @@ def check(facts: Facts) -> Iterator[Objection]:
         yield Objection(f"{deployed}. It is not known whether this checkout has that commit.", DEEPEN)
 
 
-def _check_source(facts: Facts, branch: str) -> Iterator[Objection]:
+def check_source(facts: Facts) -> Iterator[Objection]:
+    branch = facts.target.stack.deploy_from
+    if not branch or not facts.intent.deploys or facts.intent.rolls_back:
+        return
     own, rule = facts.revisions.read_own(), f"{facts.target.name} is deployed only from {branch}"
     if own.commit is None:
         yield Objection(f"{rule}, but git knows no commit here.", "Deploy from a git checkout.")
@@ -46,4 +47,6 @@ def _check_source(facts: Facts, branch: str) -> Iterator[Objection]:
             yield Objection(f"{rule}, but git can neither find nor fetch that branch's history.", advice)
 
 
-GUARD = Guard("revision", check, needs_cluster=False)
+SOURCE = Guard("revision", check_source, needs_cluster=False)
+#: It is asked late, so that history can be read while the preview runs.
+RUNNING = Guard("revision", check_running, "changes", needs_cluster=False)

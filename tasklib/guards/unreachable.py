@@ -36,4 +36,4 @@ def _is_on(value: object) -> bool:
     return str(value).lower() in ("true", "t", "1")
 
 
-GUARD = Guard("unreachable", check)
+GUARD = Guard("unreachable", check, "place")

@@ -1,4 +1,4 @@
-"""Compares an object in the cluster with the manifest that it was made from."""
+"""Reads a release's manifest as Helm does, and compares it with what is in the cluster."""
 
 import base64
 import re
@@ -7,11 +7,73 @@ from typing import Any
 
 from tasklib.kube.client import Json
 from tasklib.kube.fields import text
+import yaml
+from contextlib import suppress
+from collections.abc import Callable
+from typing import ClassVar
 
 #: Controllers and the API server write these fields by themselves.
 BOOKKEEPING = re.compile(
     r"(status|metadata\.(resourceVersion|generation|managedFields|annotations\.deprecated\.daemonset))\b"
 )
+
+
+class _ManifestLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    """Types scalars as Go's YAML library does. It has `1e+06`, `0o644` and `y`, but neither dates nor `12:30`."""
+
+    yaml_implicit_resolvers: ClassVar[dict[str, Any]] = {}
+
+
+def _read_int(text: str) -> int:
+    digits = text.replace("_", "")
+    return int(digits, 8) if re.fullmatch("[-+]?0[0-7]+", digits) else int(digits, 0)
+
+
+def _read_float(text: str) -> float:
+    """Helm hands the server JSON, in which a whole number has no fraction."""
+    number = float(text.replace("_", ""))
+    return int(number) if number.is_integer() else number
+
+
+_SCALARS: dict[str, tuple[str, Callable[[str], object]]] = {
+    "null": ("~|null|Null|NULL|", lambda _: None),
+    "merge": ("<<", str),
+    "bool": (
+        "[yYnN]|yes|Yes|YES|no|No|NO|true|True|TRUE|false|False|FALSE|on|On|ON|off|Off|OFF",
+        lambda text: text.lower() in ("y", "yes", "true", "on"),
+    ),
+    "int": (r"[-+]?(0[xX][\da-fA-F_]+|0[oO]?[0-7_]*[0-7]|0[bB][01_]+|0|[1-9][\d_]*)", _read_int),
+    "float": (r"[-+]?(\.\d+|\d[\d_]*(\.\d*)?)([eE][-+]?\d{1,2})?", _read_float),
+}
+for _name, (_pattern, _read) in _SCALARS.items():
+    _tag = f"tag:yaml.org,2002:{_name}"
+    _ManifestLoader.add_implicit_resolver(_tag, re.compile(f"(?:{_pattern})$"), None)
+    _ManifestLoader.add_constructor(_tag, lambda _loader, node, read=_read: read(node.value))
+
+
+def objects_in(manifest: str) -> list[Json]:
+    """Lists the objects, those inside a `List` too. What we cannot read is passed over, with all that follows."""
+    objects: list[Json] = []
+    with suppress(yaml.YAMLError, ValueError):
+        for document in yaml.load_all(manifest, _ManifestLoader):
+            if isinstance(document, dict) and "kind" in document:
+                objects += (document.get("items") or ()) if document["kind"] == "List" else [document]
+    return [obj for obj in objects if "name" in (obj.get("metadata") or {})]
+
+
+def merge_patch(before: Json, after: Json) -> Json:
+    """Gives the JSON merge patch that leads from one version of an object to another."""
+    patch: Json = dict.fromkeys(before.keys() - after.keys())
+    for key, value in after.items():
+        if isinstance(value, dict) and isinstance(before.get(key), dict):
+            if inner := merge_patch(before[key], value):
+                patch[key] = inner
+        elif value != before.get(key):
+            patch[key] = value
+    for key in before.keys() - after.keys():
+        if isinstance(before[key], dict):  # Others may have added to it, as Helm does to annotations.
+            patch[key] = merge_patch(before[key], {}) if key in ("labels", "annotations") else None
+    return patch
 
 
 def as_stored(obj: Json) -> Json:
@@ -35,7 +97,7 @@ def differences(wanted: Json, live: Json) -> list[str]:
     )
     fields: list[str] = []
     for path in differing:
-        if not any(path.startswith(f"{each}[") for each in fields):
+        if not any(path.startswith(f"{named}[") for named in fields):
             fields.append(path)
     return fields
 
@@ -58,5 +120,10 @@ def leaves(value: Any, path: str = "") -> Iterator[tuple[str, object]]:
 
 def _without_blanks(value: Any) -> Any:
     if isinstance(value, dict):
-        return {str(key): _without_blanks(item) for key, item in value.items() if item not in (None, "")}
+        return {_as_key(key): _without_blanks(item) for key, item in value.items() if item not in (None, "")}
     return list(map(_without_blanks, value)) if isinstance(value, list) else value
+
+
+def _as_key(key: object) -> str:
+    """JSON has only text for keys, so Helm turns `on:` into `"true"`."""
+    return str(key).lower() if isinstance(key, bool) else str(key)

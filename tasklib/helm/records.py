@@ -1,4 +1,4 @@
-"""Reads and amends the records that Helm keeps in the cluster, one for each revision of a release."""
+"""Reads the records that Helm keeps in the cluster, one for each revision of a release."""
 
 import base64
 import gzip
@@ -15,18 +15,18 @@ from tasklib.kube.discovery import ApiResource
 from tasklib.kube.errors import Forbidden
 from tasklib.kube.watch import Collection, Reflector
 from tasklib.redaction import HIDDEN
+from tasklib.helm.manifests import objects_in as objects_in
+from dataclasses import replace
+from tasklib.kube.fields import text
+from tasklib.pulumi.objects import DeployedObject
 
 #: Helm's drivers, the default first. The records of its SQL driver are out of our reach.
 STORES = (ApiResource("v1", "Secret", "secrets", True), ApiResource("v1", "ConfigMap", "configmaps", True))
 PENDING = ("pending-install", "pending-upgrade", "pending-rollback")
 
 
-class _ManifestLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    """Kubernetes reads a date, or a lone `=`, as text."""
 
 
-for _tag in ("timestamp", "value"):
-    _ManifestLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", _ManifestLoader.construct_yaml_str)
 
 
 class HelmRevision:
@@ -48,32 +48,54 @@ class HelmRevision:
     @property
     def unfinished_hook(self) -> Json | None:
         """Helm records a hook as it starts, so one that is "Running" may have ended since."""
-        return next((each for each in self.hooks if phase_of(each) not in ("", "Succeeded")), None)
+        return next((hook for hook in self.hooks if phase_of(hook) not in ("", "Succeeded")), None)
 
     def hooks_before(self) -> list[Json]:
         """Lists the hooks that have to succeed before Helm applies this revision's objects."""
         is_install = self.status == "pending-install" or self.number == 1
         event = "pre-install" if is_install else "pre-upgrade"
-        return [each for each in self.hooks if event in each.get("events", ())]
+        return [hook for hook in self.hooks if event in hook.get("events", ())]
+
+    def install_hooks(self) -> list[Json]:
+        """Lists the hooks that an install runs, but an upgrade does not."""
+        return [
+            hook
+            for hook in self.hooks
+            if any(f"{moment}-install" in hook["events"] and f"{moment}-upgrade" not in hook["events"] for moment in ("pre", "post"))
+        ]
 
     def list_secrets(self, values: object) -> Iterator[str]:
         """Yields what its Secrets hold, and the values that are hidden in Pulumi's copy, `values`."""
-        in_hooks = (obj for each in self.hooks for obj in objects_in(each["manifest"]))
-        for secret in (each for each in (*self.objects, *in_hooks) if each["kind"] == "Secret"):
+        in_hooks = (obj for hook in self.hooks for obj in objects_in(hook["manifest"]))
+        for secret in (obj for obj in (*self.objects, *in_hooks) if obj["kind"] == "Secret"):
             yield from _hidden_in([secret.get("data"), secret.get("stringData")], HIDDEN)
         yield from _hidden_in(self.body.get("config"), values)
 
-    def set_status(self, client: Client, status: str, description: str | None = None) -> None:
-        """Saves the body with this status. It fails if the record has changed since it was read."""
-        self.status, self.description = status, description or self.description
-        self.body["info"] |= {"status": status, "description": self.description}
+    def as_deployed(self, release: DeployedObject) -> list[DeployedObject]:
+        """Lists its objects as those of the release."""
+        return [
+            replace(
+                release,
+                api_version=obj["apiVersion"],
+                kind=obj["kind"],
+                name=text(obj, "metadata", "name"),
+                namespace=text(obj, "metadata", "namespace") or release.namespace,
+                recorded=obj,
+                in_release=True,
+            )
+            for obj in self.objects
+        ]
+
+    def set_status(self, client: Client, status: str, description: str) -> None:
+        """Saves the record with this status. It fails if the record has changed since it was read."""
+        self.status, self.description = status, description
+        self.body["info"] |= {"status": status, "description": description}
         packed = base64.b64encode(gzip.compress(json.dumps(self.body).encode()))
         if self.record["kind"] == "Secret":
             packed = base64.b64encode(packed)
         self.record["data"]["release"] = packed.decode()
         self.record["metadata"]["labels"]["status"] = status
-        # Under this name the record still counts as written by Pulumi.
-        self.record = client.request("PUT", _path(self.record), self.record, query={"fieldManager": "pulumi"})
+        self.record = client.request("PUT", _path(self.record), self.record)
 
 
 def history_of(store: ApiResource, namespace: str | None, name: str) -> Collection:
@@ -94,6 +116,12 @@ def read_revision(client: Client, listed: Json) -> HelmRevision:
     return HelmRevision(client.get(_path(listed)))
 
 
+def list_release_objects(client: Client, release: DeployedObject) -> list[DeployedObject]:
+    """Lists the objects in the manifest of the newest revision."""
+    history = list_history(client, release.namespace, release.name)
+    return read_revision(client, history[-1]).as_deployed(release) if history else []
+
+
 def number_of(record: Json) -> int:
     return int(record["metadata"]["labels"]["version"])
 
@@ -106,18 +134,10 @@ def phase_of(hook: Json) -> str:
     return str((hook.get("last_run") or {}).get("phase") or "")
 
 
-def objects_in(manifest: str) -> list[Json]:
-    """What Helm could read and we cannot is passed over, with the rest of that manifest."""
-    objects: list[Json] = []
-    with suppress(yaml.YAMLError):
-        for document in yaml.load_all(manifest, _ManifestLoader):
-            if isinstance(document, dict) and "kind" in document:
-                objects += (document.get("items") or ()) if document["kind"] == "List" else [document]
-    return [each for each in objects if "name" in (each.get("metadata") or {})]
 
 
 def _path(record: Json) -> str:
-    store = next(each for each in STORES if each.kind == record["kind"])
+    store = next(store for store in STORES if store.kind == record["kind"])
     return store.path(record["metadata"]["namespace"], record["metadata"]["name"])
 
 

@@ -7,7 +7,8 @@ from tasklib.deploy.questions import question_for
 from tasklib.deploy.review import Review
 from tasklib.deploy.session import Session
 from tasklib.errors import Refused, UsageError
-from tasklib.events import Note, Result, Warn
+from tasklib.events import Note, Warn
+from tasklib.results import Result
 from tasklib.guards import cluster, replacement
 from tasklib.guards.interface import Intent
 from tasklib.migration import writing
@@ -105,7 +106,7 @@ def _check_cluster(session: Session, moving: Collection[str]) -> None:
     server = session.connect().account.context.endpoint.server
     for provider in moving:
         session.connect().announce(provider, inputs)
-        uids = [each.uid for each in session.state.list_objects() if each.provider == provider]
+        uids = [each.uid for each in session.state.named_objects() if each.provider == provider]
         if uids and not any(uids):
             session.runtime.emit(
                 Warn(

@@ -69,7 +69,7 @@ class Rehearsal:
         if 'not compatible with "renderYamlToDirectory"' in printed:
             return 'Give the provider that renders YAML an empty kubeconfig: `kubeconfig=""`.'
         # The preview fails where a protected object would change its namespace, before saying that it would.
-        held = Counter(each.namespace for each in self._session.state.list_objects() if each.namespace)
+        held = Counter(each.namespace for each in self._session.state.named_objects() if each.namespace)
         if "unable to replace" in printed and held and self._session.connect().find_namespace() not in held:
             return self._namespace_advice(held.most_common(1)[0][0])
         return None
@@ -129,7 +129,7 @@ class Rehearsal:
     def _displaced(self) -> Iterator[DeployedObject]:
         """The objects that would leave their namespace for that of the generated context."""
         ours = self._account.identity.namespace
-        for each in self._session.state.list_objects():
+        for each in self._session.state.named_objects():
             change = self._changes.get(each.urn)
             if change is None or each.external:
                 continue

@@ -5,7 +5,8 @@ from typing import Any
 
 from tasklib.deploy.session import Session
 from tasklib.errors import Refused, UsageError
-from tasklib.events import Note, Result
+from tasklib.events import Note
+from tasklib.results import Result
 from tasklib.migration import writing
 from tasklib.migration.edits import (
     Backup,

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from tasklib.deploy.questions import question_for
 from tasklib.deploy.session import Session
 from tasklib.errors import Interrupted, Refused, TasklibError
-from tasklib.events import Note, Result, Step
+from tasklib.events import Note, Step
+from tasklib.results import Result
 from tasklib.migration.edits import Edit, describe, edited_state
 from tasklib.pulumi import locks
 from tasklib.pulumi.failures import Locked

@@ -13,7 +13,8 @@ from tasklib.config.stack import Stack
 from tasklib.config.workspace import Workspace
 from tasklib.deploy.session import Session
 from tasklib.errors import AccessError, TasklibError, UsageError
-from tasklib.events import Result, Step, Warn
+from tasklib.events import Step, Warn
+from tasklib.results import Result
 from tasklib.onboarding import probes, toolchain
 from tasklib.onboarding.read_only import read_only
 from tasklib.options import Options

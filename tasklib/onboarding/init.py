@@ -6,7 +6,8 @@ from pathlib import Path
 from tasklib.config import workspace
 from tasklib.config.workspace import FILE_NAME, LOCAL_FILE_NAME
 from tasklib.errors import UsageError
-from tasklib.events import Planned, Result, Warn
+from tasklib.events import Planned, Warn
+from tasklib.results import Result
 from tasklib.onboarding import templates
 from tasklib.onboarding.draft import Draft, draft
 from tasklib.onboarding.placement import LiveClusters, Machine

@@ -13,7 +13,8 @@ from tasklib.access.documents import ambient_paths
 from tasklib.config.stack import Stack
 from tasklib.deploy.session import Session
 from tasklib.errors import AccessError, TasklibError
-from tasklib.events import OutputLine, Result, Step, Warn
+from tasklib.events import OutputLine, Step, Warn
+from tasklib.results import Result
 from tasklib.onboarding.doctor import CheckStatus, check_keyring, checking, examine, failed, options_for
 from tasklib.onboarding.probes import sandbox_of
 from tasklib.options import Options

@@ -13,7 +13,7 @@ from tasklib.access import contexts, documents
 from tasklib.access.documents import Kubeconfig
 from tasklib.config.names import OPEN_CONTEXT, is_namespace
 from tasklib.config.stack import StackRef
-from tasklib.deploy.live_objects import has_any
+from tasklib.kube.objects import has_any
 from tasklib.errors import AccessError, TasklibError
 from tasklib.events import Step
 from tasklib.guards.cluster import same_server

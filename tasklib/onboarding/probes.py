@@ -198,14 +198,14 @@ def identity(session: Session) -> str:
 
 
 def objects(session: Session) -> str:
-    if not session.state.list_objects():
+    if not session.state.named_objects():
         raise CannotTell("Nothing is deployed yet.")
     _heed(session, cluster_guard.OBJECTS)
     return "nothing suggests that state is of another cluster"
 
 
 def rights(session: Session) -> str:
-    if not session.state.list_objects():
+    if not session.state.named_objects():
         raise CannotTell("Nothing is deployed yet, so `up` checks what the program needs.")
     _heed(session, rights_guard.GUARD)
     return "enough for what is deployed"

@@ -73,7 +73,9 @@ class Argument(NamedTuple):
 
     @classmethod
     def of(cls, name: str, value: str | None = None) -> Self:
-        return cls(name, value, (f"--{name}",) if value is None else (f"--{name}={value}",))
+        if value is None:
+            return cls(name, value, (f"--{name}",))
+        return cls(name, value, (f"--{name}", value) if name in LISTS else (f"--{name}={value}",))
 
 
 @dataclass(frozen=True)

@@ -1,156 +1,210 @@
-"""Finds what a preview would delete, and whether the program asked for that or only moved the resource."""
+"""What one run of Pulumi's engine changed or would change, gathered from its event log."""
 
-import re
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+import json
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
-from tasklib.pulumi.event_log import Change, EventLog
-from tasklib.pulumi.objects import RELEASE_TYPE
-from tasklib.pulumi.state import State, inputs_of, metadata_of, provider_urn
-from tasklib.pulumi.urn import is_default_provider, kind_of, name_of, type_of
+from tasklib.events import ResourceStep
+from tasklib.files import hashed_name
+from tasklib.pulumi.failures import Diagnostics
+from tasklib.pulumi.state import STACK_TYPE, has_fixed_name, metadata_of, provider_urn, secret_texts
+from tasklib.pulumi.urn import label_of
+from tasklib.results import ChangedResource
 
-Resource = Mapping[str, Any]
-GENERATORS = ("kubernetes:helm.sh/v4:", "kubernetes:yaml/v2:", "kubernetes:kustomize/v2:")
+PHASES: dict[str, Literal["started", "done", "failed"]] = {
+    "resourcePreEvent": "started",
+    "resOutputsEvent": "done",
+    "resOpFailedEvent": "failed",
+}
+UNCHANGING = ("same", "read", "refresh")
+REPLACING = ("replace", "create-replacement", "delete-replaced")
+#: An update writes these to state even for a resource whose step is `same`.
+BOOKKEEPING = ("urn", "parent", "provider", "protect", "retainOnDelete")
 
 
 @dataclass(frozen=True)
-class Removal:
-    #: This is the resource as state holds it.
-    resource: Resource
-    change: Change
-    #: It was taken out of the program, destroyed, or named by --replace.
-    asked: bool
-    #: This resource takes its place, under the same URN or another.
-    successor: Resource = field(default_factory=dict)
-    #: The successor is the very same object, so deleting the old one leaves neither.
-    collides: bool = False
+class Change:
+    urn: str
+    op: str
+    #: The resource as state holds it, before and after. It is empty where there is none.
+    old: Mapping[str, Any]
+    new: Mapping[str, Any]
+    fields: tuple[str, ...] = ()
+    #: These are the steps of a replacement, in their order.
+    steps: tuple[str, ...] = ()
+    #: Pulumi was told to replace it, whether or not it has changed.
+    forced: bool = False
+    #: If the change is one that we add to Pulumi's own, this says why.
+    reason: str | None = None
 
     @property
-    def urn(self) -> str:
-        return str(self.resource["urn"])
+    def deletes_first(self) -> bool:
+        return self.steps[:1] == ("delete-replaced",)
+
+    @property
+    def deletes_last(self) -> bool:
+        return "delete-replaced" in self.steps[1:]
 
 
-def find_removals(
-    state: State, preview: EventLog, settings: Mapping[str, Any], replacing: Collection[str] = ()
-) -> list[Removal]:
-    """`settings` are the default provider's, which a preview does not show."""
-    deployed, found = {each["urn"] for each in state.resources}, {}
-    by_name = defaultdict(list)
-    created: dict[str, dict[str, Resource]] = defaultdict(dict)
-    for each in preview.changes.values():
-        if each.new.get("custom") and each.op != "read" and (each.op == "create" or each.urn in deployed):
-            by_name[_kind(each.urn), metadata_of(each.new).get("name")].append(each.new)
-        if each.op == "create":
-            created[_kind(each.urn)][each.urn] = each.new
-    for old, change in _deletions(state, preview):
-        namesakes = by_name[_kind(old["urn"]), old["id"].rpartition("/")[2]]
-        twin = next((new for new in namesakes if _is_in_place_of(old, new, state, preview, settings)), None)
-        if change.op == "replace":
-            asked = change.forced or change.urn in replacing
-            collides = bool(twin) and change.deletes_last and not asked
-            found[old["urn"]] = Removal(old, change, asked, change.new, collides)
-        else:
-            found[old["urn"]] = Removal(old, change, not twin, twin or {}, collides=bool(twin))
-        if twin:
-            created[_kind(old["urn"])].pop(twin["urn"], None)
-    for dropped in [each for each in found.values() if each.asked and not each.successor]:
-        candidates = created[_kind(dropped.urn)]
-        if like := next((urn for urn, new in candidates.items() if _is_like(dropped.resource, new)), None):
-            found[dropped.urn] = replace(dropped, asked=False, successor=candidates.pop(like))
-    return list(found.values())
+@dataclass
+class ChangeSet:
+    by_urn: dict[str, Change] = field(default_factory=dict)
+    #: How many resources each operation changes.
+    counts: dict[str, int] = field(default_factory=dict)
+    #: The first step of each resource that is created.
+    creations: list[ResourceStep] = field(default_factory=list)
+    #: The URNs of the steps that failed.
+    failed: set[str] = field(default_factory=set)
+    #: This is False if there was no preview, or it did not reach the end of the program.
+    is_complete: bool = False
+
+    @property
+    def planned(self) -> list[Mapping[str, Any]]:
+        """The resources that the program has, in the shape that state gives them."""
+        return [change.new for change in self.by_urn.values() if change.new]
+
+    @property
+    def changing(self) -> list[Change]:
+        return [change for change in self.by_urn.values() if change.op not in UNCHANGING]
+
+    @property
+    def outputs_changed(self) -> bool:
+        return self._outputs("old") != self._outputs("new")
+
+    @property
+    def is_surely_empty(self) -> bool:
+        """Whether an update would leave state as it is. The log hides secrets, so one may have changed."""
+        if not self.is_complete or self.changing or self.outputs_changed:
+            return False
+        kept = [change for change in self.by_urn.values() if change.op == "same"]
+        if any(change.old.get(key) != change.new.get(key) for change in kept for key in BOOKKEEPING):
+            return False
+        return not any(secret_texts(self._outputs("new")))
+
+    def digest(self) -> str:
+        """Sums up the changes. It leaves out generated names, which differ in each preview."""
+        text = json.dumps(
+            {change.urn: [change.op, change.new.get("inputs")] for change in self.changing}, sort_keys=True
+        )
+        for change in self.changing:
+            name = metadata_of(change.new).get("name")
+            if isinstance(name, str) and not has_fixed_name(change.new):
+                text = text.replace(name, "")
+        return hashed_name(text)
+
+    def with_successors(self) -> list[Change]:
+        """Lists the changes, where a deleted object's `new` is the one of its name that is created elsewhere.
+
+        A chart's or YAML file's child has its namespace in its URN, so a move shows as a delete and a create.
+        """
+
+        def key(resource: Mapping[str, Any]) -> tuple[object, ...]:
+            return resource["type"], resource.get("parent"), metadata_of(resource).get("name")
+
+        created = {
+            key(change.new): change.new
+            for change in self.by_urn.values()
+            if change.op == "create" and change.new["type"].startswith("kubernetes:")
+        }
+        return [
+            replace(change, new=created.get(key(change.old), {})) if change.op == "delete" else change
+            for change in self.by_urn.values()
+        ]
+
+    def as_rows(self) -> list[ChangedResource]:
+        return [
+            {
+                "resource": label_of(change.urn),
+                "urn": change.urn,
+                "op": change.op,
+                "fields": sorted(change.fields),
+                "failed": change.urn in self.failed,
+            }
+            for change in self.changing
+        ]
+
+    def with_repair(self, urn: str, op: Literal["update", "replace"], reason: str) -> "ChangeSet":
+        """Adds a change that Pulumi's preview cannot see, unless that shows as much already."""
+        change = self.by_urn.get(urn)
+        if change is None or change.op == op or change.op not in ("same", "update"):
+            return self
+        counts = Counter(self.counts) + Counter([op]) - Counter([change.op])
+        steps = ("delete-replaced", "create-replacement") if op == "replace" else ()
+        repaired = replace(change, op=op, steps=steps, reason=reason)
+        return replace(self, by_urn=self.by_urn | {urn: repaired}, counts=dict(counts))
+
+    def _outputs(self, side: Literal["old", "new"]) -> Mapping[str, Any]:
+        for change in self.by_urn.values():
+            if change.new.get("type") == STACK_TYPE:
+                return getattr(change, side).get("outputs") or {}
+        return {}
 
 
-def find_alias(removal: Removal, preview: EventLog) -> tuple[Resource, str]:
-    """Finds the outermost new resource whose alias reaches the successor, and the URN that it had."""
-    old, new, changes = removal.resource, removal.successor, preview.changes
-    found = new, old["urn"]
-    while (was := changes.get(old.get("parent", ""))) and (now := changes.get(new.get("parent", ""))):
-        name, prefix = name_of(new["urn"]), name_of(now.urn)
-        # This is how Pulumi derives a child's alias from its parent's.
-        inherited = name_of(was.urn) + name.removeprefix(prefix) if name.startswith(prefix) else name
-        follows = inherited == name_of(old["urn"]) and old["type"] == new["type"]
-        if (was.op, now.op) != ("delete", "create") or not follows:
-            break
-        old, new = was.old, now.new
-        if not is_generator(now.urn):
-            found = new, old["urn"]
-    return found
+@dataclass
+class EventLog:
+    """Reads the log line by line. It may read those of several runs, whose changes then add up."""
 
+    changes: ChangeSet = field(default_factory=ChangeSet)
+    diagnostics: Diagnostics = field(default_factory=Diagnostics)
+    #: Pulumi stops cleanly on an interrupt only while its engine runs, but holds the lock for longer.
+    is_running: bool = False
+    #: Without Pulumi's summary the log may have been cut short, and then it proves nothing.
+    has_summary: bool = False
 
-def is_generator(urn: str) -> bool:
-    """Whether the provider declares this component's children. Pulumi 3.215 and older drop its aliases."""
-    return bool(urn) and type_of(urn).startswith(GENERATORS)
+    def read(self, line: str) -> ResourceStep | None:
+        """Returns the step that the line announces, if it is about one."""
+        try:
+            event = json.loads(line)
+        except ValueError:
+            return None  # A kill or a full disk has cut this line short.
+        self.is_running = not {"summaryEvent", "cancelEvent"} & event.keys()
+        if "summaryEvent" in event:
+            self.has_summary = True
+            counts = event["summaryEvent"].get("resourceChanges") or {}
+            changing = Counter({op: count for op, count in counts.items() if op not in UNCHANGING})
+            self.changes.counts = dict(Counter(self.changes.counts) + changing)
+        if "diagnosticEvent" in event:
+            self.diagnostics.add(event["diagnosticEvent"])
+        if "policyEvent" in event:
+            self.diagnostics.add_violation(event["policyEvent"])
+        for kind, phase in PHASES.items():
+            if kind in event:
+                return self._read_step(event[kind], phase)
+        return None
 
+    def _read_step(self, event: Mapping[str, Any], phase: Literal["started", "done", "failed"]) -> ResourceStep:
+        step = event["metadata"]
+        self._record(step)
+        resource = step.get("new") or step.get("old") or {}
+        announced = ResourceStep(
+            urn=step["urn"],
+            op=step["op"],
+            phase=phase,
+            provider=provider_urn(step.get("provider") or ""),
+            inputs=resource.get("inputs") or {},
+            outputs=resource.get("outputs") or {},
+            planning=bool(event.get("planning")),
+        )
+        if (announced.op, phase) == ("create", "started"):
+            self.changes.creations.append(announced)
+        elif phase == "failed":
+            self.changes.failed.add(announced.urn)
+        return announced
 
-def has_fixed_name(resource: Resource) -> bool:
-    """Whether the program chose the object's name. One that is a secret counts as chosen."""
-    metadata = inputs_of(resource).get("metadata")
-    if resource["type"] == RELEASE_TYPE:
-        generated = re.escape(name_of(resource["urn"])) + "-[0-9a-f]{8}"
-        return not re.fullmatch(generated, str(metadata_of(resource).get("name")))
-    if not isinstance(metadata, dict):
-        return True
-    annotations = metadata.get("annotations")
-    is_generated = isinstance(annotations, dict) and annotations.get("pulumi.com/autonamed") == "true"
-    return "name" in metadata and not is_generated
-
-
-def is_deletable(resource: Resource) -> bool:
-    """Whether something real goes when Pulumi deletes the resource from state."""
-    token = resource["type"]
-    is_patch = token.startswith("kubernetes:") and token != token.removesuffix("Patch")
-    stays = resource.get("external") or resource.get("retainOnDelete") or is_patch
-    return bool(resource.get("custom") and resource.get("id")) and not (stays or token.startswith("pulumi:"))
-
-
-def _deletions(state: State, preview: EventLog) -> Iterator[tuple[Resource, Change]]:
-    """An alias changes a resource's URN in the steps, so its ID has the last word."""
-    by_id = defaultdict(list)
-    for each in filter(is_deletable, state.resources):
-        by_id[_kind(each["urn"]), each["id"]].append(each)
-    # A replacement under an alias is two changes, and the one that knows the new resource must win.
-    for change in sorted(preview.changes.values(), key=lambda each: bool(each.new)):
-        if change.op in ("delete", "replace"):
-            same_id = by_id[_kind(change.urn), change.old.get("id")]
-            aliased = same_id[:1] if change.op == "replace" and len(same_id) == 1 else []
-            for resource in [each for each in same_id if each["urn"] == change.old["urn"]] or aliased:
-                yield resource, change
-
-
-def _kind(urn: str) -> str:
-    """Every version of a Kubernetes kind holds the same objects."""
-    token = type_of(urn)
-    return f"{token.partition('/')[0]}:{kind_of(urn)}" if token.startswith("kubernetes:") else token
-
-
-def _is_in_place_of(
-    old: Resource, new: Resource, state: State, preview: EventLog, settings: Mapping[str, Any]
-) -> bool:
-    """Whether two objects of one kind and name are in the same namespace of the same cluster."""
-    namespace = old["id"].rpartition("/")[0]
-    if not old["type"].startswith("kubernetes:"):
-        return False
-    if namespace and (metadata_of(new).get("namespace") or namespace) != namespace:
-        return False
-    if old.get("provider") == new.get("provider") or (_uid(old) and _uid(old) == _uid(new)):
-        return True
-    before, urn = state.providers.get(provider_urn(old["provider"]), {}), provider_urn(new["provider"])
-    declared = inputs_of(preview.changes[urn].new) if urn in preview.changes else {}
-    after = settings if is_default_provider(urn) else declared
-    return all(before.get(key) == after.get(key) for key in ("kubeconfig", "context", "cluster"))
-
-
-def _uid(resource: Resource) -> object:
-    """A preview applies a new object as a dry run, which answers with the UID of one that exists."""
-    metadata = (resource.get("outputs") or {}).get("metadata")
-    return metadata.get("uid") if isinstance(metadata, Mapping) else None
-
-
-def _is_like(old: Resource, new: Resource) -> bool:
-    """A resource that appears as another goes is that one renamed, if it has its name or its content."""
-    before, after = inputs_of(old), inputs_of(new)
-    same_content = all(before.get(key) == after.get(key) for key in ("spec", "chart"))
-    same_name = metadata_of(old).get("name") == metadata_of(new).get("name")
-    return same_content or same_name or name_of(old["urn"]) == name_of(new["urn"])
+    def _record(self, step: Mapping[str, Any]) -> None:
+        urn, fields = step["urn"], tuple(step.get("detailedDiff") or step.get("diffs") or ())
+        change = Change(urn, step["op"], step.get("old") or {}, step.get("new") or {}, fields)
+        if step["op"] in REPLACING:
+            # A replacement is three steps, and the one that deletes knows nothing of the new resource.
+            earlier = self.changes.by_urn.get(urn, Change(urn, "", {}, {}))
+            change = replace(
+                change,
+                op="replace",
+                new=change.new or earlier.new,
+                fields=fields or (earlier.fields if earlier.steps else ()),
+                steps=tuple(dict.fromkeys((*earlier.steps, step["op"]))),
+                forced=earlier.forced or step.get("keys") == ["id"],
+            )
+        self.changes.by_urn[urn] = change

@@ -19,6 +19,9 @@ from tasklib.pulumi.process import Command, capture
 from tasklib.pulumi.project import Project
 from tasklib.pulumi.state import State
 from tasklib.runtime import Runtime
+from collections.abc import Sequence
+from tasklib.errors import PulumiError
+from tasklib.pulumi.process import hand_over
 
 #: Older versions refuse a qualified name there, and newer ones the whole backend.
 LEGACY_LAYOUT = re.compile(r"a stack name may only contain|Legacy DIY state")
@@ -108,6 +111,11 @@ class Pulumi:
 
     def create_stack(self, *arguments: str) -> None:
         self._capture("stack", "init", self.name, "--no-select", "--non-interactive", *arguments)
+
+    def hand_over(self, words: Sequence[str], *, takes_lock: bool = False) -> None:
+        """Runs any command with our own standard streams."""
+        if exit_code := hand_over(self.command(*words), self.runtime, takes_lock=takes_lock):
+            raise PulumiError(f"pulumi {words[0]} exited with {exit_code}.")
 
     def install(self, *arguments: str) -> None:
         self._capture("install", "--non-interactive", *arguments)

@@ -3,6 +3,7 @@
 import re
 
 from tasklib.errors import UsageError
+import json
 
 #: The first part is the top-level key, with its namespace.
 KeyPath = tuple[str | int, ...]
@@ -35,3 +36,9 @@ def parse_key(text: str, project: str) -> KeyPath:
             """Write it like replicas, aws:region, db.port, hosts[0] or 'labels["app.io/name"]'.""",
         )
     return (first, *parts[1:])
+
+
+def spell_key(path: KeyPath, project: str) -> str:
+    """Writes a key as `pulumi.set` takes it."""
+    parts = (f".{part}" if str(part).isidentifier() else f"[{json.dumps(part)}]" for part in path[1:])
+    return str(path[0]).removeprefix(f"{project}:") + "".join(parts)

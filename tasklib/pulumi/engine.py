@@ -12,7 +12,7 @@ from tasklib.errors import PulumiError, TasklibError
 from tasklib.events import OutputLine, ResourceStep
 from tasklib.files import write_atomically
 from tasklib.pulumi.cli import Pulumi, stack_arguments
-from tasklib.pulumi.event_log import EventLog
+from tasklib.pulumi.changes import EventLog
 from tasklib.pulumi.failures import explain
 from tasklib.pulumi.process import Tail, stream
 from tasklib.pulumi.run_folder import RunFolder
@@ -64,11 +64,12 @@ def run_engine(
     arguments: Sequence[str],
     *,
     quiet: bool = False,
+    log: EventLog | None = None,
     on_step: Callable[[ResourceStep], None] = lambda step: None,
     should_stop: Callable[[], bool] = lambda: False,
 ) -> Outcome:
     """Pulumi's failure is in the outcome, since what it did up to then matters too."""
-    runtime, outcome = pulumi.runtime, Outcome()
+    runtime, outcome = pulumi.runtime, Outcome(log or EventLog())
     log_file = folder.new_path("events.jsonl")
     events = Tail(log_file)
 
@@ -101,15 +102,16 @@ def run_engine(
         folder,
         on_line,
         should_stop=follow_and_decide,
-        can_stop=lambda: outcome.log.running,
+        can_stop=lambda: outcome.log.is_running,
     )
     follow_events()
     runtime.cancellation.check()
     if exit_code:
         output, causes = "\n".join(outcome.output), outcome.log.diagnostics.causes()
         outcome.error = explain(pulumi.stack, operation, exit_code, output, causes)
-    if not outcome.log.complete and (not exit_code or shutil.disk_usage(folder.make()).free < LEAST_FREE):
+    if not outcome.log.has_summary and (not exit_code or shutil.disk_usage(folder.make()).free < LEAST_FREE):
         outcome.error = _unrecorded(operation, exit_code, folder.make().parent)
+    outcome.log.changes.is_complete = outcome.error is None
     return outcome
 
 

@@ -28,12 +28,18 @@ MOST_LINES = 4
 #: This many are listed besides the first.
 MOST_CAUSES = 4
 
+
+
+class WrongPassphrase(AccessError):
+    pass
+
+
 #: Each row has what Pulumi says, what kind of error that is, the advice, and perhaps the tasks that mend it.
 #: In the advice, `{task}` becomes the command for that task.
 KNOWN: tuple[tuple[Any, ...], ...] = (
     (
         r"incorrect passphrase",
-        AccessError,
+        WrongPassphrase,
         "Correct PULUMI_CONFIG_PASSPHRASE, or unset it and store the right one: {pulumi.login}",
     ),
     (
@@ -158,9 +164,9 @@ def _gist(message: str) -> str:
 
 
 class Locked(PulumiError):
-    def __init__(self, output: str) -> None:
-        self.holders = locks.holders(output)
-        super().__init__(f"The stack is locked by {locks.describe(self.holders)}.")
+    def __init__(self, holders: Sequence[locks.Holder | None]) -> None:
+        self.holders = holders
+        super().__init__(f"The stack is locked by {locks.describe(holders)}.")
 
 
 def explain(
@@ -168,7 +174,7 @@ def explain(
 ) -> TasklibError:
     """`causes` are from the event log, if the engine got as far as writing one."""
     if locks.HELD.search(output):
-        return Locked(output)
+        return Locked(locks.holders(output))
     lines = [line.strip() for line in output.splitlines() if line.strip()]
     for pattern, kind, advice, *mending in KNOWN:
         for line in reversed(lines):

@@ -8,8 +8,11 @@ from tasklib.events import ResourceStep
 from tasklib.pulumi.state import State, provider_urn, unwrap
 from tasklib.pulumi.urn import name_of, type_of
 from tasklib.redaction import HIDDEN
+from tasklib.pulumi.state import RELEASE_TYPE as RELEASE_TYPE
 
-RELEASE_TYPE = "kubernetes:helm.sh/v3:Release"
+
+#: An object's kind, namespace and name.
+ObjectKey = tuple[str, str | None, str]
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class DeployedObject:
     in_release: bool = False
     #: The program only reads it with `get`, so the stack never writes it.
     external: bool = False
-    #: It is only read or patched, is retained, or is a CRD that Helm keeps, so destroy leaves it there.
+    #: It is only read or patched, or is retained, so destroy leaves it there.
     outlives_stack: bool = False
 
     @property
@@ -40,12 +43,17 @@ class DeployedObject:
         return self.api_version, self.kind, self.namespace, self.name
 
     @property
+    def key(self) -> ObjectKey:
+        return self.kind, self.namespace, self.name
+
+    @property
     def is_release(self) -> bool:
         """Whether this stands for a Helm release itself, which no API serves."""
         return f"kubernetes:{self.api_version}:{self.kind}" == RELEASE_TYPE
 
 
 def deployed_objects(state: State) -> list[DeployedObject]:
+    """Lists the objects that state names. It does not name those inside a chart's `kind: List`."""
     objects: list[DeployedObject] = []
     for resource, provider in _in_cluster(state):
         read = _release_objects if resource["type"] == RELEASE_TYPE else _own_objects
@@ -137,7 +145,9 @@ def _release_objects(resource: Mapping[str, Any], provider: str) -> Iterator[Dep
     for key, entries in names.items() if isinstance(names, dict) else ():
         qualified_kind, _, api_version = key.partition("/")
         kind = qualified_kind.partition(".")[0]
-        for entry in entries if isinstance(entries, list) else ():
+        if kind == "List" or not isinstance(entries, list):
+            continue
+        for entry in entries:
             namespace, _, name = entry.rpartition("/")
             yield DeployedObject(
                 urn=resource["urn"],
@@ -148,9 +158,7 @@ def _release_objects(resource: Mapping[str, Any], provider: str) -> Iterator[Dep
                 namespace=namespace or resource["id"].rpartition("/")[0] or None,
                 in_release=True,
                 external=external,
-                outlives_stack=external
-                or bool(resource.get("retainOnDelete"))
-                or kind == "CustomResourceDefinition",
+                outlives_stack=external or bool(resource.get("retainOnDelete")),
             )
 
 

@@ -115,6 +115,12 @@ class StackFile:
         check_size(value, f"The value of {key[0]}", len(path))
         return self._edited(str(key[0]), lambda text: yaml_edit.with_value(text, path, value))
 
+    def with_values(self, values: Mapping[KeyPath, Any]) -> "StackFile":
+        file = self
+        for key, value in values.items():
+            file = file.with_config(key, value)
+        return file
+
     def without_config(self, key: str) -> "StackFile":
         return self._edited(key, lambda text: yaml_edit.without_key(text, ("config", self._as_written(key))))
 

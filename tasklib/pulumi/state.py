@@ -10,10 +10,13 @@ from itertools import starmap
 from typing import Any
 
 from tasklib.redaction import HIDDEN
+import re
+from tasklib.pulumi.urn import name_of
 
 SECRET_KEY = "4dabf18193072939515e22adb298388d"
 SECRET_SIGNATURE = "1b47061264138c4ac30d75fd1eb44270"
 PROVIDER_TYPE = "pulumi:providers:kubernetes"
+RELEASE_TYPE = "kubernetes:helm.sh/v3:Release"
 STACK_TYPE = "pulumi:pulumi:Stack"
 
 
@@ -65,6 +68,19 @@ def metadata_of(resource: Mapping[str, Any]) -> dict[str, Any]:
     """A Helm release has its name and namespace at the top of its inputs."""
     inputs = inputs_of(resource)
     return inputs["metadata"] if isinstance(inputs.get("metadata"), dict) else inputs
+
+
+def has_fixed_name(resource: Mapping[str, Any]) -> bool:
+    """Whether the program chose the object's name. One that is a secret counts as chosen."""
+    metadata = inputs_of(resource).get("metadata")
+    if resource["type"] == RELEASE_TYPE:
+        generated = re.escape(name_of(resource["urn"])) + "-[0-9a-f]{8}"
+        return not re.fullmatch(generated, str(metadata_of(resource).get("name")))
+    if not isinstance(metadata, dict):
+        return True
+    annotations = metadata.get("annotations")
+    is_generated = isinstance(annotations, dict) and annotations.get("pulumi.com/autonamed") == "true"
+    return "name" in metadata and not is_generated
 
 
 def provider_urn(reference: str) -> str:
@@ -124,6 +140,15 @@ class State:
     def wrapped_outputs(self) -> dict[str, Any]:
         root = next((each for each in self.resources if each["type"] == STACK_TYPE), {})
         return root.get("outputs") or {}
+
+    def list_dependents(self, urns: Collection[str]) -> set[str]:
+        """Finds all that depends on these resources or is their child. State lists what is needed first."""
+        found = set(urns)
+        for resource in self.resources:
+            needs = {resource.get("parent"), resource.get("deletedWith"), *(resource.get("dependencies") or ())}
+            if not found.isdisjoint(needs):
+                found.add(resource["urn"])
+        return found - set(urns)
 
     def with_field(self, urns: Collection[str], name: str, value: object) -> "State":
         """Gives a copy in which those of these resources that lack the field have it."""

@@ -68,10 +68,6 @@ def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> dict[KeyPat
     return {path: pair for path, pair in pairs.items() if pair[0] != pair[1]}
 
 
-def spell_key(path: KeyPath, project: str) -> str:
-    """Writes a key as `pulumi.set` takes it."""
-    parts = (f".{each}" if str(each).isidentifier() else f"[{json.dumps(each)}]" for each in path[1:])
-    return str(path[0]).removeprefix(f"{project}:") + "".join(parts)
 
 
 def plain_parts(decrypted: Any, versions: list[Any]) -> Any:

@@ -11,7 +11,10 @@ from urllib.parse import parse_qsl, urlencode
 
 from tasklib.releases.config import SECRET
 from tasklib.releases.program import Revision
-from tasklib.releases.record import COMMIT, Record, ReleaseVerdict
+from tasklib.releases.record import COMMIT, Record
+from tasklib.results import ReleaseVerdict
+from collections import defaultdict
+from tasklib.pulumi.changes import UNCHANGING
 
 AGENT = "invoke-pulumi?"
 
@@ -25,10 +28,13 @@ class Stamp:
     revision: Revision = field(default_factory=Revision)
     #: A rollback names the release that it returns to by its key.
     restores: str | None = None
+    #: This is a digest of the config.
+    config: str | None = None
 
-    def as_flag(self) -> str:
+    def as_agent(self) -> str:
         values = {"id": self.id, "by": self.by, **asdict(self.revision), "restores": self.restores}
-        return f"--exec-agent={AGENT}{urlencode({key: value for key, value in values.items() if value})}"
+        values["config"] = self.config
+        return f"{AGENT}{urlencode({key: value for key, value in values.items() if value})}"
 
     @classmethod
     def read(cls, environment: Mapping[str, str]) -> Self:
@@ -38,7 +44,7 @@ class Stamp:
         commit = values.get("commit", "") if values else environment.get("git.head", "")
         dirty = "dirty" in values if values else environment.get("git.dirty") == "true"
         revision = Revision(commit if re.fullmatch(COMMIT, commit) else None, dirty, values.get("files"))
-        return cls(values.get("id"), values.get("by"), revision, values.get("restores"))
+        return cls(values.get("id"), values.get("by"), revision, values.get("restores"), values.get("config"))
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,8 @@ class Release:
     #: Maps each qualified key to its value, or to SECRET.
     config: Mapping[str, Any]
     succeeded: bool
+    #: Whether the update changed any resource.
+    changed: bool = True
     verdict: ReleaseVerdict | None = None
     #: The record has the version even if it shares an object with a secret. It is only ever shown.
     recorded_version: str | None = None
@@ -76,23 +84,29 @@ class Release:
 
 def list_releases(updates: Sequence[Mapping[str, Any]], record: Record) -> list[Release]:
     """Takes what `pulumi stack history --json` prints, and returns the releases with the oldest first."""
-    entries, releases = {each.id: each for each in record.releases}, list[Release]()
+    entries = defaultdict(list)
+    for entry in record.releases:
+        entries[entry.update or entry.id].append(entry)
+    releases: list[Release] = []
     for update in reversed(updates):
         if update["kind"] != "update" or update.get("result") not in ("succeeded", "failed"):
             continue
         release = _read(update, releases[-1].number + 1 if releases else 1)
-        changed = any(
-            count for op, count in (update.get("resourceChanges") or {}).items() if op not in ("same", "read")
-        )
-        if entry := entries.get(release.key):
+        for entry in entries[release.key]:
             # An update that Pulumi saw fail is no place to return to, whatever the record says.
             verdict = entry.verdict if release.succeeded or entry.is_bad else "failed"
             # The record does not count plain Pulumi's updates, and history misses a mere change of verdict.
-            number = max(release.number, entry.number)
+            number = max(releases[-1].number + 1 if releases else 1, entry.number)
             releases.append(replace(release, number=number, verdict=verdict, recorded_version=entry.version))
-        elif changed or not (releases and release.repeats(releases[-1])):
+        is_repeat = releases and not release.changed and release.repeats(releases[-1])
+        if not entries[release.key] and not is_repeat:
             releases.append(release)
     return releases
+
+
+def newest_update(updates: Sequence[Mapping[str, Any]]) -> Release | None:
+    """Finds the newest update, whether it has ended or not, and whether it was a release or not."""
+    return next((_read(update, 0) for update in updates if update["kind"] == "update"), None)
 
 
 def last_ready(releases: Sequence[Release]) -> Release | None:
@@ -104,7 +118,7 @@ def last_ready(releases: Sequence[Release]) -> Release | None:
 
 def before_current(releases: Sequence[Release]) -> Sequence[Release]:
     """Lists where a rollback may go. After a rollback, that is only what came before the restored release."""
-    positions = {each.key: index for index, each in enumerate(releases)}
+    positions = {release.key: index for index, release in reversed(list(enumerate(releases)))}
     index = len(releases) - 1
     while index > 0 and (restored := positions.get(releases[index].stamp.restores or "", index)) < index:
         if not releases[index].succeeded and releases[index].verdict != "not-ready":
@@ -121,7 +135,7 @@ def find_objects(updates: Sequence[Mapping[str, Any]], release: Release) -> dict
 
 
 def _read(update: Mapping[str, Any], number: int) -> Release:
-    values = update.get("config") or {}
+    values, counts = update.get("config") or {}, update.get("resourceChanges") or {}
     return Release(
         number=number,
         time=update["startTime"],
@@ -131,4 +145,5 @@ def _read(update: Mapping[str, Any], number: int) -> Release:
             for key, each in values.items()
         },
         succeeded=update.get("result") == "succeeded",
+        changed=any(count for op, count in counts.items() if op not in UNCHANGING),
     )

@@ -21,6 +21,10 @@ from tasklib.stack.connection import Connection
 from tasklib.stack.encryption import Encryption
 from tasklib.stack.state import Cli
 from tasklib.stack.target import Target
+from tasklib.releases.history import newest_update
+from concurrent.futures import Future, ThreadPoolExecutor
+from tasklib.pulumi.state import State
+from tasklib.stack.state import StateStore
 
 #: GitHub Actions and GitLab CI name the person who started a job in these.
 CI_ACTORS = ("GITHUB_ACTOR", "GITLAB_USER_LOGIN")
@@ -31,12 +35,12 @@ class Releases:
     def __init__(
         self,
         target: Target,
-        cli: Cli,
-        encryption: Encryption,
+        state: StateStore,
         connect: Callable[[], Connection],
         runtime: Runtime,
     ) -> None:
-        self._target, self._cli, self._encryption, self._connect = target, cli, encryption, connect
+        self._target, self._state, self._connect = target, state, connect
+        self._newest: tuple[State, Future[Release | None]] | None = None
         self.are_recorded = target.stack.releases and target.stack.cluster is not None
         self.repository = Repository(target.project.directory, runtime)
         self.program = Program(target.stack, target.project, self.repository)
@@ -45,6 +49,7 @@ class Releases:
     def read_revision(self) -> Revision:
         return self.program.read_revision()
 
+    @once
     def find_actor(self) -> str:
         in_ci = next(filter(None, map(self._target.environ.get, CI_ACTORS)), None)
         if actor := in_ci or self.repository.ask("config", "user.email"):
@@ -52,6 +57,15 @@ class Releases:
         with suppress(KeyError, OSError):  # A container may run under a user ID that has no name.
             return f"{getpass.getuser()}@{socket.gethostname()}"
         return socket.gethostname()
+
+    def is_deployed_by(self, update: Release, config_digest: str) -> bool:
+        """Whether the update ran the program and config that are here, from a commit that will do for a rollback."""
+        theirs, ours = update.stamp.revision, self.read_revision()
+        if (theirs.files, update.stamp.config, theirs.dirty) != (ours.files, config_digest, ours.dirty):
+            return False
+        if theirs.commit == ours.commit:
+            return True
+        return bool(theirs.commit and ours.commit and self.repository.is_ancestor(theirs.commit, ours.commit))
 
     def version_in(self, config: Mapping[str, Any]) -> str | None:
         """Is None if `version_key` is missing or a secret."""
@@ -64,11 +78,8 @@ class Releases:
 
     def open_store(self, client: Client | None = None) -> RecordStore:
         """Unless given a client, it connects as the stack's own identity."""
-        target, connect = self._target, self._connect
-        namespace = target.stack.namespace or connect().find_namespace()
-        return RecordStore(
-            client or connect().default_client(), namespace, target.project.name, target.stack.stage
-        )
+        connection = self._connect()
+        return RecordStore(connection.config_map("releases", client or connection.default_client()))
 
     def read_record(self) -> Record:
         """Reads as the stack's own identity. Trouble with the cluster is left to the deploy to report."""
@@ -87,10 +98,26 @@ class Releases:
 
     def read_history(self, record: Record, most_updates: int = 0) -> list[Release]:
         """Lists the releases, with the oldest first. The stack must exist."""
-        listed = self._cli.open().ask("stack", "history", "--json", f"--page-size={most_updates}")
-        return list_releases(json.loads(listed) or [], record)
+        return list_releases(self._list_updates(most_updates), record)
+
+    def newest_update(self) -> Future[Release | None]:
+        """Finds the newest update in the background, once for each state that is read."""
+        state = self._state.read()
+        if self._newest is None or self._newest[0] is not state:
+            read = self._read_newest_update if state.written else lambda: None
+            self._newest = state, self._state.background.submit(read)
+        return self._newest[1]
 
     def read_latest(self, record: Record) -> Release | None:
         """A bucket has a file for each update, so a long history is read only if its end has no release."""
         releases = self.read_history(record, RECENT_UPDATES) or self.read_history(record)
         return releases[-1] if releases else None
+
+    def _list_updates(self, most: int) -> list[dict[str, Any]]:
+        """Lists Pulumi's history, with the newest first. With 0 it lists all."""
+        return json.loads(self._state.cli.open().ask("stack", "history", "--json", f"--page-size={most}")) or []
+
+    def _read_newest_update(self) -> Release | None:
+        recent = self._list_updates(RECENT_UPDATES)
+        newest = newest_update(recent)
+        return newest if newest or len(recent) < RECENT_UPDATES else newest_update(self._list_updates(0))

@@ -13,8 +13,9 @@ from tasklib.errors import AccessError
 from tasklib.files import hashed_name
 from tasklib.kube.client import Client, Json
 from tasklib.kube.errors import ApiError
+from tasklib.results import ReleaseVerdict
+from tasklib.stack.config_map import StackConfigMap
 
-ReleaseVerdict = Literal["ready", "not-ready", "failed", "unverified"]
 #: A commit is handed to git, so it must not be able to pass for an option.
 COMMIT = r"^[0-9a-f]{40}([0-9a-f]{24})?$"
 
@@ -23,10 +24,7 @@ MOST_RELEASES = 50
 MOST_OBJECTS = 200
 LONGEST_TEXT = 200
 
-PREFIX = "invoke-pulumi-releases-"
 KEY = "record.json"
-#: Nothing depends on the record enough to wait long for it.
-TIMEOUT = 5.0
 ATTEMPTS = 10
 
 
@@ -46,6 +44,8 @@ class Entry(_Frozen):
     #: This is a digest of the config.
     config: str
     verdict: ReleaseVerdict
+    #: A run that had nothing to update, but found another verdict, names here the update that it judged.
+    update: str | None = None
 
     @property
     def is_bad(self) -> bool:
@@ -88,88 +88,36 @@ class Record(_Frozen):
     def last(self) -> Entry | None:
         return self.releases[-1] if self.releases else None
 
-    def with_update(self, entry: Entry, *, changed: bool) -> Self:
-        """Adds an update as soon as Pulumi has ended, if it is a release whatever its verdict will be."""
-        is_release = changed or not (self.last and self.last.deploys_the_same(entry))
-        return self._with_new(entry) if is_release else self
+    def with_run(self, entry: Entry, run: LastRun | None, *, changed: bool) -> Self:
+        """Notes a run. It is a release if it changed something, or differs from the last in commit, config or verdict."""
+        last, releases = self.last, self.releases
+        if changed or not (last and last.deploys_the_same(entry) and last.verdict == entry.verdict):
+            numbered = entry.model_copy(update={"number": last.number + 1 if last else 1})
+            releases = (*releases, numbered)[-MOST_RELEASES:]
+        return self.model_copy(update={"releases": releases, "last_run": run})
 
-    def with_verdict(self, entry: Entry, run: LastRun | None, *, newest: str | None) -> Self:
-        """`newest` is the id of the last release when Pulumi ended. Others may have deployed since then."""
-        releases = tuple(
-            each.model_copy(update={"verdict": entry.verdict}) if each.id == entry.id else each
-            for each in self.releases
-        )
-        judged = self.model_copy(update={"releases": releases})
-        if judged.last and judged.last.id != newest:
-            return judged
-        if not (judged.last and judged.last.verdict == entry.verdict):
-            judged = judged._with_new(entry)
-        return judged.model_copy(update={"last_run": run})
 
-    def _with_new(self, entry: Entry) -> Self:
-        numbered = entry.model_copy(update={"number": self.last.number + 1 if self.last else 1})
-        releases = (*self.releases, numbered)[-MOST_RELEASES:]
-        return self.model_copy(update={"releases": releases, "last_run": None})
 
 
 @dataclass(frozen=True)
 class RecordStore:
-    client: Client
-    namespace: str
-    #: The name has neither backend nor organization in it, so that a run on the wrong one finds it too.
-    project: str
-    stage: str
+    place: StackConfigMap
 
     def read(self) -> Record:
         """A record that is missing or damaged reads as an empty one."""
-        return parse(self.client.find(self._path, timeout=TIMEOUT))
+        return parse(self.place.read())
 
     def update(self, change: Callable[[Record], Record]) -> Record:
         """Applies the change to what is stored, and again whenever another writer was faster."""
         for _ in range(ATTEMPTS):
-            found = self.client.find(self._path, timeout=TIMEOUT)
+            found = self.place.read()
             before = parse(found)
             if before.format > FORMAT:
                 raise AccessError("A later version of invoke-pulumi wrote the record.")
             after = change(before)
-            if after == before or self._put(after, found):
+            if after == before or self.place.write({KEY: after.model_dump_json()}, found):
                 return after
-        raise AccessError(f"Other runs kept changing the ConfigMap {self._name}.")
-
-    def delete(self) -> None:
-        self.client.delete(self._path, timeout=TIMEOUT)
-
-    @property
-    def _name(self) -> str:
-        return PREFIX + hashed_name(self.project, self.stage)[:12]
-
-    @property
-    def _collection(self) -> str:
-        return f"/api/v1/namespaces/{self.namespace}/configmaps"
-
-    @property
-    def _path(self) -> str:
-        return f"{self._collection}/{self._name}"
-
-    def _put(self, record: Record, found: Json) -> bool:
-        """It patches, because a stack's Role has no `update` on ConfigMaps."""
-        metadata = {
-            "name": self._name,
-            "labels": {"app.kubernetes.io/managed-by": "invoke-pulumi"},
-            "annotations": {RECORD_MARK: f"{self.project}/{self.stage}"},
-            "resourceVersion": found.get("metadata", {}).get("resourceVersion"),
-        }
-        body = {"metadata": metadata, "data": {KEY: record.model_dump_json()}}
-        try:
-            if found:
-                self.client.patch(self._path, body, timeout=TIMEOUT)
-            else:
-                self.client.request("POST", self._collection, body, timeout=TIMEOUT)
-        except ApiError as error:
-            if error.status != HTTPStatus.CONFLICT:
-                raise
-            return False
-        return True
+        raise AccessError(f"Other runs kept changing the ConfigMap {self.place.name}.")
 
 
 def parse(config_map: Json) -> Record:

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from tasklib.errors import UsageError, did_you_mean, first_lines
-from tasklib.events import Result
+from tasklib.results import Result
 from tasklib.report.text import columns, printable
 
 SHELLS: dict[str, Callable[[str], str]] = {

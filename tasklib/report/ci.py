@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tasklib.events import Result
+from tasklib.results import Result
 from tasklib.redaction import Redactor, pieces
 from tasklib.report import junit as junit_view
 from tasklib.report.markdown import markdown

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from tasklib.events import Finding, Result
+from tasklib.events import Finding
+from tasklib.results import Result
 
 
 def document(result: Result) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from tasklib.events import Result
+from tasklib.results import Result
 from tasklib.report.summary import describe, name_of
 from tasklib.report.text import printable, without_workflow_commands
 

@@ -10,7 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
-from tasklib.events import Event, Observer, OutputLine, ResourceStep, Result, Step, Verdicts, Warn
+from tasklib.events import Event, Observer, OutputLine, ResourceStep, Step, Verdicts, Warn
+from tasklib.results import Result
 from tasklib.files import private_dir, state_dir
 from tasklib.pulumi.urn import label_of
 from tasklib.report.plain import PlainView

@@ -8,7 +8,7 @@ from dataclasses import replace
 from rich.console import RenderableType
 
 from tasklib.config.stack import StackRef
-from tasklib.events import Result
+from tasklib.results import Result
 from tasklib.report.live import LiveDisplay, LiveView, Row
 from tasklib.report.many import STATE_STYLES, StackLog, StageView, outcome
 from tasklib.report.plain import PlainView

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from tasklib.events import Finding, Result
+from tasklib.events import Finding
+from tasklib.results import Result
 from tasklib.report.many import outcome, ref_of, tally
 from tasklib.report.summary import HEADLINES, describe, headline, name_of
 from tasklib.report.text import printable, without_workflow_commands

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from textwrap import indent
 
-from tasklib.events import Result
+from tasklib.results import Result
 from tasklib.report.text import Line, columns
 
 STYLES = {"ok": "green", "pending": "yellow", "failed": "red", "skipped": "dim"}

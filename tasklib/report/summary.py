@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from tasklib.events import Finding, Result
+from tasklib.events import Finding
+from tasklib.results import Result
 from tasklib.report.text import Line, columns, hint_lines
 
 STYLES = {

@@ -23,6 +23,7 @@ from tasklib.runtime import Runtime
 from tasklib.secrets import ACCESS_TOKEN, PASSPHRASE, PASSPHRASE_FILE
 from tasklib.stack import credentials
 from tasklib.stack.target import Target, locate
+from tasklib.kube.errors import Forbidden
 
 #: The source has fields of its own for these.
 NOT_KEPT = ("PATH", "PULUMI_BACKEND_URL")
@@ -76,6 +77,14 @@ class Account:
                 raise
         self.bootstrap()
         return self.log_in()
+
+    def needs_bootstrap(self) -> bool:
+        """Whether `bootstrap` would change anything. It cannot for a user who may not even look."""
+        client, stack = self.context.client(), self._target.stack
+        try:
+            return not rbac.is_in_place(client, with_check_rights(stack, client), str(stack.namespace))
+        except Forbidden:
+            return False
 
     def bootstrap(self) -> list[str]:
         """Sets up the namespace, account and rights, as the user. Returns what it created or changed."""
@@ -139,7 +148,7 @@ def open_source(target: Target, runtime: Runtime, *, spans_clusters: bool) -> tu
         return source, sources.open_source(source, environ)
     except AccessError as error:
         if cluster.login:
-            error.hint = f"{error.hint} To log in: inv onboard {target.stack.stage}"
+            error.add_advice(f"To log in: inv onboard {target.stack.stage}")
         raise
 
 

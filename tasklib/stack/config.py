@@ -56,6 +56,16 @@ class StackConfig:
         """Returns what stands for the stack file in this run. The backend may keep it."""
         return self._draft or self.fetch_stored() or self._read_local()
 
+    def resolve(self) -> StackFile:
+        """Returns the config that this run deploys: the stack file, with all that is laid over it."""
+        return self.overlaid(self.find())
+
+    def digest(self) -> str:
+        """Sums up that config, alike on every machine. A secret counts by its ciphertext."""
+        file = self.resolve()
+        values = {key: value for key, value in file.config.items() if key != KUBECONFIG_KEY}
+        return files.hashed_name(values, self._flags.config, self._target.project.config, file.settings.get("environment"))
+
     @once
     def fetch_stored(self) -> StackFile | None:
         """Is None unless the backend keeps the stack's config, in which case Pulumi ignores its file."""
@@ -107,7 +117,7 @@ class StackConfig:
         layers = (
             project.config,
             self.open_imports().config,
-            self.overlaid(self.find()).config,
+            self.resolve().config,
             self._flags.config,
         )
         config = {qualify(key, project.name): value for layer in layers for key, value in layer.items()}

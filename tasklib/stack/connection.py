@@ -21,9 +21,15 @@ from tasklib.stack.config import StackConfig
 from tasklib.stack.encryption import Encryption
 from tasklib.stack.state import StateStore
 from tasklib.stack.target import Target
+from collections.abc import Iterator
+from tasklib.helm.records import list_release_objects
+from tasklib.kube.errors import ApiError
+from tasklib.pulumi.objects import DeployedObject, deployed_releases
+from tasklib.stack.config_map import StackConfigMap
 
 #: These settings of a provider choose its cluster.
 ACCESS = ("kubeconfig", "context", "cluster")
+LIST_KEY = "List/v1"
 
 
 class Connection:
@@ -42,19 +48,38 @@ class Connection:
         self._announced: dict[str, Mapping[str, Any]] = {}
         self._contexts: dict[tuple[Any, ...], Context] = {}
 
-    def log_in(self, *, may_be_missing: bool = True) -> None:
-        """The user may stand in for an account that `bootstrap: auto` has yet to make."""
-        account, target = self.account, self._target
-        if not self._managed:
-            self.default_client().get("/api")
-        elif target.sandbox or not (may_be_missing and target.stack.auto_bootstrap):
-            account.log_in_or_bootstrap()
+    def log_in(self) -> None:
+        """Leaves a good credential. The user stands in for an account that `bootstrap: auto` has yet to make."""
+        if self._managed:
+            self.account.log_in(or_as_user=self._target.stack.auto_bootstrap)
         else:
-            account.log_in(or_as_user=True)
-            if account.identity is not account.declared:
-                self._runtime.emit(
-                    Note("The ServiceAccount does not exist until `up` makes it, so this runs as you.")
-                )
+            self.default_client().get("/api")
+
+    def list_objects(self) -> list[DeployedObject]:
+        """Lists the stack's objects. Only Helm's record knows those that a chart has inside a `kind: List`."""
+        objects = list(self._state.named_objects())
+        for release in deployed_releases(self._state.read()):
+            if LIST_KEY in (release.recorded.get("resourceNames") or ()):
+                named = {deployed.key for deployed in objects if deployed.urn == release.urn}
+                with suppress(AccessError):  # The release's own finding then says what is wrong.
+                    in_manifest = list_release_objects(self.client_for(release.provider), release)
+                    objects += [deployed for deployed in in_manifest if deployed.key not in named]
+        return objects
+
+    def own_clients(self) -> Iterator[Client]:
+        """Yields the stack's own identity, if that exists, and then the user, who may have other rights."""
+        account = self.account
+        if account.declared.service_account:
+            with suppress(ApiError):  # On the wrong cluster, or before bootstrap, the account is missing.
+                account.declared.credential()
+                yield account.declared.client()
+        yield account.context.client() if self._managed else self.default_client()
+
+    def config_map(self, purpose: str, client: Client) -> StackConfigMap:
+        """Names one of our own ConfigMaps. It is in the stack's namespace, or else the provider's."""
+        target = self._target
+        namespace = target.stack.namespace or self.find_namespace()
+        return StackConfigMap(client, namespace, purpose, target.project.name, target.stack.stage)
 
     def default_client(self) -> Client:
         """Connects as the default provider would."""
@@ -142,13 +167,13 @@ class Connection:
             try:
                 self._contexts[key] = self._open(owner, *key)
             except contexts.NoSuchContext as error:
-                error.hint = _context_advice(owner, key[1], self.account.context.name)
+                error.advice = _context_advice(owner, key[1], self.account.context.name)
                 raise
         return self._contexts[key]
 
     def _explicit_contexts(self) -> list[Context]:
         """If no object is under a default provider, the ambient context says nothing about the stack."""
-        in_use, found = sorted({each.provider for each in self._state.list_objects()}), []
+        in_use, found = sorted({each.provider for each in self._state.named_objects()}), []
         for provider in () if any(map(is_default_provider, in_use)) else in_use:
             with suppress(AccessError):  # An `up` may be what mends this provider.
                 found.append(self.find_context(provider))

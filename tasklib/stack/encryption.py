@@ -14,6 +14,7 @@ from tasklib.stack.config import StackConfig
 from tasklib.stack.credentials import find_passphrase
 from tasklib.stack.state import Cli, StateStore
 from tasklib.stack.target import Target
+from tasklib.pulumi.failures import WrongPassphrase
 
 SCRATCH_KEY = "invoke-pulumi:scratch"
 
@@ -80,9 +81,7 @@ class Encryption:
         given = None if passphrase is None else self._cli.open().with_environ({PASSPHRASE: passphrase})
         try:
             self.encrypt("probe", given)
-        except AccessError as error:
-            if "incorrect passphrase" not in error.message:
-                raise
+        except WrongPassphrase:
             return False
         return True
 

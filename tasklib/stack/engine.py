@@ -1,15 +1,23 @@
-"""Runs a stack's program and providers, with all that they need in their environment."""
+"""Builds and runs a stack's program and providers, with all that they need in their environment."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from shlex import join
 from typing import Any
 
+from tasklib.errors import PulumiError
+from tasklib.events import OutputLine
 from tasklib.pulumi.cli import Pulumi
 from tasklib.pulumi.engine import Outcome, applies, run_engine
+from tasklib.pulumi.process import Command, stream
 from tasklib.pulumi.run_folder import RunFolder
+from tasklib.runtime import Action, Runtime
+from tasklib.stack.config import StackConfig
 from tasklib.stack.connection import Connection
 from tasklib.stack.encryption import Encryption
 from tasklib.stack.state import StateStore
 from tasklib.stack.target import Target
+from tasklib.pulumi.arguments import Arguments
 
 
 class Engine:
@@ -17,29 +25,80 @@ class Engine:
         self,
         target: Target,
         state: StateStore,
+        config: StackConfig,
         encryption: Encryption,
         connect: Callable[[], Connection],
-        folder: RunFolder,
     ) -> None:
-        self._target, self._state, self._encryption = target, state, encryption
-        self._connect, self._folder = connect, folder
-        #: This leads to the last run that the user was shown, on a backend that has a page for it.
-        self.link: str | None = None
+        self._target, self._state, self._config = target, state, config
+        self._encryption, self._connect = encryption, connect
 
     def open(self, added: Mapping[str, str] | None = None) -> Pulumi:
         """Returns a CLI that can decrypt, and whose providers can reach the cluster."""
         # The provider leaves a copy of its kubeconfig in TMPDIR, so that is a folder which we remove.
-        environ = {"TMPDIR": str(self._folder.make())}
+        environ = {"TMPDIR": str(self._state.folder.make())}
         if self._target.manages_kubeconfig:
             environ |= self._connect().account.child_environ()
         return self._encryption.open().with_environ({**environ, **(added or {})})
 
-    def run(self, operation: str, arguments: Sequence[str], **following: Any) -> Outcome:
-        """Takes the keyword arguments of `run_engine`."""
+    def run(
+        self, command: str, arguments: Sequence[str], variables: Mapping[str, str] | None = None, **following: Any
+    ) -> Outcome:
+        """Runs `up`, `preview`, `refresh` or `destroy` with this run's config. `following` is for `run_engine`."""
+        arguments = [*self._config.write_overlay(), *arguments]
         try:
-            outcome = run_engine(self.open(), self._folder, operation, arguments, **following)
+            return run_engine(self.open(variables), self._state.folder, command, arguments, **following)
         finally:
-            if applies(operation, arguments):
+            if applies(command, arguments):
                 self._state.forget()
-        self.link = self.link if following.get("quiet") else outcome.link
-        return outcome
+
+    def require(self, command: str, arguments: Sequence[str], **following: Any) -> None:
+        """Works like `run`, but shows nothing and raises if Pulumi fails."""
+        if error := self.run(command, arguments, quiet=True, **following).error:
+            raise error
+
+    def import_resource(self, arguments: Sequence[str]) -> None:
+        self.write("import", *self._config.write_overlay(), *arguments)
+
+    def hand_over(self, command: str, arguments: Arguments) -> None:
+        """Gives a command of the engine our terminal, and no flags but the stack, its config and the user's own."""
+        words = [command, "--stack", self._target.name, *self._config.write_overlay(), *arguments.words]
+        try:
+            # `watch` must not outlive a reader that goes away, since it would never end.
+            self.open(arguments.variables).hand_over(words, takes_lock=command != "watch")
+        finally:
+            self._state.forget()
+
+    def run_hook(self, argv: Sequence[str], variables: Mapping[str, str]) -> int:
+        """Runs a command in the folder of stacks.yaml with the stack's environment, and returns its exit code."""
+        target, pulumi = self._target, self.open()
+        environ = {**target.environ, **pulumi.environ, **target.task_variables(), **variables}
+        environ["TASKLIB_NAMESPACE"] = self._connect().find_namespace() if target.stack.cluster else ""
+        if target.manages_kubeconfig:  # Outside the program's folder, the portable value would lead nowhere.
+            environ["KUBECONFIG"] = str(target.kubeconfig_file)
+        return run_command(Command(argv, target.stack.root, environ), self._state.folder, pulumi.runtime)
+
+    def write(self, *arguments: str) -> None:
+        """Runs one of Pulumi's short commands that change state, such as `state delete`."""
+        self._state.forget()
+        self.open().ask(*arguments)
+
+
+def build_actions(target: Target, folder: RunFolder, runtime: Runtime) -> list[Action]:
+    """Lists the commands of `build:`. They make the program's input, and get no credential from us."""
+    root, environ = target.checkout_root or target.stack.root, {**target.environ, **target.task_variables()}
+
+    def build(argv: Sequence[str]) -> None:
+        if code := run_command(Command(argv, root, environ), folder, runtime):
+            raise PulumiError(f"The build command `{join(argv)}` exited with {code}.", "Pulumi was not run.")
+
+    return [
+        Action("run the build command", partial(build, argv), f"Building: {join(argv)}", argv, str(root))
+        for argv in target.stack.build
+    ]
+
+
+def run_command(command: Command, folder: RunFolder, runtime: Runtime) -> int:
+    """Runs one of the team's own commands, shows what it prints, and returns its exit code."""
+    code = stream(command, runtime, folder, lambda line: runtime.emit(OutputLine(line)))
+    runtime.cancellation.check()
+    return code

@@ -27,7 +27,7 @@ class SecretValues:
         with suppress(TasklibError):  # An administrator may have no access to the backend.
             if any(secret_texts(self._state.read().deployment)):
                 self._runtime.redactor.add_later(self._decrypt)
-            if secret_objects := [each for each in self._state.list_objects() if each.kind == "Secret"]:
+            if secret_objects := [each for each in self._state.named_objects() if each.kind == "Secret"]:
                 self._runtime.redactor.add_later(lambda: self._read_from_cluster(secret_objects))
 
     def observe(self, step: ResourceStep) -> None:

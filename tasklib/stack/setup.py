@@ -60,16 +60,19 @@ class StackSetup:
         self._state.forget()
         pulumi.ask("stack", "rm", "--yes")
 
+    def lacks_kubeconfig_value(self) -> bool:
+        """Whether the stack file can simply be given the portable value: state has that, or has no objects."""
+        portable = self._target.portable_kubeconfig
+        if self._config.read().config.get(KUBECONFIG_KEY) == portable or self._config.fetch_stored():
+            return False
+        recorded = [inputs.get("kubeconfig") for inputs in self._state.read().providers.values()]
+        return portable in recorded or not self._state.named_objects()
+
     def set_kubeconfig_value(self) -> None:
-        """The guards have passed, so the stack has no Kubernetes resources, or has the value in state."""
         portable, file = self._target.portable_kubeconfig, self._config.read()
-        if file.config.get(KUBECONFIG_KEY) == portable or self._config.fetch_stored():
-            return
-        in_state = any(each.get("kubeconfig") == portable for each in self._state.read().providers.values())
-        if in_state or not self._state.list_objects():
-            file.with_config((KUBECONFIG_KEY,), portable).save()
-            done = f"Set {KUBECONFIG_KEY} to {portable} in {file.path.name}."
-            self._runtime.emit(Note(f"{done} {plain_pulumi_needs(self._target)}"))
+        file.with_config((KUBECONFIG_KEY,), portable).save()
+        done = f"Set {KUBECONFIG_KEY} to {portable} in {file.path.name}."
+        self._runtime.emit(Note(f"{done} {plain_pulumi_needs(self._target)}"))
 
     def _provide_key(self, file: StackFile, offered: dict[str, str] | None) -> dict[str, str]:
         """Creates the stack if it is missing, and a key if it needs one and none is `offered`."""

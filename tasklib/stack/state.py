@@ -17,6 +17,19 @@ from tasklib.runtime import Runtime, once
 from tasklib.secrets import ACCESS_TOKEN
 from tasklib.stack.credentials import find_token
 from tasklib.stack.target import Target
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+from tasklib import files
+from tasklib.errors import AGAIN, Overtaken, Refused
+from tasklib.events import Note
+from tasklib.pulumi.urn import label_of
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from tasklib.config.stack import Stack
+from tasklib.stack.target import locate
+
+KEPT_BACKUPS = 20
 
 
 class Cli:
@@ -52,10 +65,14 @@ class StateStore:
         self.folder = RunFolder(target.environ)
         self.cli = Cli(target, self.folder, runtime)
         self._kept: tuple[State, list[DeployedObject]] | None = None
+        self._fingerprint: str | None = None
         self._lock = threading.Lock()
+        #: Other questions to the backend can run here, beside the work in the foreground.
+        self.background = ThreadPoolExecutor(1)
 
     def close(self) -> None:
-        """Removes the run's temporary files, once no export needs them."""
+        """Removes the run's temporary files, once no Pulumi process needs them."""
+        self.background.shutdown(cancel_futures=True)
         with self._lock:
             self.folder.remove()
 
@@ -80,7 +97,8 @@ class StateStore:
         """The state is empty if the stack does not exist."""
         return self._load()[0]
 
-    def list_objects(self) -> list[DeployedObject]:
+    def named_objects(self) -> list[DeployedObject]:
+        """Lists what state names, with no request. `Connection.list_objects` has all of the stack's objects."""
         return self._load()[1] if self.target.stack.cluster else []
 
     def require(self) -> State:
@@ -94,15 +112,73 @@ class StateStore:
         return self.read()
 
     def forget(self) -> None:
+        """Call this whenever we may have written state."""
         with self._lock:
             self._kept = None
+
+    def has_moved(self) -> bool:
+        """Whether the backend now has another state than the one that `read` gave. If so, it gives that."""
+        before = self._load()
+        if self._fingerprint and self._fingerprint == self.target.backend.fingerprint(self.target.name):
+            return False
+        self.forget()
+        if self.read() != before[0]:
+            return True
+        self._kept = before
+        return False
+
+    def edit(self, reason: str, change: Callable[[State], State], pulumi: Pulumi) -> None:
+        """Replaces the state that was read by a changed copy, and keeps a backup. `pulumi` must decrypt.
+
+        Pulumi's import has no precondition. Comparing just before it narrows the race, but cannot close it.
+        """
+        before = self.read()
+        after = change(before)
+        if after == before:
+            return
+        self.refuse_pending_operations()
+        backup = self._save_backup(before)
+        if self.has_moved():
+            raise Overtaken(f"The state of {self.target.name} has just changed, so it was left alone.", None, [[AGAIN]])
+        self.forget()
+        pulumi.import_state(after, self.folder.new_path("state.json"))
+        self._runtime.emit(Note(f"Edited state to {reason}. The state before that is in {backup}"))
+
+    def refuse_pending_operations(self) -> None:
+        """Raises if state has operations whose end is not known, since an import would drop them."""
+        if pending := [f"{operation} {label_of(urn)}" for operation, urn in self.read().pending_operations]:
+            clear = self.target.stack.argv("pulumi.run", "--", "refresh", "--yes", "--clear-pending-creates")
+            raise Refused(
+                f"An update of {self.target.name} is running, or was cut short, while {', '.join(pending)}. "
+                "Editing state would drop the record of that.",
+                "Wait for it. If it is dead, look at these in the cluster, and delete any that were created.",
+                [clear, [AGAIN]],
+            )
+
+    def _save_backup(self, state: State) -> Path:
+        target = self.target
+        name = f"{target.project.name}-{target.stack.stage}-{files.hashed_name(target.backend.identity)[:8]}"
+        folder = files.private_dir(files.state_dir() / "state-backups" / name)
+        path = folder / f"{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}.json"
+        files.write_atomically(path, json.dumps(state.document))
+        for old in sorted(folder.glob("*Z.json"))[:-KEPT_BACKUPS]:
+            old.unlink(missing_ok=True)
+        return path
 
     def _load(self, on_start: Callable[[], None] = lambda: None) -> tuple[State, list[DeployedObject]]:
         with self._lock:
             if self._kept is None:
+                # This comes before the export, so that a write in between counts as a change.
+                self._fingerprint = self.target.backend.fingerprint(self.target.name)
                 state = State({})
                 if not self.target.backend.is_blank():
                     self.cli.check_version()
                     state = self.cli.open().export(on_start=on_start)
                 self._kept = state, deployed_objects(state)
             return self._kept
+
+
+def read_state(stack: Stack, runtime: Runtime) -> State:
+    """Reads the state of another stack. It is empty for one that does not exist."""
+    with closing(StateStore(locate(stack, runtime), runtime)) as store:
+        return store.read()

@@ -32,6 +32,8 @@ class Target:
     variables: Mapping[str, str] = field(default_factory=dict)
     #: The user's environment with those variables.
     environ: Mapping[str, str] = field(default_factory=dict, repr=False)
+    #: In the checkout of an earlier release, this is its folder of stacks.yaml.
+    checkout_root: Path | None = None
 
     @property
     def manages_kubeconfig(self) -> bool:
@@ -50,6 +52,10 @@ class Target:
         """`task` names the entry of `flags:`, and `command` is Pulumi's."""
         declared, always = self.stack.flags.get(task, ()), self.project.always_refreshes
         return read_arguments(command, declared, typed, self.environ, always_refreshes=always)
+
+    def task_variables(self) -> dict[str, str]:
+        """Gives what `build:` commands and hooks are told about the stack."""
+        return {"TASKLIB_PROJECT": self.stack.project, "TASKLIB_STAGE": self.stack.stage, "TASKLIB_STACK": self.name}
 
     def require_managed(self) -> None:
         if not self.manages_kubeconfig:

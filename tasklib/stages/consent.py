@@ -11,7 +11,8 @@ from tasklib.errors import Refused, TasklibError, did_you_mean
 from tasklib.events import Note, Planned
 from tasklib.guards import keep
 from tasklib.guards.interface import DESTROY
-from tasklib.guards.live import ObjectKey, keys_of
+from tasklib.kube.objects import ObjectKey
+from tasklib.kube.objects import keys_of
 from tasklib.options import Options
 from tasklib.pulumi.arguments import for_preview
 from tasklib.pulumi.objects import deployed_objects

@@ -8,7 +8,8 @@ from tasklib.config.stack import Stack, StackRef
 from tasklib.config.workspace import Workspace
 from tasklib.deploy.records import find_last_releases
 from tasklib.errors import TasklibError, UsageError
-from tasklib.events import Result, Warn
+from tasklib.events import Warn
+from tasklib.results import Result
 from tasklib.runtime import Runtime
 from tasklib.stack.target import locate
 from tasklib.stages import deployed

@@ -10,7 +10,8 @@ from heapq import heappop, heappush
 
 from tasklib.config.stack import Stack, StackRef
 from tasklib.errors import Interrupted, NotReady, TasklibError
-from tasklib.events import Observer, Result, Silent
+from tasklib.events import Observer, Silent
+from tasklib.results import Result
 from tasklib.runtime import Cancellation, Runtime
 from tasklib.stack.target import locate
 from tasklib.stages.scope import Ancestry

@@ -9,7 +9,8 @@ from tasklib.config import names
 from tasklib.config.values import format_duration
 from tasklib.config.workspace import Workspace
 from tasklib.errors import TasklibError, UsageError
-from tasklib.events import Note, Result, Warn
+from tasklib.events import Note, Warn
+from tasklib.results import Result
 from tasklib.options import Options
 from tasklib.pulumi.state import State
 from tasklib.runtime import Runtime

@@ -19,7 +19,8 @@ from tasklib.errors import (
     UsageError,
     did_you_mean,
 )
-from tasklib.events import Note, Observer, Planned, Result, Warn
+from tasklib.events import Note, Observer, Planned, Warn
+from tasklib.results import Result
 from tasklib.options import Options
 from tasklib.pulumi.arguments import for_preview
 from tasklib.redaction import Redactor

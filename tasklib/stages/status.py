@@ -17,7 +17,8 @@ from tasklib.deploy.records import SharedClient
 from tasklib.deploy.session import Session
 from tasklib.deploy.verification import list_subjects
 from tasklib.errors import TasklibError
-from tasklib.events import Result, Silent, Warn
+from tasklib.events import Silent, Warn
+from tasklib.results import Result
 from tasklib.kube.client import Client
 from tasklib.kube.errors import Forbidden
 from tasklib.options import Options

@@ -16,7 +16,8 @@ from invoke import Exit
 
 from tasklib.config import workspace
 from tasklib.errors import UsageError
-from tasklib.events import Result, Warn
+from tasklib.events import Warn
+from tasklib.results import Result
 from tasklib.options import Options, command_name
 from tasklib.report.document import document
 from tasklib.report.plain import PlainView, stand_in_for_closed_streams

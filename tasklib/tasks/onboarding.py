@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tasklib.errors import UsageError
-from tasklib.events import Result
+from tasklib.results import Result
 from tasklib.report.onboarding import doctor_lines, init_lines
 from tasklib.tasks.surface import task
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tasklib.errors import UsageError
-from tasklib.events import Result
+from tasklib.results import Result
 from tasklib.report import answers
 from tasklib.tasks.surface import ENGINE, READINESS, RELEASE, REPORTS, SELECTORS, STACK, task
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from tasklib.events import Result
+from tasklib.results import Result
 from tasklib.tasks import deferred
 from tasklib.tasks.surface import task
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from invoke import Argument, Context, Task
 
-from tasklib.events import Result
+from tasklib.results import Result
 from tasklib.options import Options
 
 #: Flags by name, each with its default and its help text.

@@ -7,7 +7,7 @@ from tasklib.config.stack import Stack
 from tasklib.deploy.next_steps import advising
 from tasklib.deploy.session import Session
 from tasklib.errors import UsageError, did_you_mean
-from tasklib.events import Result
+from tasklib.results import Result
 from tasklib.options import Options, command_name
 from tasklib.runtime import Runtime
 from tasklib.workflows import (

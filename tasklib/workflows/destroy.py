@@ -10,7 +10,8 @@ from tasklib.deploy.review import Review
 from tasklib.deploy.runner import carry_out
 from tasklib.deploy.session import Session
 from tasklib.errors import AccessError, NotReady, UsageError
-from tasklib.events import Note, Result, Step, Warn
+from tasklib.events import Note, Step, Warn
+from tasklib.results import Result
 from tasklib.guards import backend
 from tasklib.guards.interface import DESTROY
 from tasklib.kube.client import Client

@@ -6,7 +6,7 @@ from tasklib.deploy.plan import Applied, Plan
 from tasklib.deploy.runner import carry_out
 from tasklib.deploy.session import Session
 from tasklib.errors import UP, ChangesFound, UsageError
-from tasklib.events import Result
+from tasklib.results import Result
 from tasklib.guards.interface import PREVIEW
 
 

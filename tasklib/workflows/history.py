@@ -5,7 +5,8 @@ from typing import Any
 from tasklib.config.stack import Stack
 from tasklib.deploy.records import read_releases
 from tasklib.deploy.session import Session
-from tasklib.events import Result, Warn
+from tasklib.events import Warn
+from tasklib.results import Result
 from tasklib.options import Options
 from tasklib.redaction import HIDDEN
 from tasklib.releases.config import blanked, differences, spell_key
@@ -34,7 +35,7 @@ def compare(session: Session, result: Result, other: Stack) -> None:
         other, Options(spans_clusters=other.cluster != session.stack.cluster), session.runtime
     ) as second:
         sides = (session, second)
-        configs = [each.config.overlaid(each.config.find()).config for each in sides]
+        configs = [each.config.resolve().config for each in sides]
         last = [next(reversed(read_releases(each)), None) for each in sides]
         described = [release and _describe(each, release) for each, release in zip(sides, last, strict=True)]
     stages = (session.stack.stage, other.stage)

@@ -12,7 +12,8 @@ from tasklib.deploy.questions import question_for
 from tasklib.deploy.review import check_cluster
 from tasklib.deploy.session import Session
 from tasklib.errors import Refused, UsageError
-from tasklib.events import Note, Result, Warn
+from tasklib.events import Note, Warn
+from tasklib.results import Result
 from tasklib.files import write_atomically
 from tasklib.guards import CLUSTER_GUARDS, replacement
 from tasklib.stack.account import with_check_rights

@@ -3,7 +3,8 @@
 from tasklib import secrets
 from tasklib.deploy.session import Session
 from tasklib.errors import AccessError, UsageError
-from tasklib.events import Note, Result, Warn
+from tasklib.events import Note, Warn
+from tasklib.results import Result
 from tasklib.secrets import ACCESS_TOKEN, PASSPHRASE, PASSPHRASE_FILE
 from tasklib.stack import credentials
 

@@ -9,7 +9,8 @@ from tasklib.deploy.review import check_cluster
 from tasklib.deploy.selection import select_objects
 from tasklib.deploy.session import Session
 from tasklib.errors import TasklibError, UsageError
-from tasklib.events import Note, OutputLine, Result, Warn
+from tasklib.events import Note, OutputLine, Warn
+from tasklib.results import Result
 from tasklib.kube import pod_logs
 from tasklib.kube.errors import ApiError, Forbidden, KubeError, is_transient
 from tasklib.kube.pod_logs import Container, Follower, LogQuery, PodFinder
@@ -41,7 +42,7 @@ def logs(
     session.connect().log_in()
     _hide_secrets(session)
     places = defaultdict(set)
-    for each in select_objects(state, session.state.list_objects(), selector):
+    for each in select_objects(state, session.state.named_objects(), selector):
         if each.namespace:
             places[session.connect().client_for(each.provider), each.namespace].add((each.kind, each.name))
     finders = [PodFinder(*place, objects) for place, objects in places.items()]

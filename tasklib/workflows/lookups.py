@@ -3,7 +3,8 @@
 from tasklib.deploy.records import find_last_releases
 from tasklib.deploy.session import Session
 from tasklib.errors import UsageError, did_you_mean
-from tasklib.events import Result, Warn
+from tasklib.events import Warn
+from tasklib.results import Result
 from tasklib.pulumi.selectors import Catalog
 from tasklib.pulumi.state import secret_texts
 

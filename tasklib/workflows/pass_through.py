@@ -9,7 +9,8 @@ from tasklib.deploy.questions import question_for
 from tasklib.deploy.runner import carry_out
 from tasklib.deploy.session import Session
 from tasklib.errors import PulumiError, UsageError
-from tasklib.events import OutputLine, Planned, Result, Step
+from tasklib.events import OutputLine, Planned, Step
+from tasklib.results import Result
 from tasklib.guards.interface import DEPLOY, DESTROY, PREVIEW, REFRESH
 from tasklib.pulumi.arguments import only_reads
 from tasklib.pulumi.cli import Pulumi

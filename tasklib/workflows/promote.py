@@ -10,7 +10,8 @@ from tasklib.deploy.records import read_releases
 from tasklib.deploy.release_config import with_plain_parts
 from tasklib.deploy.session import Session
 from tasklib.errors import NotReady, Refused, UsageError, first_few
-from tasklib.events import Note, Result, Warn
+from tasklib.events import Note, Warn
+from tasklib.results import Result
 from tasklib.helm import manifests
 from tasklib.options import Options
 from tasklib.pulumi.config_keys import KeyPath, parse_key, qualify
@@ -130,7 +131,7 @@ def may_be_partial(releases: Sequence[Release], record: Record, keys: list[KeyPa
 
 def _find_replaced_images(session: Session) -> Iterator[tuple[DeployedObject, str]]:
     """After `kubectl rollout undo` a workload is ready, though not with the version that Pulumi deployed."""
-    for each in session.state.list_objects():
+    for each in session.state.named_objects():
         fields = manifests.leaves(each.recorded.get("spec"))
         if images := {path: str(value) for path, value in fields if path.endswith(".image")}:
             client = session.connect().client_for(each.provider)
@@ -159,7 +160,7 @@ def _warn_of_differences(session: Session, source: Stack, release: Release) -> N
     ):
         ran = f" (commit {theirs.commit[:8]})" if theirs.commit else ""
         session.runtime.emit(Warn(f"The program here differs from the one that {source.ref} ran{ran}."))
-    config = session.config.overlaid(session.config.find()).config
+    config = session.config.resolve().config
     given = {qualify(key, project.name) for key in (*project.config, *PLACEMENT_KEYS)}
     missing = (
         key for key, _ in leaves(release.config) if key[0] not in given and value_at(config, key) is None

@@ -12,7 +12,7 @@ from tasklib.deploy.remedies import FORCE
 from tasklib.deploy.runner import carry_out
 from tasklib.deploy.session import Session
 from tasklib.errors import UP, ChangesFound
-from tasklib.events import Result
+from tasklib.results import Result
 from tasklib.guards.interface import DRIFT, REFRESH
 from tasklib.helm.manifests import BOOKKEEPING
 from tasklib.pulumi.event_log import EventLog

@@ -11,7 +11,8 @@ from tasklib.deploy.rollback import roll_back
 from tasklib.deploy.session import Session
 from tasklib.deploy.undo import say_what_git_holds
 from tasklib.errors import AGAIN, UP, NotReady, Refused, TasklibError, UsageError
-from tasklib.events import Result, Warn
+from tasklib.events import Warn
+from tasklib.results import Result
 from tasklib.options import Options
 from tasklib.releases.history import Release, before_current, last_ready
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from tasklib import sandbox
 from tasklib.config.workspace import Workspace
 from tasklib.errors import UsageError, did_you_mean
-from tasklib.events import Note, Result
+from tasklib.events import Note
+from tasklib.results import Result
 from tasklib.runtime import Runtime
 
 

@@ -8,7 +8,8 @@ from tasklib.deploy.questions import question_for
 from tasklib.deploy.review import Review
 from tasklib.deploy.session import Session
 from tasklib.errors import UsageError, did_you_mean
-from tasklib.events import Note, Result
+from tasklib.events import Note
+from tasklib.results import Result
 from tasklib.guards import backend
 from tasklib.guards.interface import Intent
 from tasklib.pulumi.config_keys import KeyPath, qualify

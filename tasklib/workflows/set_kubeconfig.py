@@ -1,7 +1,7 @@
 """`pulumi.set-kubeconfig` moves a stack to the portable kubeconfig value, or back, and replaces nothing."""
 
 from tasklib.deploy.session import Session
-from tasklib.events import Result
+from tasklib.results import Result
 from tasklib.migration.move import move
 from tasklib.migration.undo import undo_move
 

@@ -3,7 +3,8 @@
 from tasklib.deploy.questions import question_for
 from tasklib.deploy.session import Session
 from tasklib.errors import Refused
-from tasklib.events import Note, Planned, Result, Warn
+from tasklib.events import Note, Planned, Warn
+from tasklib.results import Result
 from tasklib.pulumi import locks
 from tasklib.pulumi.cli import stack_arguments
 

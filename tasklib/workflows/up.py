@@ -8,7 +8,8 @@ from tasklib.deploy.questions import Question, question_for
 from tasklib.deploy.session import Session
 from tasklib.deploy.unchanged import digest_needs, read_needs, why_deploy
 from tasklib.errors import TasklibError
-from tasklib.events import Note, Result, Warn
+from tasklib.events import Note, Warn
+from tasklib.results import Result
 from tasklib.workflows.rollback import roll_back_after, why_no_way_back
 from tasklib.workflows.verify import verify
 

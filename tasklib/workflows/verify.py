@@ -5,7 +5,8 @@ from tasklib.deploy.review import check_cluster
 from tasklib.deploy.session import Session
 from tasklib.deploy.verification import check_readiness
 from tasklib.errors import NotReady
-from tasklib.events import Note, Result
+from tasklib.events import Note
+from tasklib.results import Result
 from tasklib.guards import CLUSTER_GUARDS, legacy
 from tasklib.readiness import verify as readiness
 

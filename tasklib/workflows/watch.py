@@ -12,7 +12,8 @@ from tasklib.deploy.next_steps import advising
 from tasklib.deploy.questions import question_for
 from tasklib.deploy.session import Session
 from tasklib.errors import NotReady, PulumiError, TasklibError
-from tasklib.events import Note, Result, Step, Warn
+from tasklib.events import Note, Step, Warn
+from tasklib.results import Result
 from tasklib.git import Repository
 from tasklib.runtime import Runtime
 from tasklib.secrets import PASSPHRASE

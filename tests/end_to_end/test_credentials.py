@@ -22,7 +22,7 @@ from support.guarded import (
 from support.loopback import Server, self_signed
 from support.relay import Relay
 
-from tasklib.events import Result
+from tasklib.results import Result
 from tasklib.report.answers import exporter
 
 pytestmark = pytest.mark.xdist_group("credentials")

@@ -14,7 +14,7 @@ from support.interrupts import record_signals
 from support.resources import config_file, helm_chart, helm_release
 
 from tasklib.deploy.helm_repair import OUTDATED
-from tasklib.guards.live import POLICY
+from tasklib.kube.objects import POLICY
 from tasklib.helm.records import list_history, read_revision, status_of
 from tasklib.pulumi.state import SECRET_KEY, SECRET_SIGNATURE
 

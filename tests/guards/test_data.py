@@ -21,7 +21,7 @@ from tasklib.deploy.verification import is_ignored
 from tasklib.guards import GUARDS
 from tasklib.guards.data import holds_data
 from tasklib.guards.interface import DEPLOY, DESTROY, PREVIEW, REFRESH
-from tasklib.guards.live import LiveObject
+from tasklib.kube.objects import LiveObject
 from tasklib.pulumi.event_log import EventLog
 from tasklib.pulumi.objects import RELEASE_TYPE
 

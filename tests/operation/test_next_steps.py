@@ -8,7 +8,7 @@ from tasklib.config.stack import Stack
 from tasklib.deploy.next_steps import advising, spell_out
 from tasklib.deploy.remedies import FailedStep, remedy_for_steps
 from tasklib.errors import AGAIN, UP, PulumiError
-from tasklib.events import Result
+from tasklib.results import Result
 from tasklib.options import Options
 from tasklib.pulumi.failures import explain
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from tasklib.errors import ChangesFound, NotReady, PulumiError
-from tasklib.events import Finding, Result
+from tasklib.events import Finding
+from tasklib.results import Result
 from tasklib.report import ci
 from tasklib.report.junit import junit
 from tasklib.report.markdown import markdown

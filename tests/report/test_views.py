@@ -6,7 +6,8 @@ import subprocess
 import pytest
 from rich.console import Console
 
-from tasklib.events import Finding, OutputLine, ResourceStep, Result, Verdicts
+from tasklib.events import Finding, OutputLine, ResourceStep, Verdicts
+from tasklib.results import Result
 from tasklib.report import answers
 from tasklib.report.live import LiveView
 from tasklib.report.plain import PlainView

@@ -9,7 +9,7 @@ from support.stacks_yaml import problems, workspace
 
 from tasklib.config.workspace import ConfigError, parse
 from tasklib.errors import PulumiError
-from tasklib.events import Result
+from tasklib.results import Result
 from tasklib.report.answers import mermaid, tree
 from tasklib.runtime import Cancellation, Runtime
 from tasklib.stages import Scope, Watcher, graph, matrix

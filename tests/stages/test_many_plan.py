@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from tasklib.config import workspace as stacks_file
 from tasklib.config.stack import Stack, StackRef
 from tasklib.errors import UP, AccessError, ChangesFound, NotReady, PulumiError, Refused, UsageError
-from tasklib.events import Result, Silent
+from tasklib.events import Silent
+from tasklib.results import Result
 from tasklib.options import Options
 from tasklib.runtime import Cancellation, Runtime
 from tasklib.stages import Job, Scope, Watcher, matrix, run_stage

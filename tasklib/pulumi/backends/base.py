@@ -84,6 +84,10 @@ class Backend(Protocol):
         """Whether it surely has no stacks, so that Pulumi need not be asked."""
         return False
 
+    def fingerprint(self, name: str) -> str | None:
+        """Gives a text that changes whenever the stack's state does, if that is cheaper than an export."""
+        return None
+
     def prepare(self) -> None:
         """Makes it ready to take its first stack."""
         return

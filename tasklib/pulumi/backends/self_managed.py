@@ -10,9 +10,12 @@ from tasklib.files import as_pulumi_expands
 from tasklib.pulumi.backends.base import Backend
 from tasklib.pulumi.locks import Holder
 from tasklib.pulumi.project import Project
+import hashlib
+from contextlib import suppress
 
 #: Pulumi accepts no other organization in these backends.
 ORGANIZATION = "organization"
+CHECKPOINT_SUFFIXES = (".json", ".json.gz", ".json.zst")
 
 
 @dataclass
@@ -42,6 +45,14 @@ class FolderBackend(BucketBackend):
     def is_blank(self) -> bool:
         # Pulumi fails on a folder that is missing, and writes into one that is empty.
         return not (self._folder / ".pulumi").is_dir()
+
+    def fingerprint(self, name: str) -> str:
+        checkpoint = self._folder / ".pulumi" / "stacks" / name.partition("/")[2]
+        digest = hashlib.sha256()
+        for suffix in CHECKPOINT_SUFFIXES:
+            with suppress(OSError):
+                digest.update(Path(f"{checkpoint}{suffix}").read_bytes())
+        return digest.hexdigest()
 
     def prepare(self) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,204 @@
+"""Gives a failure its next step, and writes that out as commands that work."""
+
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from tasklib.advice.causes import Cause, troubles_of_findings, troubles_of_steps, troubles_of_upgrade
+from tasklib.advice.remedies import remedy_for
+from tasklib.config.stack import Stack
+from tasklib.errors import AGAIN, KUBECTL, UP, AccessError, NotReady, PulumiError, TasklibError, first_few
+from tasklib.events import Finding
+from tasklib.kube.client import Client
+from tasklib.kube.errors import ApiError, KubeError, Unauthorized
+from tasklib.options import Options
+from tasklib.pulumi.changes import EventLog
+from tasklib.pulumi.failures import Locked
+from tasklib.pulumi.state import provider_urn
+from tasklib.pulumi.urn import name_of
+from tasklib.readiness.diagnosis.causes import CLAIMS, is_unused
+from tasklib.results import DeployResult, EngineResult, PromoteResult, Result
+from tasklib.stack.connection import Connection
+from tasklib.stack.lease import Held
+from tasklib.stack.state import StateStore
+from tasklib.stack.target import Target
+
+#: In these tasks providers connect with what state recorded for them.
+USE_STATE = ("pulumi.refresh", "pulumi.drift", "pulumi.destroy", "pulumi.verify")
+#: These tasks have the flag --lock-timeout.
+CAN_WAIT = tuple(f"pulumi.{name}" for name in ("up", "diff", "destroy", "refresh", "drift", "rollback", "promote"))
+#: After these tasks `up` would undo what was asked for, so UP is the task itself. It lacks these flags.
+MISSING_FLAGS = {
+    "pulumi.rollback": {"--target"},
+    "pulumi.destroy": {"--target", "--replace"},
+    "pulumi.promote": {"--target", "--replace"},
+}
+
+
+class Advisor:
+    def __init__(self, state: StateStore, connect: Callable[[], Connection], options: Options) -> None:
+        self._target, self._state, self._connect, self._options = state.target, state, connect, options
+
+    def advise_on_steps(self, error: TasklibError, log: EventLog, findings: Sequence[Finding] = ()) -> None:
+        """Gives the error of a failed preview or update its remedy. What the cluster shows may improve on that."""
+        stack = self._target.stack
+        if troubles := list(troubles_of_steps(log, self._state.read())):
+            error.advice, error.commands = remedy_for(stack, troubles)
+        only_retries = not error.advice or error.commands in ([[AGAIN]], [[UP]])
+        if not (only_retries and isinstance(error, PulumiError | NotReady)):
+            return
+        said = "\n".join(log.diagnostics.by_resource.values())
+        troubles = list(troubles_of_upgrade(said, findings, self._list_unused_claims))
+        found = list(troubles_of_findings(findings))
+        if not troubles and any(trouble.cause in (Cause.LEFTOVERS, Cause.FAILED_JOB) for trouble in found):
+            troubles = found
+        if troubles:
+            why, error.commands = remedy_for(stack, troubles)
+            error.add_advice(why)
+
+    @contextmanager
+    def advising(self, task: str | None, result: Result) -> Iterator[None]:
+        """Finishes the advice of an error on its way out. `task` is None if flags alone cannot repeat the task."""
+        try:
+            yield
+        except TasklibError as raised:
+            source = result.source if isinstance(result, PromoteResult) else None
+            if source and isinstance(result, PromoteResult):
+                # Once a promotion has written the stack file, a plain `up` finishes it. Before that, it would not.
+                task = "pulumi.up" if result.file else "pulumi.promote"
+            error = self._lost_cluster(raised, result) or self._dead_provider(raised, task) or raised
+            self._advise_to_wait(error, can_wait=task in CAN_WAIT)
+            if isinstance(result, DeployResult) and result.rollback_command:
+                error.add_advice(f"`{shlex.join(result.rollback_command)}` returns to the last ready release.")
+            options = self._options
+            # What this run has replaced may hold data by now, so the next one must not replace it again.
+            changed = result.resources if isinstance(result, EngineResult) else []
+            if task == "pulumi.up" and any(row["op"] in ("replace", "create") for row in changed):
+                options = replace(options, replace=())
+            error.commands = spelled(self._with_kubectl(error.commands), self._target.stack, task, options, source)
+            if error is raised:
+                raise
+            raise error from raised
+
+    def _advise_to_wait(self, error: TasklibError, *, can_wait: bool) -> None:
+        if isinstance(error, Held):
+            unlock = self._target.stack.command("pulumi.unlock")
+            error.advice = f"If that run is dead, its lease lapses within 30 s. `{unlock}` takes it from a live one."
+            error.commands = [[AGAIN, "--lock-timeout", "10m"]] if can_wait else []
+        elif isinstance(error, Locked) or (isinstance(error, PulumiError) and _has_unreadable_lock(self._target)):
+            error.advice, error.commands = remedy_for_lock(self._target, can_wait=can_wait)
+        elif isinstance(error, ApiError) and error.is_overload and not error.advice:
+            error.advice, error.commands = "The API server is overloaded or failing. Give it a moment.", [[AGAIN]]
+
+    def _dead_provider(self, error: TasklibError, task: str | None) -> AccessError | None:
+        """Only an update runs the program, and so only an update gives a provider in state a new credential."""
+        stack, uses_state = self._target.stack, task in USE_STATE or self._options.refresh
+        if not (uses_state and stack.cluster and isinstance(error, PulumiError | AccessError)):
+            return None
+        dead = []
+        with suppress(TasklibError):
+            connection = self._connect()
+            for provider in sorted({deployed.provider for deployed in self._state.named_objects()}):
+                try:
+                    if not connection.is_ours(provider):
+                        connection.client_for(provider).get("/api")
+                except Unauthorized:
+                    dead.append(provider)
+        if not dead:
+            return None
+        flags = Options(target=dead, config=self._options.config, verify=False).as_flags()
+        return AccessError(
+            f"The credential in state of the provider {first_few([name_of(urn) for urn in dead])} is refused.",
+            "An update of the provider alone records the program's present one, and changes nothing else.",
+            [stack.argv("pulumi.up", *flags), [AGAIN]],
+        )
+
+    def _lost_cluster(self, error: TasklibError, result: Result) -> AccessError | None:
+        """When the server goes away during an update, Pulumi fails as if the objects were at fault."""
+        has_run = isinstance(result, EngineResult) and result.actions and self._target.stack.cluster
+        if not has_run or isinstance(error, KubeError) or not isinstance(error, NotReady | PulumiError | AccessError):
+            return None
+        try:
+            self._connect().account.context.client().get("/version")
+        except KubeError as lost:
+            if not isinstance(lost, ApiError) or lost.is_overload:
+                hint = lost.hint or "Check that the cluster is running."
+                return AccessError(f"The cluster went away while Pulumi ran. {lost.message}", hint, [[AGAIN]])
+        return None
+
+    def _list_unused_claims(self, beside: Finding) -> list[str]:
+        with suppress(AccessError):
+            if client := self._client_for(beside.urn):
+                claims = client.get(CLAIMS.path(beside.namespace))["items"]
+                return [claim["metadata"]["name"] for claim in claims if is_unused(claim)]
+        return []
+
+    def _with_kubectl(self, commands: Sequence[list[str]]) -> list[list[str]]:
+        """We can name only the stage's cluster to kubectl, so a step on another leaves no commands at all."""
+        found = []
+        for command in commands:
+            if command[0] != KUBECTL:
+                found.append(command)
+                continue
+            account, client = self._connect().account, self._client_for(command[1])
+            if client is None or client.endpoint.server != account.context.endpoint.server:
+                return []
+            found.append([*account.kubectl(), *command[2:]])
+        return found
+
+    def _client_for(self, urn: str | None) -> Client | None:
+        """Takes the URN of a resource or of its provider. A `ready:` check has none."""
+        with suppress(TasklibError):
+            if not urn:
+                return self._connect().default_client()
+            state = self._state.read()
+            providers = {resource["urn"]: provider_urn(resource.get("provider", "")) for resource in state.resources}
+            if (provider := providers.get(urn) or urn) in state.providers:
+                return self._connect().client_for(provider)
+        return None
+
+
+def spelled(
+    commands: Sequence[list[str]], stack: Stack, task: str | None, options: Options, source: str | None = None
+) -> list[list[str]]:
+    """Puts real commands in place of AGAIN and UP, or gives none at all. `source` is a promotion's stage."""
+    passed_on = options.arguments if task in ("pulumi.up", "pulumi.diff") else ()
+    for_up = replace(options, exit_code=False, save_plan=None, remove=False, arguments=passed_on)
+    found = []
+    for command in commands:
+        word = next((word for word in command if word in (AGAIN, UP)), None)
+        if word is None:
+            found.append(command)
+            continue
+        name, chosen = ("pulumi.up", for_up) if word == UP and task not in MISSING_FLAGS else (task, options)
+        before, added = command[: command.index(word)], command[command.index(word) + 1 :]
+        if name is None or MISSING_FLAGS.get(name, set()).intersection(added):
+            return []
+        # A saved plan no longer fits after a remedy, and `up` cannot say what `pulumi.run` was given.
+        if word == UP and (options.plan or task == "pulumi.run"):
+            return []
+        if "--target" in added:  # Such a step may use force, which must reach nothing else.
+            if chosen.exclude:
+                return []
+            chosen = replace(chosen, target=(), replace=(), target_dependents=False)
+        argv = stack.argv(name, *chosen.as_flags(added))
+        if source and name == "pulumi.promote":
+            argv.insert(argv.index(name) + 2, source)
+        found.append([*before, *argv])
+    return found
+
+
+def remedy_for_lock(target: Target, *, can_wait: bool) -> tuple[str, list[list[str]]]:
+    """A lock is cleared only if nobody can be holding it."""
+    stack, holders = target.stack, target.backend.lock_holders(target.name)
+    if holders and all(holder is None or holder.is_dead_here() for holder in holders):
+        why = "Its run is dead." if any(holders) else "The lock's file names nobody, so its run died writing it."
+        return why, [stack.argv("pulumi.unlock", "--yes"), [AGAIN]]
+    commands = [[AGAIN, "--lock-timeout", "10m"]] if can_wait else []
+    return target.backend.lock_advice(stack.command("pulumi.unlock")), commands
+
+
+def _has_unreadable_lock(target: Target) -> bool:
+    """Pulumi fails on such a file with no more than an error about JSON."""
+    return None in (target.backend.lock_holders(target.name) or ())

@@ -1,0 +1,212 @@
+"""Judges what Pulumi has done, and records the verdict. That comes last, so it belongs to this very update."""
+
+import uuid
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from tasklib.access import kubeconfig, rbac
+from tasklib.deploy.actions import DeployAction
+from tasklib.deploy.request import Request
+from tasklib.deploy.session import Session
+from tasklib.deploy.unchanged import digest_inputs
+from tasklib.deploy.update import Update
+from tasklib.errors import AccessError, NotReady
+from tasklib.events import Note, Step, Warn
+from tasklib.files import hashed_name
+from tasklib.guards.review import Review
+from tasklib.kube.client import Client
+from tasklib.kube.errors import Forbidden, Unauthorized
+from tasklib.pulumi.urn import is_default_provider
+from tasklib.readiness.verify import Subject, await_gone
+from tasklib.releases.record import LONGEST_TEXT, MOST_OBJECTS, Entry, LastRun, Record
+from tasklib.results import EngineResult, ReleaseVerdict
+
+
+class Conclusion:
+    def __init__(self, session: Session, request: Request, review: Review, update: Update, result: EngineResult) -> None:
+        self._session, self._request, self._review, self._update, self._result = session, request, review, update, result
+        self._started = datetime.now(UTC)
+        self._verdict: ReleaseVerdict = "failed"
+
+    def plan_verification(self) -> list[DeployAction]:
+        request, session = self._request, self._session
+        if request.is_handed_over:
+            return []
+        if request.command == "destroy":
+            return [DeployAction("check that the objects are gone", self._verify_gone, is_local=True)]
+        waits = request.is_release and session.stack.cluster and session.options.verify
+        description = "wait until everything is ready" if waits else "check that Pulumi has succeeded"
+        return [DeployAction(description, self._verify, is_local=True)]
+
+    def plan_record(self) -> list[DeployAction]:
+        session, actions = self._session, []
+        if self._request.is_release:
+            description = "check that no other run has overtaken this one" + (", and record the verdict" if session.releases.are_recorded else "")
+            actions.append(DeployAction(description, self._record, always=True, is_due=self._has_verdict))
+        if self._request.task == "destroy" and self._update.arguments.is_whole:
+            if self._review.reaches_cluster:
+                actions.append(DeployAction("remove the record of releases", self._remove_record))
+            if session.options.remove:
+                description = f"remove {session.target.name}, its stack file, and what bootstrap made for it"
+                actions.append(DeployAction(description, self._remove_stack))
+        return actions
+
+    def _verify(self) -> None:
+        session, update, result = self._session, self._update, self._result
+        if self._request.is_release:
+            result.outputs = session.state.read().outputs()
+            session.releases.newest_update()  # History is read while we wait.
+            result.secrets = session.secret_values.find_in(result.outputs)
+        if error := update.error:
+            self._verdict = "not-ready" if isinstance(error, NotReady) else "failed"
+            if self._request.is_release and self._review.reaches_cluster and update.has_run:
+                result.readiness = (update.watchdog and update.watchdog.findings) or session.verifier.diagnose()
+            session.advisor.advise_on_steps(error, update.log, result.readiness)
+            raise error
+        self._verdict = "unverified"
+        if update.unchanged_since:
+            session.hold.commit()
+            session.runtime.emit(Note("Nothing has changed since the last release, so there is no update to run."))
+        if self._request.is_release and self._review.reaches_cluster and session.options.verify:
+            try:
+                session.verifier.check(result, only=self._list_deciding())
+            except NotReady:
+                self._verdict = "not-ready"
+                raise
+            # The program as a whole has not run if only a part of it was deployed.
+            self._verdict = "ready" if update.arguments.is_whole else "unverified"
+
+    def _list_deciding(self) -> set[str] | None:
+        """Lists the resources that decide the exit code, so that a hotfix is not failed for other breakage."""
+        arguments, options = self._update.arguments, self._session.options
+        if not (options.target or options.exclude):
+            return None
+        reached = {resource["urn"] for resource in self._session.state.read().resources if arguments.reaches(resource["urn"])}
+        return reached | {change.urn for change in self._update.log.changes.changing}
+
+    def _has_verdict(self) -> bool:
+        update = self._update
+        return update.has_run or (update.unchanged_since is not None and self._session.hold.is_committed)
+
+    def _record(self) -> None:
+        """Whatever goes wrong with the record, the deploy only warns."""
+        session = self._session
+        self._result.verdict = self._verdict
+        if not (session.releases.are_recorded and self._review.reaches_cluster):
+            return
+        if self._update.unchanged_since and self._verdict == "unverified":
+            return  # This run has learnt nothing new.
+        try:
+            session.releases.open_store().update(self._with_this_run)
+        except AccessError as error:
+            hint = "Without it, this release has no verdict. `releases: false` in stacks.yaml keeps no record."
+            session.runtime.emit(Warn(f"The release could not be recorded. {error.message}", hint))
+
+    def _with_this_run(self, record: Record) -> Record:
+        session, update, judged = self._session, self._update, self._update.unchanged_since
+        # A stack that had no resources has no release to return to, whatever an earlier one has left here.
+        record = Record() if update.is_first else record
+        stamp = judged.stamp if judged else update.stamp
+        assert stamp is not None
+        config = session.target.project.config | session.config.resolve().config
+        version = session.releases.version_in(config)
+        entry = Entry(
+            id=str(stamp.id),
+            time=self._started,
+            by=session.releases.find_actor()[:LONGEST_TEXT],
+            commit=stamp.revision.commit,
+            dirty=stamp.revision.dirty,
+            version=version and session.runtime.redactor.hide(version)[:LONGEST_TEXT],
+            config=hashed_name(repr(sorted(config.items()))),
+            verdict=self._verdict,
+        )
+        changed = bool(self._request.restores or update.log.changes.counts or update.log.changes.changing)
+        if judged and any(earlier.id == entry.id for earlier in record.releases):
+            entry = entry.model_copy(update={"id": uuid.uuid4().hex[:12], "update": entry.id})
+        elif judged:
+            changed = judged.changed
+        ours = record.model_copy(update={"backend": session.target.backend.identity})
+        return ours.with_run(entry, self._describe_run(entry), changed=changed)
+
+    def _describe_run(self, entry: Entry) -> LastRun:
+        session = self._session
+        is_plain = self._update.arguments.is_whole and not (session.options.arguments or self._request.restores)
+        run = LastRun(
+            started=self._started,
+            state_time=session.state.read().written,
+            inputs=digest_inputs(session.stack, session.releases, session.config) if is_plain else None,
+            needs=self._request.needs,
+            objects=self._list_objects(),
+        )
+        return run.model_copy(update={"checksum": run.find_checksum(entry.version)})
+
+    def _list_objects(self) -> tuple[tuple[str, str, str, str | None], ...] | None:
+        """With these, `stacks.status` needs no Pulumi process. It looks for them on the stage's cluster."""
+        session, connection = self._session, self._session.connect()
+        providers = {deployed.provider for deployed in session.state.named_objects()}
+        if not all(is_default_provider(provider) or connection.is_ours(provider) for provider in providers):
+            return None
+        objects = [subject.object for subject in session.verifier.list_subjects(connection.client_for) if not subject.advisory]
+        listed = tuple((deployed.api_version, deployed.kind, deployed.name, deployed.namespace) for deployed in objects)
+        return listed if len(listed) <= MOST_OBJECTS else None
+
+    def _verify_gone(self) -> None:
+        session, update, result, error = self._session, self._update, self._result, self._update.error
+        deleted = {change.urn for change in update.log.changes.changing if change.op == "delete"}
+        going = [subject for subject in update.subjects_before if subject.object.urn in deleted and not subject.object.outlives_stack]
+        clients = {client for client in {subject.client for subject in going} if self._is_still_there(client)}
+        if subjects := [Subject(subject.client, subject.object) for subject in going if subject.client in clients]:
+            session.runtime.emit(Step("Checking that the objects are gone"))
+            result.readiness = await_gone(subjects, session.runtime, timeout=0 if error else session.verifier.timeout)
+        held = [finding.resource for finding in result.readiness if not finding.passes()]
+        if held and (error is None or isinstance(error, NotReady)):
+            raise NotReady(
+                f"Still in the cluster: {', '.join(held)}.",
+                "A finalizer is removed by the controller that set it; check that it runs. Then destroy again.",
+            )
+        if error:
+            session.advisor.advise_on_steps(error, update.log)
+            raise error
+
+    def _is_still_there(self, client: Client) -> bool:
+        """This very run may have deleted a cluster, though never the stage's own."""
+        try:
+            if client.endpoint != self._session.connect().account.context.endpoint:
+                client.get("/api")
+        except AccessError as error:
+            self._session.runtime.emit(Warn(f"Cannot check that the objects are gone. {error.message}"))
+            return False
+        return True
+
+    def _remove_record(self) -> None:
+        """A record from before `releases: false` goes too."""
+        session = self._session
+        try:
+            store = session.releases.open_store()
+            # Beside a stack that was empty, the record may be that of another backend's.
+            if self._update.log.changes.by_urn or store.read().backend in (None, session.target.backend.identity):
+                store.place.delete()
+        except AccessError as error:
+            # Whoever may not write the record has none, and a destroyed namespace has taken it along.
+            if session.releases.are_recorded and not isinstance(error, Forbidden | Unauthorized):
+                session.runtime.emit(Warn(f"The record of releases could not be removed. {error.message}"))
+
+    def _remove_stack(self) -> None:
+        """The stack goes last, because a run that failed half way can be repeated while it exists."""
+        session, stack, target, removed = self._session, self._session.stack, self._session.target, []
+        if target.manages_kubeconfig:
+            account = session.connect().account
+            if stack.auto_bootstrap and stack.namespace and self._review.reaches_cluster:
+                removed += rbac.remove(account.context.client(), stack, stack.namespace)
+                if f"Namespace/{stack.namespace}" not in removed:
+                    why = "bootstrap did not create it, or something else is in it"
+                    session.runtime.emit(Note(f"The namespace {stack.namespace} stays: {why}."))
+            if kubeconfig.is_generated(target.kubeconfig_file):
+                target.kubeconfig_file.unlink()
+        session.setup.remove()
+        if target.manages_kubeconfig:
+            session.connect().account.identity.logout()
+        file = target.project.stack_file(stack.stage)
+        file.unlink(missing_ok=True)
+        self._result.removed = [*removed, target.name, file.name]
+        session.runtime.emit(Note(f"Removed {', '.join(self._result.removed)}."))

@@ -1,0 +1,129 @@
+"""Follows a running Pulumi, and decides when waiting any longer is pointless."""
+
+import math
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Self
+
+from tasklib.config.values import format_duration
+from tasklib.deploy.session import Session
+from tasklib.deploy.verify import is_ignored
+from tasklib.errors import AGAIN, NotReady, TasklibError
+from tasklib.events import Finding, ResourceStep
+from tasklib.guards.interface import Intent
+from tasklib.pulumi.objects import planned_object
+from tasklib.pulumi.state import PROVIDER_TYPE, RELEASE_TYPE, unwrap
+from tasklib.pulumi.urn import label_of, type_of
+from tasklib.readiness.waiting.failfast import FailFast
+
+CREATING = ("create", "create-replacement")
+CHANGING = ("update", "delete", "delete-replaced")
+
+
+class Watchdog:
+    def __init__(self, session: Session, intent: Intent, *, watches_cluster: bool) -> None:
+        #: Says why Pulumi was stopped, if it was.
+        self.reason: TasklibError | None = None
+        self.findings: list[Finding] = []
+        self._session, self._intent, self._watches_cluster = session, intent, watches_cluster
+        self._cleanup = ExitStack()
+        self._fail_fast: FailFast | None = None
+        #: When each step began that Pulumi is waiting on, by URN.
+        self._waiting: dict[str, float] = {}
+        #: The objects that Pulumi has begun to change, and has not finished with.
+        self._unfinished: set[str] = set()
+        self._has_failed_release = False
+
+    def __enter__(self) -> Self:
+        session, verifier = self._session, self._session.verifier
+        if self._watches_cluster and self._intent.deploys:
+            connection = session.connect()
+            fail_fast = FailFast(
+                connection.client_in_flight,
+                verifier.list_subjects(connection.client_in_flight),
+                session.runtime,
+                namespace=connection.find_namespace(),
+                fail_after=verifier.fail_after,
+                patience=verifier.timeout if verifier.deadline is None else math.inf,
+                is_ignored=partial(is_ignored, session.stack),
+                kinds=session.stack.kinds,
+            )
+            self._fail_fast = self._cleanup.enter_context(fail_fast)
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self._cleanup.close()
+        is_open = not (self.findings or self._session.runtime.cancellation.requested)
+        if self._fail_fast and self._has_failed_release and is_open:
+            self.findings = with_earlier(self._session.verifier.diagnose(), self._fail_fast.notices.crashes)
+
+    def list_unfinished(self) -> list[str]:
+        """Lists the objects whose change a stop has cut short, so that state may be behind the cluster."""
+        was_stopped = self.reason or self._session.runtime.cancellation.signum
+        return sorted(self._unfinished) if was_stopped else []
+
+    def on_step(self, step: ResourceStep) -> None:
+        if step.planning:
+            return
+        self._session.secret_values.observe(step)
+        if step.phase != "started":
+            self._waiting.pop(step.urn, None)
+        elif step.provider and step.op in (*CREATING, *CHANGING):
+            self._waiting[step.urn] = time.monotonic()
+        if self._watches_cluster:
+            self._watch(step)
+
+    def should_stop(self) -> bool:
+        self.reason = self.reason or self._find_reason()
+        return self.reason is not None
+
+    def _find_reason(self) -> TasklibError | None:
+        hold, verifier = self._session.hold, self._session.verifier
+        if hold.has_lost_lease:
+            return hold.overtaken()
+        if self._fail_fast and (findings := self._fail_fast.verdict()):
+            self.findings = findings
+            return verifier.not_ready(findings, stopped=True)
+        if self._is_overdue():
+            return NotReady(
+                f"Stopped Pulumi after it had waited {format_duration(verifier.timeout)} for "
+                f"{', '.join(label_of(urn) for urn in self._waiting)}.",
+                "Mend what holds it up, or give it a longer --timeout.",
+                [[AGAIN]],
+            )
+        return None
+
+    def _watch(self, step: ResourceStep) -> None:
+        if type_of(step.urn) == PROVIDER_TYPE and step.inputs:
+            self._session.connect().announce(step.urn, unwrap(step.inputs))
+        if self._fail_fast:
+            self._fail_fast.observe(step)
+        self._has_failed_release |= step.phase == "failed" and type_of(step.urn) == RELEASE_TYPE
+        if step.phase == "done":
+            self._unfinished.discard(step.urn)
+        elif step.op in CHANGING and planned_object(step):
+            self._unfinished.add(step.urn)
+
+    def _is_overdue(self) -> bool:
+        """Only --timeout or `deadline`, never the setting `timeout`, cuts Pulumi's waiting short."""
+        deadline, waiting = self._session.verifier.deadline, self._waiting
+        if deadline is None or not waiting or not all(type_of(urn).startswith("kubernetes:") for urn in waiting):
+            return False
+        return time.monotonic() - max(waiting.values()) >= deadline
+
+
+def with_earlier(findings: Sequence[Finding], earlier: Sequence[Finding]) -> list[Finding]:
+    """Helm may delete a failed hook, or undo an atomic release. Then only what we saw before tells why."""
+    merged = {(finding.resource, finding.namespace): finding for finding in findings}
+    for old in earlier:
+        key = old.resource, old.namespace
+        now = merged.get(key)
+        if now is None or now.passes():
+            if not any(finding.urn == old.urn and finding.logs for finding in findings):
+                merged[key] = replace(old, message=f"{old.message} (while Helm waited)")
+        elif not now.logs:
+            merged[key] = replace(now, logs=old.logs)
+    return list(merged.values())

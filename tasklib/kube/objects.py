@@ -1,0 +1,152 @@
+"""Looks up a stack's objects in the cluster. Only their metadata is fetched, which tells who manages them."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tasklib.pulumi.objects import DeployedObject
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+
+from tasklib.kube.client import Client, Json
+from tasklib.kube.errors import ApiError, NotFound
+from tasklib.pulumi.objects import DeployedObject
+from tasklib.pulumi.objects import ObjectKey
+
+RELEASE_NAME = "meta.helm.sh/release-name"
+CLAIM, DEFINITION = "PersistentVolumeClaim", "CustomResourceDefinition"
+VOLUMES = (CLAIM, "PersistentVolume", "VolumeSnapshot", "VolumeSnapshotContent")
+#: Deleting one of these deletes other objects.
+CONTAINERS = ("Namespace", DEFINITION)
+HOLDS_DATA = (*VOLUMES, *CONTAINERS)
+_UNDER_K8S_IO = (
+    *("admissionregistration", "apiextensions", "apiregistration", "certificates", "coordination", "discovery"),
+    *("events", "flowcontrol.apiserver", "networking", "node", "rbac.authorization", "resource", "scheduling", "storage"),
+)
+BUILT_IN_GROUPS = {"", "apps", "autoscaling", "batch", "extensions", "policy", *(f"{name}.k8s.io" for name in _UNDER_K8S_IO)}
+
+METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
+PAGE = 500
+
+
+@dataclass(frozen=True)
+class LiveObject:
+    kind: str
+    metadata: Mapping[str, Any]
+    #: The cluster made it by itself, or it goes with an owner.
+    is_incidental: bool = False
+    api_version: str = "v1"
+
+    @property
+    def name(self) -> str:
+        return str(self.metadata["name"])
+
+    @property
+    def key(self) -> ObjectKey:
+        return self.kind, self.metadata.get("namespace"), self.name
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind}/{self.name}"
+
+    @property
+    def annotations(self) -> Mapping[str, str]:
+        return self.metadata.get("annotations") or {}
+
+    @property
+    def release(self) -> ObjectKey:
+        """The key of the Helm release that made it."""
+        namespace = self.annotations.get("meta.helm.sh/release-namespace")
+        return "Release", namespace, self.annotations.get(RELEASE_NAME, "")
+
+    def writers_of(self, annotation: str) -> set[str]:
+        path = "f:metadata", "f:annotations", f"f:{annotation}"
+        entries = self.metadata.get("managedFields") or ()
+        return {each["manager"] for each in entries if path in _leaves(each.get("fieldsV1") or {})}
+
+    @property
+    def managers(self) -> set[str]:
+        return {each.get("manager", "") for each in self.metadata.get("managedFields") or ()}
+
+    @property
+    def pulumi_managers(self) -> dict[str, set[tuple[str, ...]]]:
+        """The fields that each resource of a stack has applied. The provider names a manager for each."""
+        return {
+            each["manager"]: set(_leaves(each.get("fieldsV1") or {}))
+            for each in self.metadata.get("managedFields") or ()
+            if each.get("manager", "").startswith("pulumi-kubernetes-")
+        }
+
+    @property
+    def is_deployed(self) -> bool:
+        """Whether Pulumi or Helm put it there, as opposed to a person or an operator."""
+        return not self.is_incidental and any(
+            each.startswith("pulumi") or each == "helm" for each in self.managers
+        )
+
+    def is_shared(self, ours: Collection[str]) -> bool:
+        """Whether another stack declares it too. One that only patches it owns other fields than we do."""
+        managers = self.pulumi_managers
+        own = {field for name in managers if name in ours for field in managers[name]}
+        return any(managers[name] & own for name in managers if name not in ours)
+
+
+def keys_of(objects: Iterable[DeployedObject]) -> Iterator[ObjectKey]:
+    """Leaves out what is only read. State does not say whether a Helm release's object has a namespace."""
+    for each in (each for each in objects if not each.external):
+        yield each.kind, each.namespace, each.name
+        if each.in_release:
+            yield each.kind, None, each.name
+
+
+def _leaves(fields: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    for name, inner in fields.items():
+        if inner:
+            yield from _leaves(inner, (*path, name))
+        elif name != ".":
+            yield (*path, name)
+
+
+
+def has_any(client: Client, objects: Sequence[DeployedObject]) -> bool | None:
+    """Compares UIDs. The answer is None if no object was found, but we may not see them all."""
+    answer: bool | None = False
+    for group in by_collection(objects):
+        try:
+            if not {each.uid for each in group}.isdisjoint(
+                live["uid"] for live in read_metadata(client, group)
+            ):
+                return True
+        except ApiError:
+            answer = None
+    return answer
+
+
+def by_collection(objects: Iterable[DeployedObject]) -> Iterable[list[DeployedObject]]:
+    groups = defaultdict(list)
+    for each in objects:
+        groups[each.provider, each.api_version, each.kind, each.namespace].append(each)
+    return groups.values()
+
+
+def read_metadata(client: Client, group: Sequence[DeployedObject]) -> Iterator[Json]:
+    """Gets the first object by name, which often settles a question, and only then lists its collection."""
+    first = group[0]
+    resource = client.discovery.by_kind(first.api_version, first.kind)
+    if resource is None:
+        return
+    with suppress(NotFound):
+        path = resource.path(first.namespace, first.name)
+        yield client.request("GET", path, headers={"Accept": METADATA.format("")})["metadata"]
+    if len(group) > 1:
+        yield from list_metadata(client, resource.path(first.namespace))
+
+
+def list_metadata(client: Client, path: str) -> Iterator[Json]:
+    query: dict[str, str | int | None] = {"limit": PAGE}
+    while query.get("continue") != "":
+        page = client.request("GET", path, query=query, headers={"Accept": METADATA.format("List")})
+        yield from (item["metadata"] for item in page.get("items") or ())
+        query["continue"] = page["metadata"].get("continue", "")

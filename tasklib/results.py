@@ -1,0 +1,472 @@
+"""What each task returns. The fields are those of its JSON, so they are added, but never renamed or removed."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, NotRequired, TypedDict
+
+from tasklib.errors import Failure
+from tasklib.events import Finding
+
+ReleaseVerdict = Literal["ready", "not-ready", "failed", "unverified"]
+JobState = Literal["done", "failed", "skipped"]
+
+
+def _if_set() -> Any:
+    """Declares a field that JSON leaves out while it is None."""
+    return field(default=None, metadata={"if_set": True})
+
+
+class ErrorText(TypedDict):
+    message: str
+    hint: str | None
+
+
+@dataclass(eq=False)
+class JobReport:
+    """A stack's result has these fields too when it is one of a stage's."""
+
+    project: str
+    stage: str
+    #: Why the stack is in the run.
+    chosen: str
+    #: `done`, `failed` or `skipped`. Changes and drift do not count as failure.
+    state: JobState
+    #: Why it was skipped.
+    reason: str | None = None
+    #: How long it ran.
+    seconds: float | None = None
+    #: The file that has its output.
+    log: str | None = None
+
+
+@dataclass(eq=False)
+class Result:
+    #: The task's name, without `pulumi.`.
+    command: str
+    #: The stack's qualified name.
+    stack: str | None = None
+    #: How many resources each of Pulumi's operations changed, or would change.
+    changes: dict[str, int] = field(default_factory=dict)
+    #: The stack's outputs, with `[secret]` for a secret.
+    outputs: dict[str, Any] = field(default_factory=dict)
+    #: The finding on each object and check.
+    readiness: list[Finding] = field(default_factory=list)
+    #: Why the task failed.
+    error: Failure | None = None
+    #: The update's page in Pulumi Cloud.
+    link: str | None = _if_set()
+    #: What a dry run would have done: each `text`, with `argv` and `cwd` if it is a command.
+    planned: list[dict[str, Any]] | None = _if_set()
+    job: JobReport | None = None
+    #: The secrets that the answer shows because the caller asked for them. A CI log should mask them.
+    secrets: list[str] = field(default_factory=list, repr=False)
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None
+
+    @property
+    def exit_code(self) -> int:
+        return self.error.exit_code if self.error else 0
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """The fields that not every result has, by name."""
+        common = ("command", "stack", "changes", "outputs", "readiness", "error", "job", "secrets")
+        found = dict(vars(self.job)) if self.job else {}
+        for declared in fields(self):
+            value = getattr(self, declared.name)
+            if declared.name not in common and not (value is None and declared.metadata.get("if_set")):
+                found[declared.name] = [_as_json(row) for row in value] if isinstance(value, list) else value
+        return found
+
+
+class ChangedResource(TypedDict):
+    resource: str
+    urn: str
+    op: str
+    fields: list[str]
+    failed: bool
+
+
+@dataclass(eq=False)
+class EngineResult(Result):
+    #: Each resource that changed, or would change.
+    resources: list[ChangedResource] = field(default_factory=list)
+    #: What the task did, in order. For `diff`, it is what `up` would write besides the update.
+    actions: list[str] = field(default_factory=list)
+    #: Whether the stack's outputs would change. Only `diff` tells.
+    outputs_changed: bool | None = _if_set()
+    #: The verdict on the release. Only a deploy that got as far as that has one.
+    verdict: ReleaseVerdict | None = _if_set()
+    #: What `destroy --remove` removed.
+    removed: list[str] | None = _if_set()
+
+
+@dataclass(eq=False)
+class DriftResult(EngineResult):
+    #: Each resource that changed outside Pulumi.
+    drift: list[ChangedResource] = field(default_factory=list)
+
+
+class RollbackReport(TypedDict):
+    ok: bool
+    error: ErrorText | None
+
+
+@dataclass(eq=False)
+class DeployResult(EngineResult):
+    #: Whether --skip-unchanged found nothing to deploy.
+    unchanged: bool | None = _if_set()
+    #: The number of the release that a rollback returned to.
+    rolled_back_to: int | None = None
+    #: How an automatic rollback went.
+    rollback: RollbackReport | None = _if_set()
+    #: After a failure, the command that returns to the last ready release.
+    rollback_command: list[str] | None = _if_set()
+    #: After a rollback, the commands that undo the change in git too.
+    undo: list[list[str]] | None = _if_set()
+
+
+@dataclass(eq=False)
+class PromoteResult(DeployResult):
+    #: The stage that runs the version.
+    source: str | None = None
+    #: The config keys that are copied, with their values.
+    promoted: dict[str, Any] | None = _if_set()
+    #: The stack file, once it is written.
+    file: str | None = _if_set()
+
+
+class ReleaseRow(TypedDict):
+    number: int
+    time: str
+    by: str | None
+    commit: str | None
+    dirty: bool
+    version: str | None
+    verdict: ReleaseVerdict | None
+    rolled_back_to: NotRequired[int | None]
+
+
+@dataclass(eq=False)
+class HistoryResult(Result):
+    #: The releases, newest first.
+    releases: list[ReleaseRow] = field(default_factory=list)
+
+
+class ComparedStage(TypedDict):
+    stage: str
+    release: ReleaseRow | None
+
+
+class ComparedKey(TypedDict):
+    key: str
+    values: list[Any]
+
+
+class ComparedCommit(TypedDict):
+    commit: str
+    subject: str
+    only_in: str
+
+
+@dataclass(eq=False)
+class CompareResult(Result):
+    #: Both stages, each with its last release.
+    stages: list[ComparedStage] = field(default_factory=list)
+    #: Each config key that differs, with both values.
+    config: list[ComparedKey] = field(default_factory=list)
+    #: The commits that only one stage runs. It is null if git cannot tell.
+    commits: list[ComparedCommit] | None = None
+
+
+@dataclass(eq=False)
+class NameResult(Result):
+    #: The backend's URL.
+    backend: str | None = None
+
+
+class UrnRow(TypedDict):
+    selector: str
+    type: str
+    id: str | None
+    urn: str
+
+
+@dataclass(eq=False)
+class UrnsResult(Result):
+    #: Each resource, with the shortest selector that names it.
+    resources: list[UrnRow] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class OutputResult(Result):
+    #: The output that --key named.
+    key: str | None = None
+    #: The verdict on the last release, if the cluster tells it within three seconds.
+    verdict: ReleaseVerdict | None = None
+
+
+@dataclass(eq=False)
+class SetResult(Result):
+    #: The config key.
+    key: str | None = None
+    #: Its new value, or `[secret]`.
+    value: Any = None
+    #: The stack file.
+    file: str | None = None
+
+
+@dataclass(eq=False)
+class MoveResult(Result):
+    #: Whether anything was written.
+    changed: bool = False
+    #: One line for each value that changes.
+    plan: list[str] = field(default_factory=list)
+    #: The file from which --undo restores them.
+    backup: str | None = None
+
+
+@dataclass(eq=False)
+class LoginResult(Result):
+    #: Which secret was stored.
+    stored: str | None = _if_set()
+    #: Whether --forget found one.
+    forgotten: bool | None = _if_set()
+
+
+@dataclass(eq=False)
+class UnlockResult(Result):
+    #: Whether a lock or a lease was cleared.
+    unlocked: bool = False
+    #: Who held it.
+    holders: list[str] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class BootstrapResult(Result):
+    #: The objects that were created, changed or removed.
+    changed: list[str] | None = _if_set()
+    #: The objects that --print shows.
+    manifests: list[dict[str, Any]] | None = _if_set()
+
+
+@dataclass(eq=False)
+class KubeconfigResult(Result):
+    #: The generated kubeconfig's path.
+    kubeconfig: str | None = None
+    #: When the token expires.
+    expires: str | None = None
+
+
+@dataclass(eq=False)
+class LogoutResult(Result):
+    #: Until when a copy of the forgotten token stays valid.
+    valid_until: str | None = None
+
+
+@dataclass(eq=False)
+class MintResult(Result):
+    #: When the token expires.
+    expires: str | None = None
+    #: The file that was written.
+    file: str | None = None
+    #: The kubeconfig itself, with `--out -`.
+    contents: str | None = _if_set()
+
+
+@dataclass(eq=False)
+class StageResult(Result):
+    #: The stage, or the pattern of stages.
+    stage: str | None = None
+    #: The document of each stack.
+    stacks: list[Result] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class PruneResult(StageResult):
+    #: The stages that were removed.
+    pruned: list[str] = field(default_factory=list)
+    #: Each other stage, with the reason why it stays.
+    kept: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class StackRow:
+    project: str
+    stage: str
+    stack: str | None = None
+    verdict: ReleaseVerdict | None = None
+    error: ErrorText | None = None
+
+
+@dataclass(eq=False)
+class ListRow(StackRow):
+    cluster: str | None = None
+    protected: bool = False
+    last_update: str | None = None
+    resources: int | None = None
+
+
+@dataclass(eq=False)
+class ListResult(Result):
+    #: Each stack. What is not known is null.
+    stacks: list[ListRow] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class StatusRow(StackRow):
+    deployed: bool | None = None
+    version: str | None = None
+    time: str | None = None
+    by: str | None = None
+    commit: str | None = None
+    ready: bool | None = None
+    not_ready: list[str] | None = None
+
+
+@dataclass(eq=False)
+class StatusResult(Result):
+    #: Each stack. What is not known is null.
+    stacks: list[StatusRow] = field(default_factory=list)
+
+
+class GraphNode(TypedDict):
+    project: str
+    stage: str
+    needs: list[str]
+
+
+@dataclass(eq=False)
+class GraphResult(Result):
+    #: Each stack, with those that it needs.
+    stacks: list[GraphNode] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class CheckResult(Result):
+    #: The path of stacks.yaml.
+    file: str | None = None
+    #: The names of its projects.
+    projects: list[str] = field(default_factory=list)
+    #: The names of its stages.
+    stages: list[str] = field(default_factory=list)
+    #: What is allowed, but probably not meant.
+    warnings: list[ErrorText] = field(default_factory=list)
+
+
+class WaveEntry(TypedDict):
+    project: str
+    stage: str
+    stack: str
+    chosen: str
+
+
+@dataclass(eq=False)
+class MatrixResult(Result):
+    #: The stage.
+    stage: str | None = None
+    #: Lists of stacks, each of which needs only those of earlier lists.
+    waves: list[list[WaveEntry]] = field(default_factory=list)
+
+
+class SandboxRow(TypedDict):
+    name: str
+    server: str
+    kubeconfig: str
+
+
+@dataclass(eq=False)
+class SandboxResult(Result):
+    #: The sandboxes that `sandbox.up` started.
+    sandboxes: list[SandboxRow] | None = _if_set()
+    #: The names of those that `sandbox.down` removed.
+    stopped: list[str] | None = _if_set()
+
+
+class WrittenFile(TypedDict):
+    path: str
+    action: Literal["create", "append", "keep"]
+    text: str | None
+
+
+@dataclass(eq=False)
+class InitResult(Result):
+    #: Each file that was written or left alone.
+    files: list[WrittenFile] = field(default_factory=list)
+    #: Each stack that was found, with its drafted settings.
+    stacks: list[dict[str, Any]] = field(default_factory=list)
+    #: Whether `inv` has our tasks now.
+    mounted: bool = False
+
+
+CheckStatus = Literal["ok", "pending", "failed", "skipped"]
+
+
+@dataclass(eq=False)
+class DoctorCheck:
+    check: str
+    #: This is `project/stage`, or None for a check of the machine.
+    stack: str | None
+    status: CheckStatus
+    message: str
+    fix: str | None = None
+    exit_code: int = 0
+
+
+class OnboardStep(TypedDict):
+    step: str
+    stack: str
+    error: ErrorText | None
+
+
+@dataclass(eq=False)
+class DoctorResult(Result):
+    #: Each check. Its status is `ok`, `failed`, `skipped`, or `pending` if the first deploy will see to it.
+    checks: list[DoctorCheck] = field(default_factory=list)
+    #: What `onboard` did.
+    steps: list[OnboardStep] | None = _if_set()
+
+
+#: A task that is not listed has only the fields of every result.
+RESULT_TYPES: dict[str, type[Result]] = {
+    **dict.fromkeys(("pulumi.up", "pulumi.rollback"), DeployResult),
+    **dict.fromkeys(("pulumi.diff", "pulumi.destroy", "pulumi.refresh", "pulumi.run"), EngineResult),
+    "pulumi.drift": DriftResult,
+    "pulumi.promote": PromoteResult,
+    "pulumi.history": HistoryResult,
+    "pulumi.compare": CompareResult,
+    "pulumi.name": NameResult,
+    "pulumi.urns": UrnsResult,
+    "pulumi.output": OutputResult,
+    **dict.fromkeys(("pulumi.set", "pulumi.bump"), SetResult),
+    "pulumi.set-kubeconfig": MoveResult,
+    "pulumi.login": LoginResult,
+    "pulumi.unlock": UnlockResult,
+    "kube.bootstrap": BootstrapResult,
+    **dict.fromkeys(("kube.login", "kube.env"), KubeconfigResult),
+    "kube.logout": LogoutResult,
+    "kube.mint": MintResult,
+    **dict.fromkeys(("stacks.up", "stacks.diff", "stacks.destroy", "stacks.verify", "stacks.drift"), StageResult),
+    "stacks.prune": PruneResult,
+    "stacks.list": ListResult,
+    "stacks.status": StatusResult,
+    "stacks.graph": GraphResult,
+    "stacks.check": CheckResult,
+    "stacks.matrix": MatrixResult,
+    **dict.fromkeys(("sandbox.up", "sandbox.down"), SandboxResult),
+    "init": InitResult,
+    **dict.fromkeys(("doctor", "onboard"), DoctorResult),
+}
+
+
+def new_result(task: str) -> Result:
+    return RESULT_TYPES.get(task, Result)(task.removeprefix("pulumi."))
+
+
+def error_text(error: Failure) -> ErrorText:
+    return {"message": error.message, "hint": error.hint}
+
+
+def _as_json(row: object) -> object:
+    return dict(vars(row)) if isinstance(row, StackRow | DoctorCheck) else row
