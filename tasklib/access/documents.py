@@ -151,7 +151,8 @@ def _checked(entry: object, label: str) -> KubeconfigEntry:
         if value is not None and not isinstance(value, FIELD_TYPES.get(key, object)):
             raise _Malformed(f"`{key}` of {label} is not a {FIELD_TYPES[key].__name__}")
     for nested in [entry.get("exec"), *(entry.get("env") or [])]:
-        _checked(nested or {}, f"the exec plugin of {label}")
+        if nested:
+            _checked(nested, f"the exec plugin of {label}")
     if provider := entry.get("auth-provider"):
         _checked(provider.get("config") or {}, f"the auth-provider of {label}")
     return {key: value for key, value in entry.items() if value not in (None, "")}
