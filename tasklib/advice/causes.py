@@ -110,7 +110,9 @@ def troubles_of_steps(log: EventLog, state: State) -> Iterator[Trouble]:
         namespace, name = metadata_of(new).get("namespace"), metadata_of(new).get("name", "")
         if cause := cause_of(urn, name, text):
             provider = provider_urn(new.get("provider", ""))
-            trouble = Trouble(cause, label_of(urn), urn, namespace, name, text, new.get("parent", ""), provider)
+            trouble = Trouble(
+                cause, label_of(urn), urn, namespace, name, text, new.get("parent", ""), provider
+            )
             yield replace(trouble, namesake=urns.get(object_in_the_way(trouble)))
 
 

@@ -27,7 +27,9 @@ from tasklib.stack.target import Target
 #: In these tasks providers connect with what state recorded for them.
 USE_STATE = ("pulumi.refresh", "pulumi.drift", "pulumi.destroy", "pulumi.verify")
 #: These tasks have the flag --lock-timeout.
-CAN_WAIT = tuple(f"pulumi.{name}" for name in ("up", "diff", "destroy", "refresh", "drift", "rollback", "promote"))
+CAN_WAIT = tuple(
+    f"pulumi.{name}" for name in ("up", "diff", "destroy", "refresh", "drift", "rollback", "promote")
+)
 #: After these tasks `up` would undo what was asked for, so UP is the task itself. It lacks these flags.
 MISSING_FLAGS = {
     "pulumi.rollback": {"--target"},
@@ -70,13 +72,17 @@ class Advisor:
             error = self._lost_cluster(raised, result) or self._dead_provider(raised, task) or raised
             self._advise_to_wait(error, can_wait=task in CAN_WAIT)
             if isinstance(result, DeployResult) and result.rollback_command:
-                error.add_advice(f"`{shlex.join(result.rollback_command)}` returns to the last ready release.")
+                error.add_advice(
+                    f"`{shlex.join(result.rollback_command)}` returns to the last ready release."
+                )
             options = self._options
             # What this run has replaced may hold data by now, so the next one must not replace it again.
             changed = result.resources if isinstance(result, EngineResult) else []
             if task == "pulumi.up" and any(row["op"] in ("replace", "create") for row in changed):
                 options = replace(options, replace=())
-            error.commands = spelled(self._with_kubectl(error.commands), self._target.stack, task, options, source)
+            error.commands = spelled(
+                self._with_kubectl(error.commands), self._target.stack, task, options, source
+            )
             if error is raised:
                 raise
             raise error from raised
@@ -84,12 +90,19 @@ class Advisor:
     def _advise_to_wait(self, error: TasklibError, *, can_wait: bool) -> None:
         if isinstance(error, Held):
             unlock = self._target.stack.command("pulumi.unlock")
-            error.advice = f"If that run is dead, its lease lapses within 30 s. `{unlock}` takes it from a live one."
+            error.advice = (
+                f"If that run is dead, its lease lapses within 30 s. `{unlock}` takes it from a live one."
+            )
             error.commands = [[AGAIN, "--lock-timeout", "10m"]] if can_wait else []
-        elif isinstance(error, Locked) or (isinstance(error, PulumiError) and _has_unreadable_lock(self._target)):
+        elif isinstance(error, Locked) or (
+            isinstance(error, PulumiError) and _has_unreadable_lock(self._target)
+        ):
             error.advice, error.commands = remedy_for_lock(self._target, can_wait=can_wait)
         elif isinstance(error, ApiError) and error.is_overload and not error.advice:
-            error.advice, error.commands = "The API server is overloaded or failing. Give it a moment.", [[AGAIN]]
+            error.advice, error.commands = (
+                "The API server is overloaded or failing. Give it a moment.",
+                [[AGAIN]],
+            )
 
     def _dead_provider(self, error: TasklibError, task: str | None) -> AccessError | None:
         """Only an update runs the program, and so only an update gives a provider in state a new credential."""
@@ -117,7 +130,11 @@ class Advisor:
     def _lost_cluster(self, error: TasklibError, result: Result) -> AccessError | None:
         """When the server goes away during an update, Pulumi fails as if the objects were at fault."""
         has_run = isinstance(result, EngineResult) and result.actions and self._target.stack.cluster
-        if not has_run or isinstance(error, KubeError) or not isinstance(error, NotReady | PulumiError | AccessError):
+        if (
+            not has_run
+            or isinstance(error, KubeError)
+            or not isinstance(error, NotReady | PulumiError | AccessError)
+        ):
             return None
         try:
             self._connect().account.context.client().get("/version")
@@ -153,7 +170,9 @@ class Advisor:
             if not urn:
                 return self._connect().default_client()
             state = self._state.read()
-            providers = {resource["urn"]: provider_urn(resource.get("provider", "")) for resource in state.resources}
+            providers = {
+                resource["urn"]: provider_urn(resource.get("provider", "")) for resource in state.resources
+            }
             if (provider := providers.get(urn) or urn) in state.providers:
                 return self._connect().client_for(provider)
         return None
@@ -193,7 +212,11 @@ def remedy_for_lock(target: Target, *, can_wait: bool) -> tuple[str, list[list[s
     """A lock is cleared only if nobody can be holding it."""
     stack, holders = target.stack, target.backend.lock_holders(target.name)
     if holders and all(holder is None or holder.is_dead_here() for holder in holders):
-        why = "Its run is dead." if any(holders) else "The lock's file names nobody, so its run died writing it."
+        why = (
+            "Its run is dead."
+            if any(holders)
+            else "The lock's file names nobody, so its run died writing it."
+        )
         return why, [stack.argv("pulumi.unlock", "--yes"), [AGAIN]]
     commands = [[AGAIN, "--lock-timeout", "10m"]] if can_wait else []
     return target.backend.lock_advice(stack.command("pulumi.unlock")), commands

@@ -13,7 +13,9 @@ from tasklib.pulumi.urn import is_default_provider, label_of, name_of, type_of
 
 FORCE = "PULUMI_K8S_ENABLE_PATCH_FORCE=true"
 #: A field manager with such a name would take the field again as soon as we had taken it back.
-CONTROLLER = re.compile(r"controller|operator|autoscal|injector|keda|argo|flux|kustomize|^pulumi", re.IGNORECASE)
+CONTROLLER = re.compile(
+    r"controller|operator|autoscal|injector|keda|argo|flux|kustomize|^pulumi", re.IGNORECASE
+)
 #: Replacing an object of these kinds loses nothing that the program could not make again.
 DISPOSABLE = (
     *("Deployment", "DaemonSet", "Job", "CronJob", "Service", "ConfigMap"),
@@ -112,7 +114,13 @@ def _exists_outside_release(_stack: Stack, trouble: Trouble) -> Remedy:
     words = [f"{kind.lower()}/{name}", *_in_namespace(namespace), "--overwrite"]
     marks = dict(re.findall(r'key "(\S+)":? must (?:be set to|equal) "([^"]*)"', trouble.text))
     commands = [
-        [KUBECTL, trouble.provider, "annotate" if key.startswith("meta.") else "label", *words, f"{key}={value}"]
+        [
+            KUBECTL,
+            trouble.provider,
+            "annotate" if key.startswith("meta.") else "label",
+            *words,
+            f"{key}={value}",
+        ]
         for key, value in marks.items()
     ]
     return Remedy(f"{why} If nothing else manages it, hand it to the release.", commands)
@@ -196,7 +204,9 @@ REMEDIES: Mapping[Cause, Callable[[Stack, Trouble], Remedy]] = {
         "it once it is gone, and then this stack with --refresh.",
         None,
     ),
-    Cause.RELEASE_FAILED: _always("Mend the cause above. The next run tries the release again, changed or not.", []),
+    Cause.RELEASE_FAILED: _always(
+        "Mend the cause above. The next run tries the release again, changed or not.", []
+    ),
     Cause.ATOMIC_ROLLBACK_BLOCKED: _atomic_rollback_blocked,
     Cause.MISSING: _always("A refresh lets Pulumi see what is missing.", [], "--refresh"),
     Cause.BEING_DELETED: _always("Once {label} is gone, a refresh lets Pulumi see that.", [], "--refresh"),

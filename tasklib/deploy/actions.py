@@ -44,25 +44,30 @@ def act(actions: Sequence[DeployAction], hold: Hold, runtime: Runtime, result: E
         if action.looks_again:
             raise LookAgain
 
-    def clean_up(remaining: Sequence[DeployAction], cause: BaseException) -> None:
-        for action in remaining:
-            try:
-                if action.always:
-                    with runtime.cancellation.shielded():
-                        take(action)
-            except LookAgain:
-                continue
-            except TasklibError as error:
-                # What another run has done may be the very reason for the failure.
-                if isinstance(error, Overtaken) and isinstance(cause, TasklibError):
-                    raise
-                runtime.emit(Warn(f"Could not {action.description}. {error.message}"))
-
     for index, action in enumerate(actions):
         try:
             take(action)
         except Overtaken:
             raise
         except (Failure, LookAgain) as cause:
-            clean_up(actions[index + 1 :], cause)
+            _clean_up([later for later in actions[index + 1 :] if later.always], take, cause, runtime)
             raise
+
+
+def _clean_up(
+    actions: Sequence[DeployAction],
+    take: Callable[[DeployAction], None],
+    cause: BaseException,
+    runtime: Runtime,
+) -> None:
+    for action in actions:
+        try:
+            with runtime.cancellation.shielded():
+                take(action)
+        except LookAgain:
+            continue
+        except TasklibError as error:
+            # What another run has done may be the very reason for the failure.
+            if isinstance(error, Overtaken) and isinstance(cause, TasklibError):
+                raise
+            runtime.emit(Warn(f"Could not {action.description}. {error.message}"))

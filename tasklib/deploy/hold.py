@@ -5,7 +5,7 @@ run also checks that the state and the update that it has looked at are still th
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 
@@ -22,7 +22,9 @@ RETRY_SECONDS = 2.0
 
 
 class Hold:
-    def __init__(self, state: StateStore, releases: Releases, runtime: Runtime, lock_timeout: float | None) -> None:
+    def __init__(
+        self, state: StateStore, releases: Releases, runtime: Runtime, lock_timeout: float | None
+    ) -> None:
         self._target, self._state, self._releases, self._runtime = state.target, state, releases, runtime
         self._patience = lock_timeout or 0.0
         self._waiting_since: float | None = None
@@ -34,14 +36,34 @@ class Hold:
         #: These are the ids of this run's own updates.
         self._own: set[str] = set()
         self.is_committed = False
+        self.has_updated = False
 
     @contextmanager
     def taken(self, lease: Lease | None) -> Iterator[None]:
-        self.is_taken, self.lease = True, lease
-        try:
+        """Waits for the lease and for Pulumi's lock, and notes what is deployed."""
+        with self._keeping(lease):
             self._wait_for_turn()
             self._state.has_moved()  # This reads state again if it was written before we had the lease.
             self._note_what_is_there()
+            yield
+
+    @contextmanager
+    def leased(self, lease: Lease | None) -> Iterator[None]:
+        """Takes only the lease. It serves tasks that must work on a stack whose state is locked or broken."""
+        with self._keeping(lease):
+            self.require_lease()
+            yield
+
+    def require_lease(self) -> None:
+        if refusal := self._find_holder():
+            raise refusal
+        if self.has_lost_lease:
+            raise self.overtaken()
+
+    @contextmanager
+    def _keeping(self, lease: Lease | None) -> Iterator[None]:
+        self.is_taken, self.lease = True, lease
+        try:
             yield
         finally:
             self.is_taken = False
@@ -57,16 +79,17 @@ class Hold:
             self._wait_for_turn()
             self._note_what_is_there()
 
-    def commit(self, update_id: str | None = None) -> None:
-        """From now on the run cannot start over. It has made its update, or has chosen a release to go back to."""
+    def commit(self) -> None:
+        """From now on the run cannot start over, as when it has chosen a release to go back to."""
         self.is_committed = True
+
+    def note_update(self, update_id: str | None) -> None:
+        """Takes note of an update of our own. One without an id cannot be told from another's in history."""
+        self.is_committed = self.has_updated = True
         if update_id:
             self._own.add(update_id)
-
-    def commit_to_unstamped(self) -> None:
-        """Works like `commit`, after an update of ours that history cannot tell from another's."""
-        self.is_committed = True
-        self._note_what_is_there()
+        else:
+            self._note_what_is_there()
 
     def is_current(self, *, with_state: bool = True) -> bool:
         """Whether the run may write. If not, it should look again. Raises Overtaken if it is too late for that."""
@@ -81,7 +104,8 @@ class Hold:
 
     def overtaken(self, how: str | None = None) -> Overtaken:
         return Overtaken(
-            f"This run was overtaken: {how or 'its lease was taken away'}. It records no verdict, and rolls nothing back.",
+            f"This run was overtaken: {how or 'its lease was taken away'}. "
+            "It records no verdict, and rolls nothing back.",
             f"`{self._target.stack.command('pulumi.history')}` shows what runs now.",
         )
 

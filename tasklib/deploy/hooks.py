@@ -22,7 +22,13 @@ class HookRunner:
     """Runs `on_failure` on exit if the task has failed. A refusal or an interrupt is no failure."""
 
     def __init__(self, task: str, target: Target, engine: Engine, hold: Hold, runtime: Runtime) -> None:
-        self._task, self._target, self._engine, self._hold, self._runtime = task, target, engine, hold, runtime
+        self._task, self._target, self._engine, self._hold, self._runtime = (
+            task,
+            target,
+            engine,
+            hold,
+            runtime,
+        )
         self._declared = target.stack.hooks.get(task, Hooks())
         #: The `before` hooks run only once, however often the run looks again.
         self.have_run = False
@@ -34,7 +40,7 @@ class HookRunner:
         if not isinstance(error, TasklibError) or self._hold.has_lost_lease:
             return
         is_broken = isinstance(error, PulumiError) and not isinstance(error, Locked | lease.Held)
-        if is_broken or self.have_run or self._hold.is_committed:
+        if is_broken or self.have_run or self._hold.has_updated:
             try:
                 self._runtime.carry_out(*self.plan("on_failure", error.exit_code))
             except TasklibError as second:

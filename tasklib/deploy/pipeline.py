@@ -1,6 +1,6 @@
 """The whole of a deploy. It looks at everything first, and then changes only what it has shown."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 
 from tasklib.deploy.actions import DeployAction, LookAgain, act
 from tasklib.deploy.hooks import HookRunner
@@ -11,7 +11,8 @@ from tasklib.deploy.session import Session
 from tasklib.deploy.setup import Setup
 from tasklib.deploy.update import Update
 from tasklib.deploy.verdict import Conclusion
-from tasklib.guards.interface import Facts
+from tasklib.guards import GUARDS
+from tasklib.guards.interface import Facts, Guard
 from tasklib.pulumi.failures import Locked
 from tasklib.results import EngineResult
 from tasklib.runtime import Action
@@ -20,9 +21,11 @@ from tasklib.runtime import Action
 class Deployment:
     """Serves `up`, `destroy` and `refresh`, and with `show` also `diff` and `drift`."""
 
-    def __init__(self, session: Session, request: Request, result: EngineResult) -> None:
+    def __init__(
+        self, session: Session, request: Request, result: EngineResult, guards: Sequence[Guard] = GUARDS
+    ) -> None:
         self._session, self._request, self._result = session, request, result
-        self._review = session.review(request.intent)
+        self._review = session.review(request.intent, guards)
         self._hooks = HookRunner(request.task, session.target, session.engine, session.hold, session.runtime)
         self._consent = Consent(request.question, session.runtime)
         self._setup = Setup(session, request, self._review, result)
@@ -77,8 +80,17 @@ class Deployment:
                     session.hold.wait_after(refusal)
             self._review.judge(facts, "changes")
             self._setup.keep_after_preview()
-            self.facts = facts
+            self.facts, changes, result = facts, facts.changes, self._result
+            result.changes, result.resources = changes.counts, changes.as_rows()
+            result.outputs_changed = changes.outputs_changed if self._request.intent.runs_program else None
             session.runtime.carry_out(*self._hooks.plan("after"))
+
+    def rehearse(self) -> None:
+        """Only asks the guards what they would say to the run."""
+        with self._setup:
+            self._setup.build()
+            facts = self._previewer.preview(self._previewer.inspect(), hooks_have_run=False)
+            self._review.judge(facts, "changes")
 
     def as_action(self) -> Action:
         """Gives the run as one action. For a dry run, it lists all that the run might do."""

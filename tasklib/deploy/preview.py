@@ -31,7 +31,9 @@ NOT_THERE = re.compile(
 
 
 class Previewer:
-    def __init__(self, session: Session, request: Request, review: Review, setup: Setup, result: Result) -> None:
+    def __init__(
+        self, session: Session, request: Request, review: Review, setup: Setup, result: Result
+    ) -> None:
         self._session, self._request, self._review, self._setup = session, request, review, setup
         self._result, self._intent = result, request.intent
         #: These are all of Pulumi's arguments, with the selectors as the last preview has resolved them.
@@ -78,9 +80,13 @@ class Previewer:
         self.arguments = self._request.arguments.without("config-file")
         if options.replace or options.target or options.exclude:
             state, resources = session.state.read(), planned.planned if planned else []
-            self.arguments, self._replaced = selection.with_selectors(self.arguments, options, state, resources, session.runtime)
+            self.arguments, self._replaced = selection.with_selectors(
+                self.arguments, options, state, resources, session.runtime
+            )
             if self._intent.deploys:
-                selection.find_recreated(state, self._replaced, can_recreate=bool(session.stack.cluster and not options.plan))
+                selection.find_recreated(
+                    state, self._replaced, can_recreate=bool(session.stack.cluster and not options.plan)
+                )
         return self.arguments
 
     def outline(self) -> list[Action]:
@@ -95,32 +101,40 @@ class Previewer:
         if options.target_dependents:
             flags.append("--target-dependents")
         if not self._request.is_handed_over:
-            cli.require(self._session.cli.check_version(), flags, refreshing=self._request.command == "refresh")
+            cli.require(
+                self._session.cli.check_version(), flags, refreshing=self._request.command == "refresh"
+            )
 
     def _with_cluster(self, facts: Facts) -> Facts:
         session, request, connection = self._session, self._request, self._session.connect()
         connection.log_in()
         if self._intent.uses_state:
             session.secret_values.register()  # Even the preview of a refresh quotes what a pod last said.
-        facts = replace(facts, objects=connection.list_objects(), needs_bootstrap=self._setup.needs_bootstrap())
+        facts = replace(
+            facts, objects=connection.list_objects(), needs_bootstrap=self._setup.needs_bootstrap()
+        )
         if request.is_handed_over or not (self._intent.runs_program or request.task == "drift"):
             return facts
         return replace(
             facts,
             unrecorded=repairs.find_unrecorded(facts, connection) if self._intent.runs_program else [],
-            broken_releases=repairs.find_broken_releases(facts.state, connection, with_drift=self._intent.uses_state),
+            broken_releases=repairs.find_broken_releases(
+                facts.state, connection, with_drift=self._intent.uses_state
+            ),
         )
 
     def _find_changes(self, facts: Facts) -> ChangeSet:
         options, planned = self._session.options, None
-        if self._intent.runs_program and (selector := selection.find_unresolved(options, facts.state)):
-            if not options.skip_preview:
-                # Pulumi cannot be given a selector that only the program can resolve.
-                whole = self._request.arguments.without("config-file", "save-plan", "expect-no-changes")
-                planned = self._run(facts, whole, f"Previewing, to see what {selector} selects", shown=False)
+        selector = selection.find_unresolved(options, facts.state)
+        if selector and self._intent.runs_program and not options.skip_preview:
+            # Pulumi cannot be given a selector that only the program can resolve.
+            whole = self._request.arguments.without("config-file", "save-plan", "expect-no-changes")
+            planned = self._run(facts, whole, f"Previewing, to see what {selector} selects", shown=False)
         arguments = self.resolve_selectors(planned)
         if options.skip_preview:
-            self._review.warn(Warn("With --skip-preview the guards are blind: nothing shows what this will change."))
+            self._review.warn(
+                Warn("With --skip-preview the guards are blind: nothing shows what this will change.")
+            )
             return ChangeSet()
         if self._request.is_handed_over and not self._intent.writes:
             self._session.engine.hand_over(self._request.command, arguments)
@@ -128,7 +142,11 @@ class Previewer:
         if self._intent.writes and not self._intent.deletes:
             return ChangeSet()  # A refresh or an import changes nothing in the cluster.
         name = self._session.target.name
-        title = f"Comparing {name} with what is there" if self._request.command == "refresh" else f"Previewing {name}"
+        title = (
+            f"Comparing {name} with what is there"
+            if self._request.command == "refresh"
+            else f"Previewing {name}"
+        )
         shown = not self._intent.writes or options.preview or self._request.question is not None
         return self._run(facts, arguments, title, shown=shown)
 
@@ -159,7 +177,9 @@ class Previewer:
             coming.add(str(facts.target.stack.namespace))
         if not (self._intent.deploys and is_first and lacks_only(outcome.log.diagnostics.causes(), coming)):
             return False
-        self._session.runtime.emit(Note("The rest cannot be previewed until its namespace, account or CRD is there."))
+        self._session.runtime.emit(
+            Note("The rest cannot be previewed until its namespace, account or CRD is there.")
+        )
         return True
 
     def _fail(self, outcome: Outcome, *, shown: bool) -> None:
@@ -180,11 +200,15 @@ class Previewer:
 def lacks_only(errors: Collection[str], coming: Collection[str]) -> bool:
     """Whether each error is for want of a kind, or of one of the namespaces that are `coming`."""
     found = [NOT_THERE.search(error) for error in errors]
-    return bool(found) and all(match and (match["read"] or match["namespace"]) in (None, *coming) for match in found)
+    return bool(found) and all(
+        match and (match["read"] or match["namespace"]) in (None, *coming) for match in found
+    )
 
 
 def _failed_only_to_replace(log: EventLog) -> bool:
     """The provider tries a replacement over the old object, which an update would have deleted by then."""
     errors = log.diagnostics.by_resource
     replaced = {change.urn for change in log.changes.changing if change.op == "replace"}
-    return bool(errors) and all(urn in replaced and re.search(f"immutable|{IMMUTABLE}", errors[urn]) for urn in errors)
+    return bool(errors) and all(
+        urn in replaced and re.search(f"immutable|{IMMUTABLE}", errors[urn]) for urn in errors
+    )

@@ -1,16 +1,15 @@
 """Asks before a task writes. With no terminal nothing waits, so the answer must be on the command line."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from tasklib.errors import Refused
-from tasklib.options import Options
-from tasklib.runtime import Runtime
-from tasklib.stack.target import Target
-from collections.abc import Sequence
-from functools import partial
 from tasklib.events import Note
+from tasklib.options import Options
 from tasklib.pulumi.changes import ChangeSet
-from tasklib.runtime import Action
+from tasklib.runtime import Action, Runtime
+from tasklib.stack.target import Target
 
 
 @dataclass(frozen=True)
@@ -38,9 +37,13 @@ class Consent:
 
     def confirm(self, changes: ChangeSet, actions: Sequence[Action]) -> None:
         descriptions = [action.description for action in actions]
-        if self._question is None or (changes.digest() == self._changes and self._actions.issuperset(descriptions)):
+        if self._question is None or (
+            changes.digest() == self._changes and self._actions.issuperset(descriptions)
+        ):
             return
-        opening = "This will:" if self._changes is None else "That differs from what you confirmed. This will now:"
+        opening = (
+            "This will:" if self._changes is None else "That differs from what you confirmed. This will now:"
+        )
         self._runtime.emit(Note("\n  - ".join([opening, *descriptions])))
         self._question.ask(self._runtime)
         self._changes, self._actions = changes.digest(), set(descriptions)

@@ -8,18 +8,15 @@ from dataclasses import replace
 
 from tasklib import terminal
 from tasklib.config.stack import Stack, StackRef
-from tasklib.deploy.review import Review
 from tasklib.deploy.session import Session
 from tasklib.errors import AccessError, Interrupted, Refused, TasklibError
 from tasklib.events import Silent, Warn
-from tasklib.guards import cluster
-from tasklib.guards.interface import Intent
 from tasklib.kube.client import Client
-from tasklib.kube.errors import Forbidden
 from tasklib.options import Options
 from tasklib.releases.history import Release
-from tasklib.releases.record import TIMEOUT, Entry, Record
+from tasklib.releases.record import Entry, Record
 from tasklib.runtime import Runtime
+from tasklib.stack.config_map import TIMEOUT
 
 #: A task whose answer needs no cluster waits this many seconds for a verdict, and then for a plugin to die.
 PATIENCE, GRACE = 3.0, 0.3
@@ -38,7 +35,7 @@ class SharedClient:
         with self._lock:
             if self._found is None:
                 try:
-                    check_server(session)
+                    session.check_server()
                     self._found = session.connect().account.context.client()
                     self._found.get("/api", timeout=TIMEOUT)
                 except (AccessError, Refused) as error:
@@ -48,23 +45,14 @@ class SharedClient:
         return self._found
 
 
-def check_server(session: Session) -> None:
-    """Raises before any credential is sent to a server that is not the pinned one."""
-    Review(session, Intent(writes=True), [cluster.PIN]).check(with_state=False)
-
-
 def look_up_record(session: Session, shared: SharedClient) -> Record:
-    if not session.releases.are_recorded:
-        return Record()
-    try:
-        return session.releases.open_store(shared.open(session)).read()
-    except Forbidden:  # The user may only be allowed to act as the stack's account.
-        return session.releases.open_store().read()
+    releases = session.releases
+    return releases.read_record_as_user(shared.open(session)) if releases.are_recorded else Record()
 
 
 def find_last_releases(stacks: Sequence[Stack], runtime: Runtime) -> Mapping[StackRef, Entry | None]:
     """Serves a task whose own answer needs no cluster, so it never fails, asks, or waits long for one."""
-    clusters = {each.cluster.name: SharedClient() for each in stacks if each.cluster}
+    clusters = {stack.cluster.name: SharedClient() for stack in stacks if stack.cluster}
     quiet = replace(runtime, observer=Silent(), environ={**runtime.environ, **NO_BROWSER})
     deadline, found, threads = time.monotonic() + PATIENCE, {}, []
 

@@ -25,7 +25,11 @@ def find_unresolved(options: Options, state: State) -> str | None:
 
 
 def with_selectors(
-    arguments: Arguments, options: Options, state: State, planned: Sequence[Mapping[str, Any]], runtime: Runtime
+    arguments: Arguments,
+    options: Options,
+    state: State,
+    planned: Sequence[Mapping[str, Any]],
+    runtime: Runtime,
 ) -> tuple[Arguments, list[str]]:
     """Adds the selectors' flags, and also returns the URNs of --replace. `planned` are a preview's resources."""
     deployed = Catalog(state.resources)
@@ -55,7 +59,11 @@ def find_recreated(state: State, replaced: Sequence[str], *, can_recreate: bool)
         label = label_of(deployed.urn)
         if deployed.in_release:
             raise UsageError(f"{label} is a Helm release, whose replacement would collide with it.", BY_HAND)
-        if not has_fixed_name(resource) or deployed.external or type_of(deployed.urn).endswith(f"{deployed.kind}Patch"):
+        if (
+            not has_fixed_name(resource)
+            or deployed.external
+            or type_of(deployed.urn).endswith(f"{deployed.kind}Patch")
+        ):
             continue
         if not can_recreate:
             raise UsageError(
@@ -72,11 +80,15 @@ def find_recreated(state: State, replaced: Sequence[str], *, can_recreate: bool)
     return fixed
 
 
-def select_objects(state: State, objects: Sequence[DeployedObject], selector: str | None) -> list[DeployedObject]:
+def select_objects(
+    state: State, objects: Sequence[DeployedObject], selector: str | None
+) -> list[DeployedObject]:
     """Unlike Pulumi's own flags, this can also select single objects of a Helm release."""
     if not selector:
         return list(objects)
-    catalog = Catalog([*state.resources, *(as_resource(deployed) for deployed in objects if deployed.in_release)])
+    catalog = Catalog(
+        [*state.resources, *(as_resource(deployed) for deployed in objects if deployed.in_release)]
+    )
     urns = {match.urn for match in catalog.matches(selector) or catalog.resolve(selector)}
     return [deployed for deployed in objects if deployed.urn in urns or as_resource(deployed)["urn"] in urns]
 
@@ -84,7 +96,9 @@ def select_objects(state: State, objects: Sequence[DeployedObject], selector: st
 def _resolve(flag: str, selectors: Sequence[str], catalog: Catalog, runtime: Runtime) -> list[str]:
     chosen: dict[str, None] = {}
     for selector in selectors:
-        urns = [match.urn for match in catalog.resolve(selector) if not (match.component and flag == "--replace")]
+        urns = [
+            match.urn for match in catalog.resolve(selector) if not (match.component and flag == "--replace")
+        ]
         if not urns:
             raise UsageError(f"{selector!r} is a component with nothing in it to replace.")
         runtime.emit(Note(f"{flag} {selector} selects:{first_lines(urns, LISTED)}"))

@@ -4,17 +4,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
-from functools import cache, partial
-from typing import Self
+from functools import cache, partial, wraps
+from typing import Concatenate, ParamSpec, Self
 
 from tasklib import sandbox
 from tasklib.advice.next_steps import Advisor
 from tasklib.config.stack import Stack
 from tasklib.deploy.hold import Hold
 from tasklib.deploy.verify import Verifier
-from tasklib.errors import TasklibError
+from tasklib.errors import AccessError, Refused, TasklibError
 from tasklib.events import Silent, Warn
 from tasklib.guards import CLUSTER_GUARDS, GUARDS
+from tasklib.guards import cluster as cluster_guards
 from tasklib.guards.interface import Facts, Guard, Intent
 from tasklib.guards.live import LiveCluster, LiveRevisions
 from tasklib.guards.review import Review
@@ -25,7 +26,7 @@ from tasklib.releases.ledger import Releases
 from tasklib.runtime import Action, Runtime
 from tasklib.stack.account import Account
 from tasklib.stack.config import StackConfig
-from tasklib.stack.config_map import StackConfigMap
+from tasklib.stack.config_map import TIMEOUT, StackConfigMap
 from tasklib.stack.connection import Connection
 from tasklib.stack.credentials import secrets_in
 from tasklib.stack.encryption import Encryption
@@ -37,12 +38,15 @@ from tasklib.stack.state import Cli, StateStore
 from tasklib.stack.target import Target, locate
 
 Rewrite = Callable[[StackFile], StackFile]
+Rest = ParamSpec("Rest")
 
 
 class Session:
     """It owns the run's temporary files, and removes them on exit."""
 
-    def __init__(self, stack: Stack, options: Options, runtime: Runtime, state: StateStore | None = None) -> None:
+    def __init__(
+        self, stack: Stack, options: Options, runtime: Runtime, state: StateStore | None = None
+    ) -> None:
         self.stack, self.runtime = stack, runtime
         self.state = state or StateStore(locate(stack, runtime), runtime)
         target, self.folder = self.state.target, self.state.folder
@@ -88,7 +92,11 @@ class Session:
 
     def gather(self, intent: Intent, *, with_state: bool = True) -> Facts:
         """Gives what the guards can judge before any request is sent to the cluster."""
-        config, cluster, revisions = self.config, LiveCluster(self.stack, self.connect), LiveRevisions(self.releases)
+        config, cluster, revisions = (
+            self.config,
+            LiveCluster(self.stack, self.connect),
+            LiveRevisions(self.releases),
+        )
         config.overlaid(config.read())  # Bad config is found before a backend or cluster is bothered.
         facts = Facts(self.target, intent, State({}), [], config.read(), {}, cluster, revisions)
         if not with_state:
@@ -111,8 +119,8 @@ class Session:
         """Asks some guards, for a task that has no change set."""
         self.review(intent, guards).judge(self.gather(intent, with_state=with_state), "place", "state")
 
-    def check_cluster(self, *, writes: bool, guards: Sequence[Guard] = CLUSTER_GUARDS) -> None:
-        """Guards a task that uses the cluster without Pulumi's engine, perhaps with no access to the backend."""
+    def check_cluster(self, *, writes: bool, guards: Sequence[Guard] = CLUSTER_GUARDS) -> bool:
+        """Guards a task that uses the cluster without Pulumi's engine. Returns whether state could be read."""
         self.connect()
         with_state = True
         try:
@@ -120,7 +128,12 @@ class Session:
         except TasklibError as error:
             self.runtime.emit(Warn(f"Cannot compare the cluster with the stack's state. {error.message}"))
             with_state = False
-        self.check(Intent(writes, runs_program=True, uses_state=True, takes_legacy=True), guards, with_state=with_state)
+        self.check(
+            Intent(writes, runs_program=True, uses_state=True, takes_legacy=True),
+            guards,
+            with_state=with_state,
+        )
+        return with_state
 
     @contextmanager
     def holding(self, intent: Intent, guards: Sequence[Guard] = GUARDS) -> Iterator[None]:
@@ -129,15 +142,55 @@ class Session:
             yield
             return
         # The run asks these guards again when it looks, and gives their warnings then.
-        review = Review(self.stack, intent, self.options.allow, replace(self.runtime, observer=Silent()), guards)
+        review = Review(
+            self.stack, intent, self.options.allow, replace(self.runtime, observer=Silent()), guards
+        )
         review.judge(self.gather(intent), "place")
-        with self.hold.taken(self.new_lease() if review.reaches_cluster else None):
+        with self.hold.taken(self._new_lease() if review.reaches_cluster else None):
             yield
 
-    def new_lease(self) -> Lease:
+    @contextmanager
+    def leasing(self) -> Iterator[None]:
+        """Holds only the lease, and only if the cluster answers, for a task that must work without one."""
+        with self.hold.leased(self.find_lease()):
+            yield
+
+    def find_lease(self) -> Lease | None:
+        """Is None unless the stack's own cluster can be reached."""
+        if self.stack.cluster is None:
+            return None
+        try:
+            self.check_server()
+            self.connect().account.context.client().get("/api", timeout=TIMEOUT)
+        except (AccessError, Refused):
+            return None
+        return self._new_lease()
+
+    def check_server(self) -> None:
+        """Raises before any credential is sent to a server that is not the pinned one."""
+        self.check(Intent(writes=True), [cluster_guards.PIN], with_state=False)
+
+    def _new_lease(self) -> Lease:
         connection = self.connect()
 
         def places() -> Iterator[StackConfigMap]:
             return (connection.config_map("lease", client) for client in connection.own_clients())
 
         return Lease(places, self.releases.find_actor(), self.target.environ)
+
+
+Workflow = Callable[Concatenate[Session, Rest], None]
+
+
+def one_action(description: str) -> Callable[[Workflow[Rest]], Workflow[Rest]]:
+    """Makes a whole workflow one action, which a dry run only describes. `{}` stands for the stack's name."""
+
+    def decorate(workflow: Workflow[Rest]) -> Workflow[Rest]:
+        @wraps(workflow)
+        def run(session: Session, /, *positional: Rest.args, **named: Rest.kwargs) -> None:
+            work = partial(workflow, session, *positional, **named)
+            session.runtime.carry_out(Action(description.format(session.target.name), work))
+
+        return run
+
+    return decorate

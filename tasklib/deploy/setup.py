@@ -6,7 +6,6 @@ an action keeps them, so that a run which is refused leaves nothing behind.
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import reduce
 from pathlib import Path
 from typing import Self
 
@@ -65,7 +64,11 @@ class Setup:
 
     def needs_bootstrap(self) -> bool:
         """It is tried only once, so that a run whose user may not bootstrap goes on with what is there."""
-        return self._may_bootstrap and not self._has_bootstrapped and self._session.connect().account.needs_bootstrap()
+        return (
+            self._may_bootstrap
+            and not self._has_bootstrapped
+            and self._session.connect().account.needs_bootstrap()
+        )
 
     def provide(self) -> None:
         """Makes the stack and the kubeconfig for the time being. What the stack file lacks goes into a copy."""
@@ -97,7 +100,9 @@ class Setup:
         if self._may_bootstrap:
             actions.append(self._bootstrapping())
         if self._target.manages_kubeconfig and stack.service_account:
-            actions.append(DeployAction(f"mint a token for the ServiceAccount {stack.namespace}/{stack.service_account}"))
+            actions.append(
+                DeployAction(f"mint a token for the ServiceAccount {stack.namespace}/{stack.service_account}")
+            )
         if self._intent.runs_program:
             actions.append(self._keeping_stack(is_new=True))
         if self._target.manages_kubeconfig:
@@ -119,18 +124,29 @@ class Setup:
     @property
     def _may_bootstrap(self) -> bool:
         stack = self._target.stack
-        return bool(self._intent.deploys and self._target.manages_kubeconfig and stack.auto_bootstrap and stack.namespace)
+        return bool(
+            self._intent.deploys
+            and self._target.manages_kubeconfig
+            and stack.auto_bootstrap
+            and stack.namespace
+        )
 
     @property
     def _sets_kubeconfig_value(self) -> bool:
         return self._target.manages_kubeconfig and self._intent.deploys and not self._intent.takes_legacy
 
     def _bootstrapping(self) -> DeployAction:
-        return DeployAction(f"bootstrap the namespace {self._target.stack.namespace}", self._bootstrap, looks_again=True)
+        return DeployAction(
+            f"bootstrap the namespace {self._target.stack.namespace}", self._bootstrap, looks_again=True
+        )
 
     def _keeping_stack(self, *, is_new: bool) -> DeployAction:
         file = self._target.project.stack_file(self._target.stack.stage).name
-        description = f"create the stack {self._target.name}, and its {file}" if is_new else f"save the stack's key or copied config in {file}"
+        description = (
+            f"create the stack {self._target.name}, and its {file}"
+            if is_new
+            else f"save the stack's key or copied config in {file}"
+        )
         return DeployAction(description, self._keep_stack, is_local=True)
 
     def _keeping_kubeconfig(self) -> DeployAction:
@@ -141,7 +157,9 @@ class Setup:
         return DeployAction(description, self._session.setup.set_kubeconfig_value, is_local=True)
 
     def _promoting(self) -> DeployAction:
-        return DeployAction(f"set {self._promoted_keys} in the stack file", self._write_promotion, is_local=True)
+        return DeployAction(
+            f"set {self._promoted_keys} in the stack file", self._write_promotion, is_local=True
+        )
 
     @property
     def _promoted_keys(self) -> str:

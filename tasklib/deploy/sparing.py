@@ -20,7 +20,9 @@ from tasklib.runtime import Runtime
 from tasklib.stack.connection import Connection
 from tasklib.stack.state import StateStore
 
-OUTLINE = "annotate the data of a Helm release with `helm.sh/resource-policy: keep` while it is upgraded, if needed"
+OUTLINE = (
+    "annotate the data of a Helm release with `helm.sh/resource-policy: keep` while it is upgraded, if needed"
+)
 
 
 class Sparing:
@@ -52,13 +54,17 @@ class Sparing:
             if not is_ours or key in wanted:
                 continue
             if self._is_precious(manifest, deployed) or text(live, "metadata", "annotations", POLICY) == KEEP:
-                self._runtime.emit(Note(f"{manifest.label}, which only a failed revision had, stays in the cluster."))
+                self._runtime.emit(
+                    Note(f"{manifest.label}, which only a failed revision had, stays in the cluster.")
+                )
             else:
                 client.delete(manifest.path, propagationPolicy="Background")
 
     def _is_precious(self, manifest: Manifest, release: DeployedObject) -> bool:
         resource, name = manifest.resource, manifest.body["metadata"]["name"]
-        deployed = DeployedObject(release.urn, release.provider, resource.api_version, resource.kind, name, manifest.namespace)
+        deployed = DeployedObject(
+            release.urn, release.provider, resource.api_version, resource.kind, name, manifest.namespace
+        )
         is_kept = matching_objects(self._facts.target.stack.keep, [deployed])
         return resource.kind in HOLDS_DATA or bool(is_kept) or data.holds_data(self._facts.cluster, deployed)
 
@@ -66,11 +72,17 @@ class Sparing:
         facts = self._facts
         left_alone = {urn for urn, change in facts.changes.by_urn.items() if change.op != "update"}
         objects = [
-            deployed for deployed in facts.objects if deployed.in_release and not deployed.external and deployed.urn not in left_alone
+            deployed
+            for deployed in facts.objects
+            if deployed.in_release and not deployed.external and deployed.urn not in left_alone
         ]
         kept = matching_objects(facts.target.stack.keep, objects)
-        live = facts.cluster.find([deployed for deployed in objects if deployed in kept or data.holds_data(facts.cluster, deployed)])
-        return {deployed: found for deployed, found in live.items() if found and not is_spared_by_others(found)}
+        live = facts.cluster.find(
+            [deployed for deployed in objects if deployed in kept or data.holds_data(facts.cluster, deployed)]
+        )
+        return {
+            deployed: found for deployed, found in live.items() if found and not is_spared_by_others(found)
+        }
 
     def _mark(self, found: dict[DeployedObject, LiveObject]) -> None:
         for deployed, live in found.items():
@@ -80,12 +92,17 @@ class Sparing:
     def _settle(self) -> None:
         """What a release has dropped stays marked, as the retry of a failed upgrade would delete it again."""
         objects = self._connection.list_objects()
-        in_stack, in_releases = set(keys_of(objects)), set(keys_of(deployed for deployed in objects if deployed.in_release))
+        in_stack, in_releases = (
+            set(keys_of(objects)),
+            set(keys_of(deployed for deployed in objects if deployed.in_release)),
+        )
         releases = {release.key: release for release in deployed_releases(self._state.read())}
         read_policies, dropped = cache(lambda key: dict(self._read_policies(releases[key]))), []
         for deployed, found in self._marked.items():
             if found.key in in_releases or found.release not in releases:
-                own_policy = read_policies(found.release).get(found.key) if found.release in releases else None
+                own_policy = (
+                    read_policies(found.release).get(found.key) if found.release in releases else None
+                )
                 set_policy(self._connection.client_for(deployed.provider), deployed, own_policy)
             elif found.key not in in_stack:
                 dropped.append(f"{deployed.label}, of {label_of(deployed.urn)}")

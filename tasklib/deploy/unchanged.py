@@ -1,20 +1,17 @@
 """Decides for --skip-unchanged whether an update would only repeat the last ready release."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tasklib.config import workspace as stacks_file
+from tasklib.config.stack import Stack
 from tasklib.config.workspace import Workspace
 from tasklib.deploy.session import Session
 from tasklib.files import hashed_name
-from tasklib.options import Options
-from tasklib.pulumi.state import State
-from tasklib.releases.record import Record
-from dataclasses import replace
-from tasklib.config.stack import Stack
-from tasklib.guards import cluster
-from tasklib.guards.interface import Intent
 from tasklib.pulumi.arguments import Arguments
+from tasklib.pulumi.state import State
 from tasklib.releases.ledger import Releases
+from tasklib.releases.record import Record
 from tasklib.runtime import Runtime
 from tasklib.stack.config import StackConfig
 from tasklib.stack.state import read_state
@@ -42,12 +39,14 @@ def digest_inputs(stack: Stack, releases: Releases, config: StackConfig) -> str:
 def why_deploy(session: Session, arguments: Arguments, needs: Sequence[State]) -> str | None:
     """Is None if there is nothing to deploy."""
     options = session.options
-    narrowed = options.target or options.exclude or options.replace or options.arguments or not arguments.is_whole
+    narrowed = (
+        options.target or options.exclude or options.replace or options.arguments or not arguments.is_whole
+    )
     if narrowed or any(arguments.is_on(flag) for flag in ("refresh", "plan", "replace")):
         return "its flags ask for more than the last release"
     if not session.releases.are_recorded:
         return "it keeps no record of releases"
-    session.check(Intent(writes=True), [cluster.PIN], with_state=False)
+    session.check_server()
     inputs = digest_inputs(session.stack, session.releases, session.config)
     return what_changed(session.releases.read_record(), session.state.read(), inputs, needs)
 

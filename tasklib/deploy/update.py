@@ -64,7 +64,9 @@ class Update:
             return self._plan_destroy(facts, arguments)
         if self._is_needless(facts):
             return []
-        if not (self._request.intent.deploys and self._request.intent.deletes and self._review.reaches_cluster):
+        if not (
+            self._request.intent.deploys and self._request.intent.deletes and self._review.reaches_cluster
+        ):
             return [self._running(arguments)]
         session, connection = self._session, self._session.connect()
         mending = Repairs(session.state, session.engine, connection)
@@ -90,13 +92,22 @@ class Update:
         self._reset(arguments)
         before, after = [], []
         if session.stack.cluster and self._request.is_release:
-            before, after = list(repairs.OUTLINE), ["if Pulumi is stopped half way, record in state what it was changing"]
-            replaced = find_recreated(session.state.read(), arguments.values("replace"), can_recreate=True) if session.options.replace else []
+            before, after = (
+                list(repairs.OUTLINE),
+                ["if Pulumi is stopped half way, record in state what it was changing"],
+            )
+            replaced = (
+                find_recreated(session.state.read(), arguments.values("replace"), can_recreate=True)
+                if session.options.replace
+                else []
+            )
             before += [f"delete {deployed.label}, whose name is fixed" for deployed in replaced]
         if session.stack.cluster and intent.deploys:
             before.append(sparing.OUTLINE)
         if session.stack.service_account and intent.rights == "delete":
-            before.append("take the stack's own Namespace and ServiceAccount out of state, if the program declares them")
+            before.append(
+                "take the stack's own Namespace and ServiceAccount out of state, if the program declares them"
+            )
         return [*map(Action, before), self.describe(arguments), *map(Action, after)]
 
     def describe(self, arguments: Arguments) -> Action:
@@ -106,7 +117,9 @@ class Update:
         if self._request.is_handed_over:
             words = [command, "--stack", name, *words]
         else:
-            words = engine_arguments(command, name, words, session.folder.new_path("events.jsonl"), session.runtime.color)
+            words = engine_arguments(
+                command, name, words, session.folder.new_path("events.jsonl"), session.runtime.color
+            )
         argv = ["pulumi", *(word.replace(str(session.folder.make()), "<run folder>") for word in words)]
         return Action("run", argv=tuple(argv), cwd=str(session.target.project.directory))
 
@@ -119,7 +132,9 @@ class Update:
         if not facts.changes.is_surely_empty or facts.state.pending_operations:
             return False
         newest = session.releases.newest_update().result()
-        if not (newest and newest.succeeded and session.releases.is_deployed_by(newest, session.config.digest())):
+        if not (
+            newest and newest.succeeded and session.releases.is_deployed_by(newest, session.config.digest())
+        ):
             return False
         self.unchanged_since = newest
         return True
@@ -128,14 +143,23 @@ class Update:
         request, name = self._request, self._session.target.name
         if request.is_handed_over:
             return DeployAction(f"run pulumi {request.command}", partial(self._hand_over, arguments))
-        title = f"Rolling {name} back to release {request.restores.number}" if request.restores else TITLES[request.command].format(name)
-        return DeployAction(f"run pulumi {request.command}", partial(self._run, arguments), title, is_due=lambda: not self.error)
+        title = (
+            f"Rolling {name} back to release {request.restores.number}"
+            if request.restores
+            else TITLES[request.command].format(name)
+        )
+        return DeployAction(
+            f"run pulumi {request.command}",
+            partial(self._run, arguments),
+            title,
+            is_due=lambda: not self.error,
+        )
 
     def _hand_over(self, arguments: Arguments) -> None:
         try:
             self._session.engine.hand_over(self._request.command, arguments)
         finally:
-            self._session.hold.commit_to_unstamped()
+            self._session.hold.note_update(None)
 
     def _with_stamp(self, arguments: Arguments) -> Arguments:
         if not self._request.is_release:
@@ -144,25 +168,42 @@ class Update:
         checked_out = restores and not session.options.config_only
         revision = restores.stamp.revision if restores and checked_out else session.releases.read_revision()
         actor = session.releases.find_actor()[:LONGEST_TEXT]
-        self.stamp = Stamp(uuid.uuid4().hex[:12], actor, revision, restores.key if restores else None, session.config.digest())
+        self.stamp = Stamp(
+            uuid.uuid4().hex[:12],
+            actor,
+            revision,
+            restores.key if restores else None,
+            session.config.digest(),
+        )
         return arguments.with_flag("exec-agent", self.stamp.as_agent())
 
     def _run(self, arguments: Arguments) -> None:
         session, result = self._session, self._result
         words = self._with_stamp(arguments).words
-        self.watchdog = watchdog = Watchdog(session, self._request.intent, watches_cluster=self._review.reaches_cluster)
+        self.watchdog = watchdog = Watchdog(
+            session, self._request.intent, watches_cluster=self._review.reaches_cluster
+        )
         try:
             with watchdog:
                 outcome = session.engine.run(
-                    self._request.command, words, arguments.variables, log=self.log, on_step=watchdog.on_step, should_stop=watchdog.should_stop
+                    self._request.command,
+                    words,
+                    arguments.variables,
+                    log=self.log,
+                    on_step=watchdog.on_step,
+                    should_stop=watchdog.should_stop,
                 )
         finally:
             if self.has_run:
-                session.hold.commit(self.stamp.id if self.stamp else None)
+                session.hold.note_update(self.stamp.id if self.stamp else None)
         if isinstance(outcome.error, Locked):
             raise outcome.error
         self.error = outcome.error and (watchdog.reason or outcome.error)
-        result.link, result.changes, result.resources = outcome.link, self.log.changes.counts, self.log.changes.as_rows()
+        result.link, result.changes, result.resources = (
+            outcome.link,
+            self.log.changes.counts,
+            self.log.changes.as_rows(),
+        )
 
     def _plan_recording_a_stop(self, mending: Repairs) -> list[DeployAction]:
         def list_unfinished() -> list[str]:
@@ -170,7 +211,9 @@ class Update:
 
         def record() -> None:
             urns = list_unfinished()
-            self._session.runtime.emit(Note(f"Recording what the cluster holds of {first_few([label_of(urn) for urn in urns])}."))
+            self._session.runtime.emit(
+                Note(f"Recording what the cluster holds of {first_few([label_of(urn) for urn in urns])}.")
+            )
             mending.refresh(urns)
             mending.mark_for_retry(urns)
 
@@ -178,31 +221,47 @@ class Update:
         action = DeployAction(description, record, always=True, is_due=lambda: bool(list_unfinished()))
         return [] if self._request.is_handed_over else [action]
 
-    def _plan_deleting_first(self, facts: Facts, arguments: Arguments, mending: Repairs) -> tuple[list[DeployAction], Arguments]:
+    def _plan_deleting_first(
+        self, facts: Facts, arguments: Arguments, mending: Repairs
+    ) -> tuple[list[DeployAction], Arguments]:
         objects = find_recreated(facts.state, list(facts.replacing), can_recreate=True)
         if not objects:
             return [], arguments
         declared = {resource["urn"] for resource in facts.changes.planned}
-        if facts.changes.is_complete and (dropped := [deployed.label for deployed in objects if deployed.urn not in declared]):
+        if facts.changes.is_complete and (
+            dropped := [deployed.label for deployed in objects if deployed.urn not in declared]
+        ):
             raise UsageError(f"The program no longer declares {', '.join(dropped)}.", "Leave out --replace.")
         recreated = {deployed.urn for deployed in objects}
         others = [urn for urn in arguments.values("replace") if urn not in recreated]
-        description = f"delete {', '.join(deployed.label for deployed in objects)} first, since the name is fixed"
+        description = (
+            f"delete {', '.join(deployed.label for deployed in objects)} first, since the name is fixed"
+        )
         action = announced(description, partial(self._delete_first, objects, mending))
         return [action], arguments.without("replace").with_flag("replace", *others)
 
     def _delete_first(self, objects: Sequence[DeployedObject], mending: Repairs) -> None:
         session, urns = self._session, [deployed.urn for deployed in objects]
-        mending.refresh(urns)  # This fails while plain Pulumi holds the stack, even where we cannot see its lock.
-        subjects = [Subject(session.connect().client_for(deployed.provider), deployed) for deployed in objects]
+        mending.refresh(
+            urns
+        )  # This fails while plain Pulumi holds the stack, even where we cannot see its lock.
+        subjects = [
+            Subject(session.connect().client_for(deployed.provider), deployed) for deployed in objects
+        ]
         for subject in subjects:
             if path := subject.client.discovery.path_of(*subject.object.address):
                 subject.client.delete(path, propagationPolicy="Foreground")
         findings = await_gone(subjects, session.runtime, timeout=session.verifier.timeout)
         if held := [f"{finding.resource}: {finding.message}" for finding in findings if not finding.passes()]:
-            raise NotReady(f"Not deleted in time: {'; '.join(held)}", "Once it is gone, an update creates it again.", [[UP, "--refresh"]])
+            raise NotReady(
+                f"Not deleted in time: {'; '.join(held)}",
+                "Once it is gone, an update creates it again.",
+                [[UP, "--refresh"]],
+            )
         # The first refresh has dropped what was gone already, and Pulumi takes no unknown target.
-        if recorded := [resource["urn"] for resource in session.state.read().resources if resource["urn"] in urns]:
+        if recorded := [
+            resource["urn"] for resource in session.state.read().resources if resource["urn"] in urns
+        ]:
             mending.refresh(recorded)
 
     def _plan_deleting_additions(self, facts: Facts, spared: Sparing) -> list[DeployAction]:
@@ -225,7 +284,14 @@ class Update:
             return []
         urns = {planned.urn for planned in own}
         description = f"import {' and '.join(planned.label for planned in own)} and update again, if Pulumi refuses to create what bootstrap has made"
-        return [DeployAction(description, partial(self._adopt, urns), looks_again=True, is_due=lambda: bool(self._list_existing(urns)))]
+        return [
+            DeployAction(
+                description,
+                partial(self._adopt, urns),
+                looks_again=True,
+                is_due=lambda: bool(self._list_existing(urns)),
+            )
+        ]
 
     def _list_existing(self, urns: Collection[str]) -> list[Trouble]:
         troubles = troubles_of_steps(self.log, self._session.state.read()) if self.error else ()
@@ -233,9 +299,13 @@ class Update:
 
     def _adopt(self, urns: Collection[str]) -> None:
         for trouble in self._list_existing(urns):
-            self._session.runtime.emit(Note(f"Bootstrap made {trouble.kind}/{trouble.name}, so the stack imports it."))
+            self._session.runtime.emit(
+                Note(f"Bootstrap made {trouble.kind}/{trouble.name}, so the stack imports it.")
+            )
             identifier = f"{trouble.namespace}/{trouble.name}" if trouble.namespace else trouble.name
-            self._session.engine.import_resource(import_arguments(trouble.urn, identifier, trouble.parent, trouble.provider))
+            self._session.engine.import_resource(
+                import_arguments(trouble.urn, identifier, trouble.parent, trouble.provider)
+            )
         self._reset(self.arguments)
 
     def _plan_destroy(self, facts: Facts, arguments: Arguments) -> list[DeployAction]:
@@ -258,9 +328,18 @@ class Update:
         untargeted = arguments.without(*NARROWING, "target-dependents", "exclude-dependents")
         actions = [self._running(untargeted.with_flag("target", *first))] if first else []
         description = f"take {' and '.join(own.values())} out of state, and leave them in the cluster, since this run acts through them"
-        actions.append(DeployAction(description, partial(self._forget, own), f"Leaving {' and '.join(own.values())} in the cluster", is_due=lambda: not self.error))
+        actions.append(
+            DeployAction(
+                description,
+                partial(self._forget, own),
+                f"Leaving {' and '.join(own.values())} in the cluster",
+                is_due=lambda: not self.error,
+            )
+        )
         if rest:
-            actions.append(self._running(arguments if arguments.is_whole else untargeted.with_flag("target", *rest)))
+            actions.append(
+                self._running(arguments if arguments.is_whole else untargeted.with_flag("target", *rest))
+            )
         return actions
 
     def _forget(self, urns: Collection[str]) -> None:
@@ -273,4 +352,7 @@ class Update:
         stack = self._session.stack
         if not (self._session.target.manages_kubeconfig and stack.namespace):
             return []
-        return [("Namespace", None, stack.namespace), ("ServiceAccount", stack.namespace, stack.service_account or "")]
+        return [
+            ("Namespace", None, stack.namespace),
+            ("ServiceAccount", stack.namespace, stack.service_account or ""),
+        ]

@@ -1,7 +1,6 @@
 """Judges what Pulumi has done, and records the verdict. That comes last, so it belongs to this very update."""
 
 import uuid
-from dataclasses import replace
 from datetime import UTC, datetime
 
 from tasklib.access import kubeconfig, rbac
@@ -23,8 +22,16 @@ from tasklib.results import EngineResult, ReleaseVerdict
 
 
 class Conclusion:
-    def __init__(self, session: Session, request: Request, review: Review, update: Update, result: EngineResult) -> None:
-        self._session, self._request, self._review, self._update, self._result = session, request, review, update, result
+    def __init__(
+        self, session: Session, request: Request, review: Review, update: Update, result: EngineResult
+    ) -> None:
+        self._session, self._request, self._review, self._update, self._result = (
+            session,
+            request,
+            review,
+            update,
+            result,
+        )
         self._started = datetime.now(UTC)
         self._verdict: ReleaseVerdict = "failed"
 
@@ -41,7 +48,9 @@ class Conclusion:
     def plan_record(self) -> list[DeployAction]:
         session, actions = self._session, []
         if self._request.is_release:
-            description = "check that no other run has overtaken this one" + (", and record the verdict" if session.releases.are_recorded else "")
+            description = "check that no other run has overtaken this one" + (
+                ", and record the verdict" if session.releases.are_recorded else ""
+            )
             actions.append(DeployAction(description, self._record, always=True, is_due=self._has_verdict))
         if self._request.task == "destroy" and self._update.arguments.is_whole:
             if self._review.reaches_cluster:
@@ -60,13 +69,17 @@ class Conclusion:
         if error := update.error:
             self._verdict = "not-ready" if isinstance(error, NotReady) else "failed"
             if self._request.is_release and self._review.reaches_cluster and update.has_run:
-                result.readiness = (update.watchdog and update.watchdog.findings) or session.verifier.diagnose()
+                result.readiness = (
+                    update.watchdog and update.watchdog.findings
+                ) or session.verifier.diagnose()
             session.advisor.advise_on_steps(error, update.log, result.readiness)
             raise error
         self._verdict = "unverified"
         if update.unchanged_since:
             session.hold.commit()
-            session.runtime.emit(Note("Nothing has changed since the last release, so there is no update to run."))
+            session.runtime.emit(
+                Note("Nothing has changed since the last release, so there is no update to run.")
+            )
         if self._request.is_release and self._review.reaches_cluster and session.options.verify:
             try:
                 session.verifier.check(result, only=self._list_deciding())
@@ -81,7 +94,11 @@ class Conclusion:
         arguments, options = self._update.arguments, self._session.options
         if not (options.target or options.exclude):
             return None
-        reached = {resource["urn"] for resource in self._session.state.read().resources if arguments.reaches(resource["urn"])}
+        reached = {
+            resource["urn"]
+            for resource in self._session.state.read().resources
+            if arguments.reaches(resource["urn"])
+        }
         return reached | {change.urn for change in self._update.log.changes.changing}
 
     def _has_verdict(self) -> bool:
@@ -99,7 +116,9 @@ class Conclusion:
         try:
             session.releases.open_store().update(self._with_this_run)
         except AccessError as error:
-            hint = "Without it, this release has no verdict. `releases: false` in stacks.yaml keeps no record."
+            hint = (
+                "Without it, this release has no verdict. `releases: false` in stacks.yaml keeps no record."
+            )
             session.runtime.emit(Warn(f"The release could not be recorded. {error.message}", hint))
 
     def _with_this_run(self, record: Record) -> Record:
@@ -130,7 +149,9 @@ class Conclusion:
 
     def _describe_run(self, entry: Entry) -> LastRun:
         session = self._session
-        is_plain = self._update.arguments.is_whole and not (session.options.arguments or self._request.restores)
+        is_plain = self._update.arguments.is_whole and not (
+            session.options.arguments or self._request.restores
+        )
         run = LastRun(
             started=self._started,
             state_time=session.state.read().written,
@@ -146,18 +167,32 @@ class Conclusion:
         providers = {deployed.provider for deployed in session.state.named_objects()}
         if not all(is_default_provider(provider) or connection.is_ours(provider) for provider in providers):
             return None
-        objects = [subject.object for subject in session.verifier.list_subjects(connection.client_for) if not subject.advisory]
-        listed = tuple((deployed.api_version, deployed.kind, deployed.name, deployed.namespace) for deployed in objects)
+        objects = [
+            subject.object
+            for subject in session.verifier.list_subjects(connection.client_for)
+            if not subject.advisory
+        ]
+        listed = tuple(
+            (deployed.api_version, deployed.kind, deployed.name, deployed.namespace) for deployed in objects
+        )
         return listed if len(listed) <= MOST_OBJECTS else None
 
     def _verify_gone(self) -> None:
         session, update, result, error = self._session, self._update, self._result, self._update.error
         deleted = {change.urn for change in update.log.changes.changing if change.op == "delete"}
-        going = [subject for subject in update.subjects_before if subject.object.urn in deleted and not subject.object.outlives_stack]
+        going = [
+            subject
+            for subject in update.subjects_before
+            if subject.object.urn in deleted and not subject.object.outlives_stack
+        ]
         clients = {client for client in {subject.client for subject in going} if self._is_still_there(client)}
-        if subjects := [Subject(subject.client, subject.object) for subject in going if subject.client in clients]:
+        if subjects := [
+            Subject(subject.client, subject.object) for subject in going if subject.client in clients
+        ]:
             session.runtime.emit(Step("Checking that the objects are gone"))
-            result.readiness = await_gone(subjects, session.runtime, timeout=0 if error else session.verifier.timeout)
+            result.readiness = await_gone(
+                subjects, session.runtime, timeout=0 if error else session.verifier.timeout
+            )
         held = [finding.resource for finding in result.readiness if not finding.passes()]
         if held and (error is None or isinstance(error, NotReady)):
             raise NotReady(
@@ -184,7 +219,10 @@ class Conclusion:
         try:
             store = session.releases.open_store()
             # Beside a stack that was empty, the record may be that of another backend's.
-            if self._update.log.changes.by_urn or store.read().backend in (None, session.target.backend.identity):
+            if self._update.log.changes.by_urn or store.read().backend in (
+                None,
+                session.target.backend.identity,
+            ):
                 store.place.delete()
         except AccessError as error:
             # Whoever may not write the record has none, and a destroyed namespace has taken it along.

@@ -52,7 +52,9 @@ class Verifier:
         self._runtime.emit(Step("Checking readiness"))
         for selector, urns in self._match_ignored().items():
             if not urns:
-                self._runtime.emit(Warn(f"`ignore:` lists {selector!r}, which matches no resource of this stack."))
+                self._runtime.emit(
+                    Warn(f"`ignore:` lists {selector!r}, which matches no resource of this stack.")
+                )
         self._secret_values.register()
         result.readiness = verify(
             self.list_subjects(connection.client_for, only),
@@ -108,7 +110,9 @@ class Verifier:
             longer = Options(strict=self._options.strict, timeout=max(600, 2 * self.timeout))
             again = self._stack.argv("pulumi.verify", *longer.as_flags())
             return NotReady(f"Not ready: {listed}.", "It may only need more time.", [again])
-        hint = "Under --strict, what is suspended or shows no sign of health fails. See `kinds:` and `ignore:`."
+        hint = (
+            "Under --strict, what is suspended or shows no sign of health fails. See `kinds:` and `ignore:`."
+        )
         return NotReady(f"Not ready: {listed}.", hint)
 
     def _read_outputs(self) -> Mapping[str, Any]:
@@ -119,9 +123,13 @@ class Verifier:
         """Gives the URNs that each selector of `ignore:` matches."""
         if not self._stack.ignore:
             return {}
-        in_releases = [as_resource(deployed) for deployed in self._connect().list_objects() if deployed.in_release]
+        in_releases = [
+            as_resource(deployed) for deployed in self._connect().list_objects() if deployed.in_release
+        ]
         catalog = Catalog([*self._state.read().resources, *in_releases])
-        return {selector: {match.urn for match in catalog.matches(selector)} for selector in self._stack.ignore}
+        return {
+            selector: {match.urn for match in catalog.matches(selector)} for selector in self._stack.ignore
+        }
 
 
 def is_ignored(stack: Stack, deployed: DeployedObject) -> bool:

@@ -110,7 +110,11 @@ class Watchdog:
     def _is_overdue(self) -> bool:
         """Only --timeout or `deadline`, never the setting `timeout`, cuts Pulumi's waiting short."""
         deadline, waiting = self._session.verifier.deadline, self._waiting
-        if deadline is None or not waiting or not all(type_of(urn).startswith("kubernetes:") for urn in waiting):
+        if (
+            deadline is None
+            or not waiting
+            or not all(type_of(urn).startswith("kubernetes:") for urn in waiting)
+        ):
             return False
         return time.monotonic() - max(waiting.values()) >= deadline
 

@@ -1,6 +1,19 @@
 """The guards keep a run from doing what nobody meant. They only object, and `review.py` decides."""
 
-from tasklib.guards import backend, cluster, data, keep, legacy, pending, replacement, revision, rights, rollback, takeover, unreachable
+from tasklib.guards import (
+    backend,
+    cluster,
+    data,
+    keep,
+    legacy,
+    pending,
+    replacement,
+    revision,
+    rights,
+    rollback,
+    takeover,
+    unreachable,
+)
 
 #: They are asked in this order. Those that need no request come first, so that no credential is sent to a
 #: server that is refused.

@@ -1,7 +1,6 @@
 """In the wrong backend a stack looks new. Pulumi would deploy it again, and give its file another key."""
 
 from collections.abc import Iterator
-from itertools import islice
 
 from tasklib.errors import AccessError
 from tasklib.guards.interface import Facts, Guard, Objection
@@ -19,7 +18,9 @@ def check(facts: Facts) -> Iterator[Objection]:
     objection = _foreign_imports(facts)
     # A copy from another stage is given secrets that suit the stack, so it proves nothing.
     if not facts.file.is_copy:
-        objection = objection or _foreign_secrets(facts) or _other_provider(facts) or _created_elsewhere(facts)
+        objection = (
+            objection or _foreign_secrets(facts) or _other_provider(facts) or _created_elsewhere(facts)
+        )
     if objection:
         yield objection
 

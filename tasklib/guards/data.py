@@ -11,25 +11,10 @@ from tasklib.guards import moves
 from tasklib.guards.interface import ClusterView, Facts, Guard, Objection
 from tasklib.helm.policy import outlives_uninstall
 from tasklib.kube.objects import CLAIM, CONTAINERS, DEFINITION, RELEASE_NAME, VOLUMES, LiveObject, keys_of
-from tasklib.pulumi.objects import ObjectKey
-from tasklib.helm.policy import outlives_uninstall
-from tasklib.kube.objects import CLAIM, CONTAINERS, DEFINITION, RELEASE_NAME, VOLUMES, LiveObject, keys_of
-from tasklib.pulumi.objects import ObjectKey
-from tasklib.helm.policy import outlives_uninstall
-from tasklib.kube.objects import CLAIM, CONTAINERS, DEFINITION, RELEASE_NAME, VOLUMES, LiveObject, keys_of
-from tasklib.pulumi.objects import ObjectKey
-from tasklib.helm.policy import outlives_uninstall
-from tasklib.kube.objects import CLAIM, CONTAINERS, DEFINITION, RELEASE_NAME, VOLUMES, LiveObject, keys_of
-from tasklib.pulumi.objects import ObjectKey
-from tasklib.helm.policy import outlives_uninstall
-from tasklib.kube.objects import CLAIM, CONTAINERS, DEFINITION, RELEASE_NAME, VOLUMES, LiveObject, keys_of
-from tasklib.pulumi.objects import ObjectKey
+from tasklib.pulumi.objects import DeployedObject, ObjectKey, deployed_releases
 from tasklib.pulumi.removals import Removal
-from tasklib.pulumi.state import has_fixed_name
-from tasklib.pulumi.removals import is_deletable
-from tasklib.pulumi.objects import DeployedObject, deployed_releases
 from tasklib.pulumi.selectors import matching_objects
-from tasklib.pulumi.state import metadata_of, provider_urn
+from tasklib.pulumi.state import has_fixed_name, metadata_of, provider_urn
 from tasklib.pulumi.urn import is_default_provider, kind_of, label_of
 
 LISTED = 20
@@ -110,10 +95,6 @@ def check_downtime(facts: Facts) -> Iterator[Objection]:
                 "Or leave out its `metadata.name`, so that each change rolls out.",
                 stops="no run",
             )
-
-
-
-
 
 
 def holds_data(cluster: ClusterView, deployed: DeployedObject) -> bool:

@@ -2,26 +2,23 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Protocol
 
 from tasklib.errors import Refused, TasklibError
+from tasklib.helm.releases import HelmRelease
 from tasklib.kube.objects import LiveObject
-from tasklib.kube.objects import ObjectKey
 from tasklib.pulumi.backends.base import Environment
-from tasklib.pulumi.removals import Removal
-from tasklib.pulumi.removals import find_removals
 from tasklib.pulumi.changes import ChangeSet
-from tasklib.pulumi.objects import DeployedObject
+from tasklib.pulumi.objects import DeployedObject, ObjectKey
+from tasklib.pulumi.removals import Removal, find_removals
 from tasklib.pulumi.stack_file import StackFile
 from tasklib.pulumi.state import State
+from tasklib.releases.history import Release
 from tasklib.releases.program import Revision
 from tasklib.releases.record import Record
 from tasklib.stack.target import Target
-from datetime import datetime
-from tasklib.helm.releases import HelmRelease
-from tasklib.pulumi.objects import ObjectKey
-from tasklib.releases.history import Release
 
 Rights = Literal["write", "read", "delete"]
 GuardSubject = Literal["place", "state", "changes"]
@@ -96,8 +93,6 @@ class ClusterView(Protocol):
         """Lists a namespace's objects, a CRD's instances or an owner's claims, and says if that is all."""
 
 
-
-
 class Revisions(Protocol):
     """The questions that a guard may put about releases and commits. None means that nothing can tell."""
 
@@ -148,14 +143,16 @@ class Facts:
 
     @cached_property
     def removals(self) -> list[Removal]:
-        return find_removals(self.state, self.changes, self.settings, self.replacing) if self.intent.deletes else []
+        return (
+            find_removals(self.state, self.changes, self.settings, self.replacing)
+            if self.intent.deletes
+            else []
+        )
 
     @cached_property
     def field_managers(self) -> set[str]:
         """The names under which this stack's resources write to the cluster."""
         return {str(each.recorded.get("__fieldManager")) for each in self.objects}
-
-
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,15 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
+from tasklib.errors import first_few
 from tasklib.guards.data import holds, holds_data, refuse_kept
 from tasklib.guards.interface import Facts, Guard, Objection
+from tasklib.kube.objects import CONTAINERS, VOLUMES
+from tasklib.pulumi.objects import DeployedObject
 from tasklib.pulumi.removals import is_deletable
-from tasklib.pulumi.objects import deployed_objects
 from tasklib.pulumi.selectors import Catalog, matching_objects
 from tasklib.pulumi.state import State
 from tasklib.pulumi.urn import label_of
-from tasklib.kube.objects import CONTAINERS, VOLUMES
-from tasklib.errors import first_few
-from tasklib.pulumi.objects import DeployedObject
 
 
 def check(facts: Facts) -> Iterator[Objection]:
@@ -51,11 +50,16 @@ def _has_data(facts: Facts, deployed: DeployedObject) -> bool:
     if deployed.kind == "Namespace":
         contents, is_complete = facts.cluster.list_contents(deployed)
         return not is_complete or any(found.kind in VOLUMES for found in contents)
-    return "volumeClaimTemplates" in (deployed.recorded.get("spec") or ()) or holds_data(facts.cluster, deployed)
+    return "volumeClaimTemplates" in (deployed.recorded.get("spec") or ()) or holds_data(
+        facts.cluster, deployed
+    )
 
 
 def objections(
-    selectors: Sequence[str], state: State, objects: Sequence[DeployedObject], going: Collection[str] | None = None
+    selectors: Sequence[str],
+    state: State,
+    objects: Sequence[DeployedObject],
+    going: Collection[str] | None = None,
 ) -> Iterator[Objection]:
     """`going` are the URNs of what is deleted or replaced. None stands for a destroy of everything."""
     if not (kept := _kept(selectors, state, objects)):

@@ -16,8 +16,6 @@ def check(facts: Facts) -> Iterator[Objection]:
         yield from _refusal(facts, [*_in_config(facts), *_in_default_providers(facts), *stranded])
 
 
-
-
 def check_stranded(facts: Facts) -> Iterator[Objection]:
     """If a stranded provider follows KUBECONFIG, an update would move it with no comparison of the clusters."""
     if not facts.target.manages_kubeconfig or facts.intent.uses_state or any(check(facts)):
@@ -26,7 +24,8 @@ def check_stranded(facts: Facts) -> Iterator[Objection]:
     reasons = [
         reason
         for urn, reason in _stranded_providers(facts).items()
-        if urn in facts.changes.by_urn and inputs_of(facts.changes.by_urn[urn].new).get("kubeconfig") in following
+        if urn in facts.changes.by_urn
+        and inputs_of(facts.changes.by_urn[urn].new).get("kubeconfig") in following
     ]
     yield from _refusal(facts, reasons)
 

@@ -1,40 +1,33 @@
 """Answers the guards' questions from the cluster, from Pulumi's history and from git."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
-from tasklib.access import tenancy
+from tasklib.access import rights, tenancy
+from tasklib.access.contexts import Context
 from tasklib.access.roles import LABEL_PREFIX
-from tasklib.kube.objects import list_metadata
-from tasklib.kube.objects import read_metadata
-from tasklib.errors import AccessError
-from tasklib.kube.objects import CLAIM, CONTAINERS
-from tasklib.kube.objects import LiveObject
+from tasklib.config.stack import Stack
+from tasklib.errors import AccessError, TasklibError
+from tasklib.guards.interface import Place, Rights
 from tasklib.kube.client import Client, Json
 from tasklib.kube.discovery import ApiResource
 from tasklib.kube.errors import NotFound
+from tasklib.kube.objects import (
+    CLAIM,
+    CONTAINERS,
+    LiveObject,
+    by_collection,
+    has_any,
+    list_metadata,
+    read_metadata,
+)
 from tasklib.pulumi.objects import DeployedObject
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import replace
-from tasklib.access import rights
-from tasklib.access.contexts import Context
-from tasklib.config.stack import Stack
-from tasklib.kube.objects import by_collection
-from tasklib.kube.objects import has_any
-from tasklib.errors import AccessError, TasklibError
-from tasklib.guards.interface import Facts, Intent, Place, Rights
-from tasklib.kube.objects import LiveObject
-from tasklib.kube.client import Client
-from tasklib.kube.errors import ApiError
-from tasklib.pulumi.objects import DeployedObject
-from tasklib.pulumi.state import State
-from tasklib.stack.connection import Connection
 from tasklib.releases.history import Release
 from tasklib.releases.ledger import Releases
 from tasklib.releases.program import Revision
 from tasklib.releases.record import Record
+from tasklib.stack.connection import Connection
 
 T = TypeVar("T")
 CLAIMS = ApiResource("v1", CLAIM, "persistentvolumeclaims", namespaced=True)
@@ -80,7 +73,7 @@ class LiveCluster:
     def list_contents(self, holder: DeployedObject) -> tuple[list[LiveObject], bool]:
         return self._inspector(holder.provider).list_contents(holder)
 
-    def _inspector(self, provider: str) -> Inspector:
+    def _inspector(self, provider: str) -> "Inspector":
         if provider not in self._inspectors:
             clients: list[Client] = []
             # A provider that is new in the program has no settings to connect with yet.

@@ -6,14 +6,10 @@ from shlex import quote
 
 from tasklib.errors import first_few
 from tasklib.guards.interface import Facts
-from tasklib.pulumi.removals import Removal
-from tasklib.pulumi.removals import Resource
-from tasklib.pulumi.removals import find_alias
-from tasklib.pulumi.state import has_fixed_name
-from tasklib.pulumi.removals import is_generator
 from tasklib.pulumi.changes import ChangeSet
 from tasklib.pulumi.objects import RELEASE_TYPE
-from tasklib.pulumi.state import metadata_of
+from tasklib.pulumi.removals import Removal, Resource, find_alias, is_generator
+from tasklib.pulumi.state import RELEASE_TYPE, has_fixed_name, metadata_of
 from tasklib.pulumi.urn import kind_of, label_of, name_of, type_of
 
 

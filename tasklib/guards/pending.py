@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from tasklib.errors import AGAIN, Refused
 from tasklib.guards.interface import Facts, Guard, Objection
 from tasklib.pulumi import locks
 from tasklib.pulumi.urn import label_of
-from tasklib.errors import AGAIN, Refused
 
 
 class InUse(Refused):
@@ -43,7 +43,9 @@ def check_helm(facts: Facts) -> Iterator[Objection]:
 
 def check_idle(facts: Facts) -> Iterator[Objection]:
     if facts.idle_since and not facts.state.is_older_than(facts.idle_since):
-        yield Objection(f"{facts.target.name} has just been updated.", "It is no longer due for removal.", InUse)
+        yield Objection(
+            f"{facts.target.name} has just been updated.", "It is no longer due for removal.", InUse
+        )
 
 
 GUARD = Guard("pending", check, overridable=False, needs_cluster=False)

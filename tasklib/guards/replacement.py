@@ -3,16 +3,15 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tasklib.errors import first_few
+from tasklib.errors import counted, first_few
 from tasklib.guards import legacy
 from tasklib.guards.interface import Facts, Guard, Objection
-from tasklib.pulumi.changes import Change, ChangeSet
+from tasklib.kube.objects import CONTAINERS
+from tasklib.pulumi.changes import Change
 from tasklib.pulumi.stack_file import is_inline
 from tasklib.pulumi.state import inputs_of, metadata_of, provider_urn
 from tasklib.pulumi.urn import is_default_provider, label_of, name_of, type_of
 from tasklib.redaction import HIDDEN
-from tasklib.errors import counted
-from tasklib.kube.objects import CONTAINERS
 
 
 def check(facts: Facts) -> Iterator[Objection]:

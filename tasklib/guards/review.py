@@ -28,7 +28,12 @@ class Review:
     """A run may look more than once, but gives each warning only the first time."""
 
     def __init__(
-        self, stack: Stack, intent: Intent, allow: Collection[str], runtime: Runtime, guards: Sequence[Guard] = GUARDS
+        self,
+        stack: Stack,
+        intent: Intent,
+        allow: Collection[str],
+        runtime: Runtime,
+        guards: Sequence[Guard] = GUARDS,
     ) -> None:
         self._stack, self._intent, self._allow, self._runtime = stack, intent, allow, runtime
         self._guards = [guard for guard in guards if stack.cluster or not guard.needs_cluster]

@@ -15,6 +15,4 @@ def check(facts: Facts) -> Iterator[Objection]:
         )
 
 
-
-
 GUARD = Guard("data", check, "changes", needs_cluster=False)

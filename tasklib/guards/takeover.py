@@ -22,7 +22,9 @@ def check(facts: Facts) -> Iterator[Objection]:
         if planned and is_named and planned.kind == kind_of(step.urn):
             created.append(planned)
     live = facts.cluster.find(created) if created else {}
-    taken = [planned.label for planned, found in live.items() if found and _is_anothers(facts, planned, found)]
+    taken = [
+        planned.label for planned, found in live.items() if found and _is_anothers(facts, planned, found)
+    ]
     if taken:
         yield Objection(
             f"Another stack already manages or uses {first_few(taken, 10)}. "
@@ -42,7 +44,9 @@ def _is_anothers(facts: Facts, planned: DeployedObject, found: LiveObject) -> bo
         return True
     # Bootstrap, a person or a controller has written to it, so only its contents can show another stack.
     own = set(keys_of(facts.objects))
-    return any(inside.is_deployed and inside.key not in own for inside in facts.cluster.list_contents(planned)[0])
+    return any(
+        inside.is_deployed and inside.key not in own for inside in facts.cluster.list_contents(planned)[0]
+    )
 
 
 GUARD = Guard("data", check, "changes")

@@ -2,15 +2,14 @@
 
 import base64
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, ClassVar
+
+import yaml
 
 from tasklib.kube.client import Json
 from tasklib.kube.fields import text
-import yaml
-from contextlib import suppress
-from collections.abc import Callable
-from typing import ClassVar
 
 #: Controllers and the API server write these fields by themselves.
 BOOKKEEPING = re.compile(

@@ -23,10 +23,14 @@ def is_spared_by_others(found: LiveObject) -> bool:
 
 def outlives_uninstall(found: LiveObject) -> bool:
     """Whether the chart marks the object to be kept. An uninstall ignores a mark that is only in the cluster."""
-    return found.annotations.get(POLICY) == KEEP and found.writers_of(POLICY) <= found.writers_of(RELEASE_NAME)
+    return found.annotations.get(POLICY) == KEEP and found.writers_of(POLICY) <= found.writers_of(
+        RELEASE_NAME
+    )
 
 
 def set_policy(client: Client, deployed: DeployedObject, policy: str | None) -> None:
     if path := client.discovery.path_of(*deployed.address):
         with suppress(NotFound):
-            client.patch(path, {"metadata": {"annotations": {POLICY: policy}}}, query={"fieldManager": MANAGER})
+            client.patch(
+                path, {"metadata": {"annotations": {POLICY: policy}}}, query={"fieldManager": MANAGER}
+            )

@@ -5,28 +5,22 @@ import gzip
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import yaml
-
+from tasklib.helm.manifests import objects_in
 from tasklib.kube.client import Client, Json
 from tasklib.kube.discovery import ApiResource
 from tasklib.kube.errors import Forbidden
-from tasklib.kube.watch import Collection, Reflector
-from tasklib.redaction import HIDDEN
-from tasklib.helm.manifests import objects_in as objects_in
-from dataclasses import replace
 from tasklib.kube.fields import text
+from tasklib.kube.watch import Collection, Reflector
 from tasklib.pulumi.objects import DeployedObject
+from tasklib.redaction import HIDDEN
 
 #: Helm's drivers, the default first. The records of its SQL driver are out of our reach.
 STORES = (ApiResource("v1", "Secret", "secrets", True), ApiResource("v1", "ConfigMap", "configmaps", True))
 PENDING = ("pending-install", "pending-upgrade", "pending-rollback")
-
-
-
-
 
 
 class HelmRevision:
@@ -61,7 +55,10 @@ class HelmRevision:
         return [
             hook
             for hook in self.hooks
-            if any(f"{moment}-install" in hook["events"] and f"{moment}-upgrade" not in hook["events"] for moment in ("pre", "post"))
+            if any(
+                f"{moment}-install" in hook["events"] and f"{moment}-upgrade" not in hook["events"]
+                for moment in ("pre", "post")
+            )
         ]
 
     def list_secrets(self, values: object) -> Iterator[str]:
@@ -132,8 +129,6 @@ def status_of(record: Json) -> str:
 
 def phase_of(hook: Json) -> str:
     return str((hook.get("last_run") or {}).get("phase") or "")
-
-
 
 
 def _path(record: Json) -> str:

@@ -80,8 +80,14 @@ class HelmRelease:
         """Lists the hooks that a failed install did not get through, and that an upgrade would not run."""
         if self.is_installed or not self.bad:
             return []
-        done = {hook["name"] for revision in self.bad for hook in revision.hooks if phase_of(hook) == "Succeeded"}
-        return [f"{hook['kind']}/{hook['name']}" for hook in self.bad[-1].install_hooks() if hook["name"] not in done]
+        done = {
+            hook["name"] for revision in self.bad for hook in revision.hooks if phase_of(hook) == "Succeeded"
+        }
+        return [
+            f"{hook['kind']}/{hook['name']}"
+            for hook in self.bad[-1].install_hooks()
+            if hook["name"] not in done
+        ]
 
     def list_leftover_hooks(self) -> list[Manifest]:
         """Lists the hooks that stay after a failure, and that Helm therefore cannot create again."""
@@ -101,7 +107,9 @@ class HelmRelease:
         An upgrade compares with the last good revision, so it does not know of fields that a failed one added.
         Of a custom resource it does not even restore the others.
         """
-        wanted = {manifest.path: manifest for manifest in self._locate(self.good.objects if self.good else ())}
+        wanted = {
+            manifest.path: manifest for manifest in self._locate(self.good.objects if self.good else ())
+        }
         reversions = []
         for revision in self.bad:
             for failed in self._locate(revision.objects):
@@ -115,7 +123,9 @@ class HelmRelease:
         if self.good is None:
             return []
         known = {manifest.path for manifest in self._locate(self.good.objects)}
-        added = {manifest.path: manifest for revision in self.bad for manifest in self._locate(revision.objects)}
+        added = {
+            manifest.path: manifest for revision in self.bad for manifest in self._locate(revision.objects)
+        }
         return [manifest for path, manifest in added.items() if path not in known]
 
     def find_other_writer(self) -> tuple[str, int] | None:
@@ -156,10 +166,14 @@ def read_release(client: Client, release: DeployedObject, *, with_drift: bool) -
     if good and statuses[-1] == "deployed":
         drift = list(_find_drift(client, good, release.namespace))
         is_known = good.number == at(release.recorded, "status", "revision")
-        return HelmRelease(release, client, "deployed" if is_known and not drift else "drifted", good, drift=drift)
+        return HelmRelease(
+            release, client, "deployed" if is_known and not drift else "drifted", good, drift=drift
+        )
     bad = [read_revision(client, record) for record in history[last_good + 1 :]]
     condition: Condition = "failed" if statuses[-1] in ("failed", "superseded") else "pending"
-    return HelmRelease(release, client, condition, good, bad, is_installed=bool(good) or "superseded" in statuses)
+    return HelmRelease(
+        release, client, condition, good, bad, is_installed=bool(good) or "superseded" in statuses
+    )
 
 
 def locate(client: Client, objects: Sequence[Json], namespace: str | None) -> Iterator[Manifest]:

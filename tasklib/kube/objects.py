@@ -1,19 +1,14 @@
 """Looks up a stack's objects in the cluster. Only their metadata is fetched, which tells who manages them."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from tasklib.pulumi.objects import DeployedObject
-
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-
 from tasklib.kube.client import Client, Json
 from tasklib.kube.errors import ApiError, NotFound
-from tasklib.pulumi.objects import DeployedObject
-from tasklib.pulumi.objects import ObjectKey
+from tasklib.pulumi.objects import DeployedObject, ObjectKey
 
 RELEASE_NAME = "meta.helm.sh/release-name"
 CLAIM, DEFINITION = "PersistentVolumeClaim", "CustomResourceDefinition"
@@ -22,10 +17,34 @@ VOLUMES = (CLAIM, "PersistentVolume", "VolumeSnapshot", "VolumeSnapshotContent")
 CONTAINERS = ("Namespace", DEFINITION)
 HOLDS_DATA = (*VOLUMES, *CONTAINERS)
 _UNDER_K8S_IO = (
-    *("admissionregistration", "apiextensions", "apiregistration", "certificates", "coordination", "discovery"),
-    *("events", "flowcontrol.apiserver", "networking", "node", "rbac.authorization", "resource", "scheduling", "storage"),
+    *(
+        "admissionregistration",
+        "apiextensions",
+        "apiregistration",
+        "certificates",
+        "coordination",
+        "discovery",
+    ),
+    *(
+        "events",
+        "flowcontrol.apiserver",
+        "networking",
+        "node",
+        "rbac.authorization",
+        "resource",
+        "scheduling",
+        "storage",
+    ),
 )
-BUILT_IN_GROUPS = {"", "apps", "autoscaling", "batch", "extensions", "policy", *(f"{name}.k8s.io" for name in _UNDER_K8S_IO)}
+BUILT_IN_GROUPS = {
+    "",
+    "apps",
+    "autoscaling",
+    "batch",
+    "extensions",
+    "policy",
+    *(f"{name}.k8s.io" for name in _UNDER_K8S_IO),
+}
 
 METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
 PAGE = 500
@@ -107,7 +126,6 @@ def _leaves(fields: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[t
             yield from _leaves(inner, (*path, name))
         elif name != ".":
             yield (*path, name)
-
 
 
 def has_any(client: Client, objects: Sequence[DeployedObject]) -> bool | None:

@@ -15,18 +15,22 @@ from tasklib.pulumi.objects import DeployedObject
 from tasklib.pulumi.stack_file import KUBECONFIG_KEY, StackFile
 from tasklib.pulumi.state import inputs_of, metadata_of, provider_urn
 from tasklib.pulumi.urn import is_default_provider, name_of
+from tasklib.stack.engine import build_actions
 
 
 class Rehearsal:
     def __init__(self, session: Session, file: StackFile) -> None:
         self._session, self._account = session, session.connect().account
         self._kubeconfig = session.folder.new_path("kube") / "rehearsal.yaml"
+        session.runtime.carry_out(*build_actions(session.target, session.folder, session.runtime))
         session.runtime.emit(Step("Previewing, to see what the program would do after the move"))
         self._account.log_in(or_as_user=True)
         kubeconfig.write(self._kubeconfig, self._account.identity)
         self._outcome = self._preview(file)
         #: The keys are the URNs in state, which differ from the program's where it has an alias.
-        self._changes = {each.old["urn"]: each for each in self._outcome.log.with_successors() if each.old}
+        self._changes = {
+            change.old["urn"]: change for change in self._outcome.log.changes.with_successors() if change.old
+        }
         #: The explicit providers to move, each with the settings that it is to have.
         self.followers: dict[str, dict[str, str]] = {}
         #: The explicit providers whose kubeconfig the program supplies.
@@ -46,8 +50,8 @@ class Rehearsal:
 
     def check_replacements(self) -> Iterator[Objection]:
         if displaced := list(self._displaced()):
-            old = sorted({str(each.namespace) for each in displaced})
-            count, labels = len(displaced), first_few([each.label for each in displaced])
+            old = sorted({str(deployed.namespace) for deployed in displaced})
+            count, labels = len(displaced), first_few([deployed.label for deployed in displaced])
             advice = self._namespace_advice(old[0])
             if len(old) > 1:
                 advice += f" In the program, give the providers of the rest their own: {', '.join(old[1:])}."
@@ -58,7 +62,7 @@ class Rehearsal:
                 advice,
             )
         # A program may pass on `kubernetes:kubeconfig` as a secret, which hides that it follows the move.
-        for provider in (each for each in self._independent if self._changes[each].op == "replace"):
+        for provider in (urn for urn in self._independent if self._changes[urn].op == "replace"):
             yield Objection(
                 f"The next update would replace the provider {name_of(provider)}, and all it deployed.",
                 "If the program gives it the stack's kubernetes:kubeconfig, take that argument away.",
@@ -69,7 +73,9 @@ class Rehearsal:
         if 'not compatible with "renderYamlToDirectory"' in printed:
             return 'Give the provider that renders YAML an empty kubeconfig: `kubeconfig=""`.'
         # The preview fails where a protected object would change its namespace, before saying that it would.
-        held = Counter(each.namespace for each in self._session.state.named_objects() if each.namespace)
+        held = Counter(
+            deployed.namespace for deployed in self._session.state.named_objects() if deployed.namespace
+        )
         if "unable to replace" in printed and held and self._session.connect().find_namespace() not in held:
             return self._namespace_advice(held.most_common(1)[0][0])
         return None
@@ -129,18 +135,18 @@ class Rehearsal:
     def _displaced(self) -> Iterator[DeployedObject]:
         """The objects that would leave their namespace for that of the generated context."""
         ours = self._account.identity.namespace
-        for each in self._session.state.named_objects():
-            change = self._changes.get(each.urn)
-            if change is None or each.external:
+        for deployed in self._session.state.named_objects():
+            change = self._changes.get(deployed.urn)
+            if change is None or deployed.external:
                 continue
             before, after = (metadata_of(side).get("namespace") for side in (change.old, change.new))
             if before not in (None, ours) and after == ours and self._follows_context(change.new):
-                yield each
+                yield deployed
 
     def _follows_context(self, resource: Mapping[str, Any]) -> bool:
         provider = provider_urn(resource.get("provider", ""))
         if is_default_provider(provider):
             return not self._session.config.read_provider_settings().get("namespace")
-        change = self._outcome.log.changes.get(provider)
+        change = self._outcome.log.changes.by_urn.get(provider)
         inputs = inputs_of(change.new if change else {})
         return not inputs.get("namespace") and inputs.get("kubeconfig") in (None, "", str(self._kubeconfig))

@@ -174,7 +174,9 @@ class EventLog:
                 return self._read_step(event[kind], phase)
         return None
 
-    def _read_step(self, event: Mapping[str, Any], phase: Literal["started", "done", "failed"]) -> ResourceStep:
+    def _read_step(
+        self, event: Mapping[str, Any], phase: Literal["started", "done", "failed"]
+    ) -> ResourceStep:
         step = event["metadata"]
         self._record(step)
         resource = step.get("new") or step.get("old") or {}

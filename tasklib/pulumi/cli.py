@@ -3,7 +3,7 @@
 import json
 import re
 import shutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,16 +12,13 @@ from typing import Any
 
 from tasklib import files
 from tasklib.config.stack import Stack
-from tasklib.errors import TasklibError, UsageError
+from tasklib.errors import PulumiError, TasklibError, UsageError
 from tasklib.files import write_atomically
 from tasklib.pulumi.failures import explain
-from tasklib.pulumi.process import Command, capture
+from tasklib.pulumi.process import Command, capture, hand_over
 from tasklib.pulumi.project import Project
 from tasklib.pulumi.state import State
 from tasklib.runtime import Runtime
-from collections.abc import Sequence
-from tasklib.errors import PulumiError
-from tasklib.pulumi.process import hand_over
 
 #: Older versions refuse a qualified name there, and newer ones the whole backend.
 LEGACY_LAYOUT = re.compile(r"a stack name may only contain|Legacy DIY state")
@@ -101,9 +98,11 @@ class Pulumi:
         write_atomically(file, json.dumps(state.document))
         self.ask("stack", "import", f"--file={file}")
 
-    def list_stacks(self) -> list[dict[str, Any]]:
-        """Lists the project's stacks, in every organization, each under its qualified name."""
-        arguments = ("stack", "ls", "--json", "--fully-qualify-stack-names", "--non-interactive")
+    def list_stacks(self, *, all_projects: bool = False) -> list[dict[str, Any]]:
+        """Lists the project's stacks, or all, in every organization, each under its qualified name."""
+        arguments = ["stack", "ls", "--json", "--fully-qualify-stack-names", "--non-interactive"]
+        if all_projects:
+            arguments.append("--all")
         stacks: list[dict[str, Any]] = json.loads(self._capture(*arguments))
         if any("/" not in each["name"] for each in stacks):
             raise _legacy_layout()

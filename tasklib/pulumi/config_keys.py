@@ -1,9 +1,9 @@
 """Reads config keys as Pulumi writes them, such as `aws:region`, `labels["app.io/name"]` or `hosts[0]`."""
 
+import json
 import re
 
 from tasklib.errors import UsageError
-import json
 
 #: The first part is the top-level key, with its namespace.
 KeyPath = tuple[str | int, ...]

@@ -11,8 +11,8 @@ from pathlib import Path
 from tasklib.errors import PulumiError, TasklibError
 from tasklib.events import OutputLine, ResourceStep
 from tasklib.files import write_atomically
-from tasklib.pulumi.cli import Pulumi, stack_arguments
 from tasklib.pulumi.changes import EventLog
+from tasklib.pulumi.cli import Pulumi, stack_arguments
 from tasklib.pulumi.failures import explain
 from tasklib.pulumi.process import Tail, stream
 from tasklib.pulumi.run_folder import RunFolder

@@ -29,7 +29,6 @@ MOST_LINES = 4
 MOST_CAUSES = 4
 
 
-
 class WrongPassphrase(AccessError):
     pass
 

@@ -5,11 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tasklib.events import ResourceStep
-from tasklib.pulumi.state import State, provider_urn, unwrap
+from tasklib.pulumi.state import RELEASE_TYPE, State, provider_urn, unwrap
 from tasklib.pulumi.urn import name_of, type_of
 from tasklib.redaction import HIDDEN
-from tasklib.pulumi.state import RELEASE_TYPE as RELEASE_TYPE
-
 
 #: An object's kind, namespace and name.
 ObjectKey = tuple[str, str | None, str]

@@ -1,13 +1,11 @@
 """Finds what a preview would delete, and whether the program asked for that or only moved the resource."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tasklib.pulumi.changes import Change, ChangeSet
-from tasklib.pulumi.objects import RELEASE_TYPE
 from tasklib.pulumi.state import State, inputs_of, metadata_of, provider_urn
 from tasklib.pulumi.urn import is_default_provider, kind_of, name_of, type_of
 
@@ -82,8 +80,6 @@ def find_alias(removal: Removal, changes: ChangeSet) -> tuple[Resource, str]:
 def is_generator(urn: str) -> bool:
     """Whether the provider declares this component's children. Pulumi 3.215 and older drop its aliases."""
     return bool(urn) and type_of(urn).startswith(GENERATORS)
-
-
 
 
 def is_deletable(resource: Resource) -> bool:

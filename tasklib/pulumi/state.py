@@ -1,6 +1,7 @@
 """A stack's exported state: its resources, providers and outputs."""
 
 import json
+import re
 from collections.abc import Collection, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
@@ -9,9 +10,8 @@ from functools import cached_property
 from itertools import starmap
 from typing import Any
 
-from tasklib.redaction import HIDDEN
-import re
 from tasklib.pulumi.urn import name_of
+from tasklib.redaction import HIDDEN
 
 SECRET_KEY = "4dabf18193072939515e22adb298388d"
 SECRET_SIGNATURE = "1b47061264138c4ac30d75fd1eb44270"
@@ -145,7 +145,11 @@ class State:
         """Finds all that depends on these resources or is their child. State lists what is needed first."""
         found = set(urns)
         for resource in self.resources:
-            needs = {resource.get("parent"), resource.get("deletedWith"), *(resource.get("dependencies") or ())}
+            needs = {
+                resource.get("parent"),
+                resource.get("deletedWith"),
+                *(resource.get("dependencies") or ()),
+            }
             if not found.isdisjoint(needs):
                 found.add(resource["urn"])
         return found - set(urns)

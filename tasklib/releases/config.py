@@ -68,8 +68,6 @@ def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> dict[KeyPat
     return {path: pair for path, pair in pairs.items() if pair[0] != pair[1]}
 
 
-
-
 def plain_parts(decrypted: Any, versions: list[Any]) -> Any:
     """Puts SECRET in place of whatever may have been secret in an object that history has decrypted.
 

@@ -3,18 +3,18 @@ writers cannot change. The record adds only the verdict.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from typing import Any, Self
 from urllib.parse import parse_qsl, urlencode
 
+from tasklib.pulumi.changes import UNCHANGING
 from tasklib.releases.config import SECRET
 from tasklib.releases.program import Revision
 from tasklib.releases.record import COMMIT, Record
 from tasklib.results import ReleaseVerdict
-from collections import defaultdict
-from tasklib.pulumi.changes import UNCHANGING
 
 AGENT = "invoke-pulumi?"
 

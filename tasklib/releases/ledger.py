@@ -2,29 +2,30 @@
 
 import getpass
 import json
+import os
 import socket
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from tasklib.errors import AccessError
+from tasklib.errors import AccessError, UsageError
 from tasklib.git import Repository
 from tasklib.kube.client import Client
 from tasklib.kube.errors import Forbidden
+from tasklib.pulumi.cli import Pulumi
 from tasklib.pulumi.config_keys import parse_key
-from tasklib.releases.config import plain_text, value_at
-from tasklib.releases.history import Release, list_releases
+from tasklib.pulumi.stack_file import StackFile
+from tasklib.pulumi.state import State
+from tasklib.releases.config import is_secret, plain_parts, plain_text, value_at
+from tasklib.releases.history import Release, find_objects, list_releases, newest_update
 from tasklib.releases.program import Program, Revision
 from tasklib.releases.record import Record, RecordStore
 from tasklib.runtime import Runtime, once
 from tasklib.stack.connection import Connection
-from tasklib.stack.encryption import Encryption
-from tasklib.stack.state import Cli
-from tasklib.stack.target import Target
-from tasklib.releases.history import newest_update
-from concurrent.futures import Future, ThreadPoolExecutor
-from tasklib.pulumi.state import State
 from tasklib.stack.state import StateStore
+from tasklib.stack.target import Target
 
 #: GitHub Actions and GitLab CI name the person who started a job in these.
 CI_ACTORS = ("GITHUB_ACTOR", "GITLAB_USER_LOGIN")
@@ -76,6 +77,32 @@ class Releases:
     def version_of(self, release: Release) -> str | None:
         return self.version_in(release.config) or release.recorded_version
 
+    def read_committed(self, file: StackFile, release: Release) -> StackFile:
+        """Returns the stack file as the release's commit has it. It is empty if git cannot give that."""
+        name = os.path.relpath(file.path, self._target.project.directory)
+        is_here = release.commit and self.repository.obtain(release.commit)
+        return replace(
+            file, text=(is_here and self.repository.ask("show", f"{release.commit}:./{name}")) or ""
+        )
+
+    def with_plain_parts(
+        self, release: Release, file: StackFile, open_keyed: Callable[[], Pulumi]
+    ) -> Release:
+        """History hides all of an object that holds a secret. This gives the release the rest of each."""
+        hidden = [key for key, value in release.config.items() if is_secret(value)]
+        if not hidden:
+            return release
+        configs = [file.config]
+        with suppress(UsageError):  # The file may have been broken in that commit.
+            configs.append(self.read_committed(file, release).config)
+        versions = {key: [config[key] for config in configs if key in config] for key in hidden}
+        if all(is_secret(value) for key in hidden for value in versions[key]):
+            return release
+        listed = open_keyed().ask("stack", "history", "--json", "--page-size=0", "--show-secrets")
+        decrypted = find_objects(json.loads(listed), release)
+        opened = {key: plain_parts(decrypted[key], versions[key]) for key in hidden if key in decrypted}
+        return replace(release, config={**release.config, **opened})
+
     def open_store(self, client: Client | None = None) -> RecordStore:
         """Unless given a client, it connects as the stack's own identity."""
         connection = self._connect()
@@ -87,12 +114,12 @@ class Releases:
             return self.open_store().read() if self.are_recorded else Record()
         return Record()
 
-    def read_record_as_user(self) -> Record:
+    def read_record_as_user(self, client: Client | None = None) -> Record:
         """Serves where the stack's account may not exist, or no token should be minted without need."""
         if not self.are_recorded:
             return Record()
         try:
-            return self.open_store(self._connect().account.context.client()).read()
+            return self.open_store(client or self._connect().account.context.client()).read()
         except Forbidden:
             return self.open_store().read()
 
@@ -115,7 +142,9 @@ class Releases:
 
     def _list_updates(self, most: int) -> list[dict[str, Any]]:
         """Lists Pulumi's history, with the newest first. With 0 it lists all."""
-        return json.loads(self._state.cli.open().ask("stack", "history", "--json", f"--page-size={most}")) or []
+        return (
+            json.loads(self._state.cli.open().ask("stack", "history", "--json", f"--page-size={most}")) or []
+        )
 
     def _read_newest_update(self) -> Release | None:
         recent = self._list_updates(RECENT_UPDATES)

@@ -3,16 +3,13 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from http import HTTPStatus
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StringConstraints
 
-from tasklib.access.tenancy import RECORD_MARK
 from tasklib.errors import AccessError
 from tasklib.files import hashed_name
-from tasklib.kube.client import Client, Json
-from tasklib.kube.errors import ApiError
+from tasklib.kube.client import Json
 from tasklib.results import ReleaseVerdict
 from tasklib.stack.config_map import StackConfigMap
 
@@ -88,6 +85,10 @@ class Record(_Frozen):
     def last(self) -> Entry | None:
         return self.releases[-1] if self.releases else None
 
+    @property
+    def has_ready(self) -> bool:
+        return any(entry.verdict == "ready" for entry in self.releases)
+
     def with_run(self, entry: Entry, run: LastRun | None, *, changed: bool) -> Self:
         """Notes a run. It is a release if it changed something, or differs from the last in commit, config or verdict."""
         last, releases = self.last, self.releases
@@ -95,8 +96,6 @@ class Record(_Frozen):
             numbered = entry.model_copy(update={"number": last.number + 1 if last else 1})
             releases = (*releases, numbered)[-MOST_RELEASES:]
         return self.model_copy(update={"releases": releases, "last_run": run})
-
-
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from tasklib.errors import AccessError, UsageError
 from tasklib.events import Note
 from tasklib.kube.client import Client
 from tasklib.kube.endpoint import Credential
-from tasklib.kube.errors import NotFound
+from tasklib.kube.errors import Forbidden, NotFound
 from tasklib.pulumi.cli import find_pulumi
 from tasklib.pulumi.stack_file import StackFile
 from tasklib.readiness.waiting.checks import rights_for
@@ -23,7 +23,6 @@ from tasklib.runtime import Runtime
 from tasklib.secrets import ACCESS_TOKEN, PASSPHRASE, PASSPHRASE_FILE
 from tasklib.stack import credentials
 from tasklib.stack.target import Target, locate
-from tasklib.kube.errors import Forbidden
 
 #: The source has fields of its own for these.
 NOT_KEPT = ("PATH", "PULUMI_BACKEND_URL")

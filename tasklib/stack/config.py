@@ -64,7 +64,9 @@ class StackConfig:
         """Sums up that config, alike on every machine. A secret counts by its ciphertext."""
         file = self.resolve()
         values = {key: value for key, value in file.config.items() if key != KUBECONFIG_KEY}
-        return files.hashed_name(values, self._flags.config, self._target.project.config, file.settings.get("environment"))
+        return files.hashed_name(
+            values, self._flags.config, self._target.project.config, file.settings.get("environment")
+        )
 
     @once
     def fetch_stored(self) -> StackFile | None:
@@ -126,6 +128,15 @@ class StackConfig:
     def settable_key(self, text: str) -> KeyPath:
         key = parse_key(text, self._target.project.name)
         self._refuse_managed(str(key[0]))
+        return key
+
+    def file_key(self, text: str) -> KeyPath:
+        """Works like `settable_key`, for a key that is to be saved in the stack file."""
+        key = self.settable_key(text)
+        if any(
+            qualify(declared, self._target.project.name) == key[0] for declared in self._target.stack.config
+        ):
+            raise UsageError(f"{key[0]} is set under `config:` in stacks.yaml.", "Change it there.")
         return key
 
     def write_overlay(self) -> list[str]:

@@ -1,7 +1,7 @@
 """Finds the cluster that each of a stack's providers leads to, and gives clients for them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from os import pathsep
 from shlex import quote
@@ -10,22 +10,21 @@ from typing import Any
 from tasklib.access import contexts, documents
 from tasklib.access.contexts import Context
 from tasklib.errors import AccessError
-from tasklib.events import Note, Warn
+from tasklib.events import Warn
+from tasklib.helm.records import list_release_objects
 from tasklib.kube.client import Client
+from tasklib.kube.errors import ApiError
+from tasklib.pulumi.objects import DeployedObject, deployed_releases
 from tasklib.pulumi.stack_file import is_inline, provider_path
 from tasklib.pulumi.urn import is_default_provider, name_of
 from tasklib.redaction import HIDDEN
 from tasklib.runtime import Runtime, once
 from tasklib.stack.account import Account
 from tasklib.stack.config import StackConfig
+from tasklib.stack.config_map import StackConfigMap
 from tasklib.stack.encryption import Encryption
 from tasklib.stack.state import StateStore
 from tasklib.stack.target import Target
-from collections.abc import Iterator
-from tasklib.helm.records import list_release_objects
-from tasklib.kube.errors import ApiError
-from tasklib.pulumi.objects import DeployedObject, deployed_releases
-from tasklib.stack.config_map import StackConfigMap
 
 #: These settings of a provider choose its cluster.
 ACCESS = ("kubeconfig", "context", "cluster")

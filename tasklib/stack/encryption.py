@@ -4,17 +4,17 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tasklib.errors import AccessError
+from tasklib.errors import UsageError
 from tasklib.pulumi.cli import Pulumi
+from tasklib.pulumi.failures import WrongPassphrase
 from tasklib.pulumi.stack_file import StackFile
 from tasklib.pulumi.state import State
 from tasklib.runtime import Runtime
 from tasklib.secrets import PASSPHRASE
 from tasklib.stack.config import StackConfig
-from tasklib.stack.credentials import find_passphrase
+from tasklib.stack.credentials import OPEN_SALT, find_passphrase
 from tasklib.stack.state import Cli, StateStore
 from tasklib.stack.target import Target
-from tasklib.pulumi.failures import WrongPassphrase
 
 SCRATCH_KEY = "invoke-pulumi:scratch"
 
@@ -58,6 +58,16 @@ class Encryption:
     def encrypt(self, plaintext: str, pulumi: Pulumi | None = None) -> dict[str, str]:
         """Returns the value as a stack file holds it."""
         return dict(self._set_in_copy(self.read_keyed_file(), plaintext, pulumi).config[SCRATCH_KEY])
+
+    def encrypt_to_keep(self, plaintext: str) -> dict[str, str]:
+        """Works like `encrypt`, but refuses a key that anybody could use."""
+        target = self._target
+        if self._config.read().settings.get("encryptionsalt") == OPEN_SALT:
+            raise UsageError(
+                f"{target.name} was made in the sandbox with no passphrase, so it keeps no secret.",
+                f"Give it one: {target.stack.command('pulumi.run')} -- stack change-secrets-provider passphrase",
+            )
+        return self.encrypt(plaintext)
 
     def decrypt(self, ciphertexts: Sequence[str], file: StackFile, pulumi: Pulumi | None = None) -> list[str]:
         """Uses the key of `file`. `pulumi` is for a file that is another stack's."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from tasklib.errors import PulumiError
 from tasklib.events import OutputLine
+from tasklib.pulumi.arguments import Arguments
 from tasklib.pulumi.cli import Pulumi
 from tasklib.pulumi.engine import Outcome, applies, run_engine
 from tasklib.pulumi.process import Command, stream
@@ -17,7 +18,6 @@ from tasklib.stack.connection import Connection
 from tasklib.stack.encryption import Encryption
 from tasklib.stack.state import StateStore
 from tasklib.stack.target import Target
-from tasklib.pulumi.arguments import Arguments
 
 
 class Engine:
@@ -41,7 +41,11 @@ class Engine:
         return self._encryption.open().with_environ({**environ, **(added or {})})
 
     def run(
-        self, command: str, arguments: Sequence[str], variables: Mapping[str, str] | None = None, **following: Any
+        self,
+        command: str,
+        arguments: Sequence[str],
+        variables: Mapping[str, str] | None = None,
+        **following: Any,
     ) -> Outcome:
         """Runs `up`, `preview`, `refresh` or `destroy` with this run's config. `following` is for `run_engine`."""
         arguments = [*self._config.write_overlay(), *arguments]

@@ -38,7 +38,12 @@ class LeaseHolder:
     def read(cls, found: Json, now: float) -> Self | None:
         try:
             data = found["data"]
-            return cls(data["id"], data["holder"], now - float(data["since"]), now - float(data["renewed"]) > DURATION)
+            return cls(
+                data["id"],
+                data["holder"],
+                now - float(data["since"]),
+                now - float(data["renewed"]) > DURATION,
+            )
         except (KeyError, ValueError):
             return None
 
@@ -98,6 +103,22 @@ class Lease:
                     if found.get("data", {}).get("id") == self.id:
                         place.delete(found)
                     return
+
+    def find_holder(self) -> LeaseHolder | None:
+        """Finds the run that has the lease now, if any has."""
+        for place in self._places():
+            with suppress(Forbidden, Unauthorized):
+                holder = LeaseHolder.read(place.read(), time.time() + place.client.skew)
+                return holder if holder and not holder.has_lapsed else None
+        return None
+
+    def take_away(self) -> None:
+        """Removes another run's lease. That run notices before its next write."""
+        *first, last = self._places()
+        for place in first:
+            with suppress(Forbidden, Unauthorized):
+                return place.delete()
+        return last.delete()
 
     def _claim(self, place: StackConfigMap) -> None:
         while True:

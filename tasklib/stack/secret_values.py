@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from tasklib.errors import TasklibError
-from tasklib.events import ResourceStep
+from tasklib.events import ResourceStep, Warn
 from tasklib.pulumi.objects import DeployedObject
 from tasklib.pulumi.state import secret_texts
 from tasklib.runtime import Runtime
@@ -29,6 +29,18 @@ class SecretValues:
                 self._runtime.redactor.add_later(self._decrypt)
             if secret_objects := [each for each in self._state.named_objects() if each.kind == "Secret"]:
                 self._runtime.redactor.add_later(lambda: self._read_from_cluster(secret_objects))
+
+    def register_with_config(self) -> None:
+        """A program may put a secret of its config into a pod as plain text, so that state does not mark it."""
+        self.register()
+        try:
+            secrets = self._encryption.decrypt_config()
+            if not secrets and any(secret_texts(self._state.read().deployment)):
+                self._encryption.open(may_ask=False).export(show_secrets=True)  # This tries the passphrase.
+            self._runtime.redactor.add(secrets)
+        except TasklibError as error:
+            text = f"Only the values of Kubernetes Secrets are hidden, and not Pulumi's own. {error.message}"
+            self._runtime.emit(Warn(text, error.hint))
 
     def observe(self, step: ResourceStep) -> None:
         """A running update writes each step to state as it goes, so its new secrets can be read there."""

@@ -1,11 +1,17 @@
 """Gets the Pulumi CLI into a stack's backend, and is the one owner of the stack's state."""
 
+import json
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from datetime import UTC, datetime
+from pathlib import Path
 
-from tasklib import sandbox
-from tasklib.errors import Interrupted, TasklibError, UsageError
+from tasklib import files, sandbox
+from tasklib.config.stack import Stack
+from tasklib.errors import AGAIN, Interrupted, Overtaken, Refused, TasklibError, UsageError
+from tasklib.events import Note
 from tasklib.pulumi import cli
 from tasklib.pulumi.arguments import without_variables
 from tasklib.pulumi.backends.logins import stand_in_home, stand_in_logins
@@ -13,21 +19,11 @@ from tasklib.pulumi.cli import Pulumi, find_pulumi
 from tasklib.pulumi.objects import DeployedObject, deployed_objects
 from tasklib.pulumi.run_folder import RunFolder
 from tasklib.pulumi.state import State
+from tasklib.pulumi.urn import label_of
 from tasklib.runtime import Runtime, once
 from tasklib.secrets import ACCESS_TOKEN
-from tasklib.stack.credentials import find_token
-from tasklib.stack.target import Target
-import json
-from datetime import UTC, datetime
-from pathlib import Path
-from tasklib import files
-from tasklib.errors import AGAIN, Overtaken, Refused
-from tasklib.events import Note
-from tasklib.pulumi.urn import label_of
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from tasklib.config.stack import Stack
-from tasklib.stack.target import locate
+from tasklib.stack.credentials import find_token, secrets_in
+from tasklib.stack.target import Target, locate
 
 KEPT_BACKUPS = 20
 
@@ -139,7 +135,9 @@ class StateStore:
         self.refuse_pending_operations()
         backup = self._save_backup(before)
         if self.has_moved():
-            raise Overtaken(f"The state of {self.target.name} has just changed, so it was left alone.", None, [[AGAIN]])
+            raise Overtaken(
+                f"The state of {self.target.name} has just changed, so it was left alone.", None, [[AGAIN]]
+            )
         self.forget()
         pulumi.import_state(after, self.folder.new_path("state.json"))
         self._runtime.emit(Note(f"Edited state to {reason}. The state before that is in {backup}"))
@@ -180,5 +178,7 @@ class StateStore:
 
 def read_state(stack: Stack, runtime: Runtime) -> State:
     """Reads the state of another stack. It is empty for one that does not exist."""
-    with closing(StateStore(locate(stack, runtime), runtime)) as store:
+    target = locate(stack, runtime)
+    runtime.redactor.add(secrets_in(target.environ))
+    with closing(StateStore(target, runtime)) as store:
         return store.read()

@@ -55,7 +55,11 @@ class Target:
 
     def task_variables(self) -> dict[str, str]:
         """Gives what `build:` commands and hooks are told about the stack."""
-        return {"TASKLIB_PROJECT": self.stack.project, "TASKLIB_STAGE": self.stack.stage, "TASKLIB_STACK": self.name}
+        return {
+            "TASKLIB_PROJECT": self.stack.project,
+            "TASKLIB_STAGE": self.stack.stage,
+            "TASKLIB_STACK": self.name,
+        }
 
     def require_managed(self) -> None:
         if not self.manages_kubeconfig:

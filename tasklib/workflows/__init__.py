@@ -4,15 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from tasklib.config.stack import Stack
-from tasklib.deploy.next_steps import advising
 from tasklib.deploy.session import Session
 from tasklib.errors import UsageError, did_you_mean
-from tasklib.results import Result
-from tasklib.options import Options, command_name
+from tasklib.options import Options
+from tasklib.results import Result, new_result
 from tasklib.runtime import Runtime
 from tasklib.workflows import (
-    destroy,
-    diff,
+    engine,
     history,
     kube,
     login,
@@ -20,10 +18,7 @@ from tasklib.workflows import (
     lookups,
     pass_through,
     promote,
-    refresh,
-    rollback,
     set_config,
-    set_kubeconfig,
     unlock,
     up,
     verify,
@@ -33,13 +28,13 @@ from tasklib.workflows import (
 #: These act on one stack. Each takes the session, the result, and its task's own arguments.
 WORKFLOWS: dict[str, Callable[..., None]] = {
     "pulumi.up": up.up,
-    "pulumi.diff": diff.diff,
-    "pulumi.destroy": destroy.destroy,
-    "pulumi.refresh": refresh.refresh,
-    "pulumi.drift": refresh.drift,
+    "pulumi.diff": engine.diff,
+    "pulumi.destroy": engine.destroy,
+    "pulumi.refresh": engine.refresh,
+    "pulumi.drift": engine.drift,
     "pulumi.verify": verify.verify,
     "pulumi.history": history.history,
-    "pulumi.rollback": rollback.rollback,
+    "pulumi.rollback": up.rollback,
     "pulumi.promote": promote.promote,
     "pulumi.compare": history.compare,
     "pulumi.name": lookups.name,
@@ -47,7 +42,7 @@ WORKFLOWS: dict[str, Callable[..., None]] = {
     "pulumi.output": lookups.output,
     "pulumi.set": set_config.set_value,
     "pulumi.bump": set_config.bump,
-    "pulumi.set-kubeconfig": set_kubeconfig.set_kubeconfig,
+    "pulumi.set-kubeconfig": set_config.set_kubeconfig,
     "pulumi.login": login.login,
     "pulumi.unlock": unlock.unlock,
     "pulumi.run": pass_through.run,
@@ -79,7 +74,7 @@ def run(
     if task not in WORKFLOWS:
         raise UsageError(f"There is no task {task!r} for one stack.", did_you_mean(task, WORKFLOWS))
     options, runtime = options or Options(), runtime or Runtime()
-    with runtime.recording(command_name(task)) as result, Session(stack, options, runtime) as session:
+    with runtime.recording(new_result(task)) as result, Session(stack, options, runtime) as session:
         perform(task, session, result, **arguments)
     return result
 
@@ -91,8 +86,5 @@ def perform(task: str, session: Session, result: Result, **arguments: Any) -> No
         session.start_sandbox()
     # A task's own arguments are not among the options, so a hint could not repeat them.
     repeatable = arguments.keys() <= {"workspace"}
-    with advising(session, task if repeatable else None, result):
-        try:
-            WORKFLOWS[task](session, result, **arguments)
-        finally:
-            result.details |= {"link": session.engine.link} if session.engine.link else {}
+    with session.advisor.advising(task if repeatable else None, result):
+        WORKFLOWS[task](session, result, **arguments)

@@ -5,21 +5,20 @@ import time
 from collections import defaultdict
 from functools import partial
 
-from tasklib.deploy.review import check_cluster
 from tasklib.deploy.selection import select_objects
-from tasklib.deploy.session import Session
-from tasklib.errors import TasklibError, UsageError
+from tasklib.deploy.session import Session, one_action
+from tasklib.errors import UsageError
 from tasklib.events import Note, OutputLine, Warn
-from tasklib.results import Result
 from tasklib.kube import pod_logs
 from tasklib.kube.errors import ApiError, Forbidden, KubeError, is_transient
 from tasklib.kube.pod_logs import Container, Follower, LogQuery, PodFinder
-from tasklib.pulumi.state import secret_texts
+from tasklib.results import Result
 from tasklib.runtime import Runtime
 
 POLL_SECONDS = 1.0
 
 
+@one_action("print the logs of the pods of {}")
 def logs(
     session: Session,
     result: Result,
@@ -35,22 +34,23 @@ def logs(
         raise UsageError(
             "The log of a container's previous run has ended.", "Leave out --follow or --previous."
         )
-    if runtime.would(f"print the logs of {selector or 'every pod'} of {session.target.name}"):
-        return
     state = session.state.require()
-    check_cluster(session, writes=False)
+    session.check_cluster(writes=False)
     session.connect().log_in()
-    _hide_secrets(session)
+    session.secret_values.register_with_config()
     places = defaultdict(set)
-    for each in select_objects(state, session.state.named_objects(), selector):
-        if each.namespace:
-            places[session.connect().client_for(each.provider), each.namespace].add((each.kind, each.name))
+    for deployed in select_objects(state, session.connect().list_objects(), selector):
+        if deployed.namespace:
+            client = session.connect().client_for(deployed.provider)
+            places[client, deployed.namespace].add((deployed.kind, deployed.name))
     finders = [PodFinder(*place, objects) for place, objects in places.items()]
     query: LogQuery = {"tailLines": tail, "sinceSeconds": None if since is None else max(1, math.ceil(since))}
     if follow:
         _follow(finders, query, runtime)
     found = [
-        (finder.client, each) for finder in finders for each, _ in finder.list_containers(previous=previous)
+        (finder.client, container)
+        for finder in finders
+        for container, _ in finder.list_containers(previous=previous)
     ]
     if not found:
         runtime.emit(
@@ -68,25 +68,14 @@ def logs(
             runtime.emit(Warn(f"Cannot read the log of {container.pod}. {error.message}"))
 
 
-def _hide_secrets(session: Session) -> None:
-    """A program may put a secret of its config into a pod as plain text, so that state does not mark it."""
-    session.secret_values.register()
-    try:
-        secrets = session.encryption.decrypt_config()
-        if not secrets and any(secret_texts(session.state.read().deployment)):
-            session.encryption.open(may_ask=False).export(show_secrets=True)  # This tries the passphrase.
-        session.runtime.redactor.add(secrets)
-    except TasklibError as error:
-        text = f"Only the values of Kubernetes Secrets are hidden, and not Pulumi's own. {error.message}"
-        session.runtime.emit(Warn(text, error.hint))
-
-
 def _follow(finders: list[PodFinder], query: LogQuery, runtime: Runtime) -> None:
     """Ends only when it is interrupted. What starts later is shown from its first line."""
     followers: dict[Container, Follower] = {}
     while True:
         try:
-            found = [(finder, *each) for finder in finders for each in finder.list_containers(previous=False)]
+            found = [
+                (finder, *listed) for finder in finders for listed in finder.list_containers(previous=False)
+            ]
         except KubeError as error:
             if query or not is_transient(error):
                 raise

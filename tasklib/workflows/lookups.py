@@ -1,24 +1,23 @@
 """`pulumi.name`, `pulumi.urns` and `pulumi.output` give answers that do not depend on the cluster."""
 
 from tasklib.deploy.records import find_last_releases
-from tasklib.deploy.session import Session
+from tasklib.deploy.session import Session, one_action
 from tasklib.errors import UsageError, did_you_mean
 from tasklib.events import Warn
-from tasklib.results import Result
 from tasklib.pulumi.selectors import Catalog
 from tasklib.pulumi.state import secret_texts
+from tasklib.results import NameResult, OutputResult, UrnsResult
 
 
-def name(session: Session, result: Result) -> None:
-    result.details["backend"] = session.target.backend.label
+def name(session: Session, result: NameResult) -> None:
+    result.backend = session.target.backend.label
 
 
-def urns(session: Session, result: Result, match: str | None = None) -> None:
-    if session.runtime.would(f"read the state of {session.target.name}"):
-        return
+@one_action("read the state of {}")
+def urns(session: Session, result: UrnsResult, match: str | None = None) -> None:
     catalog = Catalog(session.state.require().resources)
     entries = catalog.entries if match is None else catalog.matches(match) or catalog.resolve(match)
-    result.details["resources"] = [
+    result.resources = [
         {
             "selector": catalog.shortest(entry),
             "type": entry.type,
@@ -29,9 +28,10 @@ def urns(session: Session, result: Result, match: str | None = None) -> None:
     ]
 
 
-def output(session: Session, result: Result, key: str | None = None, show_secrets: bool = False) -> None:
-    if session.runtime.would(f"read the state of {session.target.name}"):
-        return
+@one_action("read the state of {}")
+def output(
+    session: Session, result: OutputResult, key: str | None = None, show_secrets: bool = False
+) -> None:
     state = session.state.require()
     state = session.encryption.decrypt_state() if show_secrets else state
     outputs = state.outputs(reveal=show_secrets)
@@ -42,7 +42,7 @@ def output(session: Session, result: Result, key: str | None = None, show_secret
     last = find_last_releases([session.stack] if state.resources else [], session.runtime).get(
         session.stack.ref
     )
-    result.details |= {"key": key, "verdict": last and last.verdict}
+    result.key, result.verdict = key, last.verdict if last else None
     if last and last.is_bad:
         text = f"The last release, {last.describe()}, is {last.verdict}, so these outputs may never have run."
         session.runtime.emit(Warn(text, f"`{session.stack.command('pulumi.history')}` lists the releases."))

@@ -1,33 +1,33 @@
 """`pulumi.run` and `pulumi.install` run Pulumi's own commands in the stack's environment."""
 
 from collections import deque
-from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
-from tasklib.deploy.plan import Plan
-from tasklib.deploy.questions import question_for
-from tasklib.deploy.runner import carry_out
+from tasklib.deploy.pipeline import Deployment
+from tasklib.deploy.questions import asking, question_for
+from tasklib.deploy.request import resolve
 from tasklib.deploy.session import Session
-from tasklib.errors import PulumiError, UsageError
-from tasklib.events import OutputLine, Planned, Step
-from tasklib.results import Result
+from tasklib.errors import UsageError
+from tasklib.events import OutputLine
 from tasklib.guards.interface import DEPLOY, DESTROY, PREVIEW, REFRESH
 from tasklib.pulumi.arguments import only_reads
-from tasklib.pulumi.cli import Pulumi
 from tasklib.pulumi.engine import KEPT_LINES
 from tasklib.pulumi.failures import explain
-from tasklib.pulumi.process import hand_over, stream
+from tasklib.pulumi.process import stream
+from tasklib.results import EngineResult, Result
+from tasklib.runtime import Action
 
 #: These commands reach the cluster. Any other runs unguarded, so that it works when the cluster does not.
 INTENTS = {
-    **dict.fromkeys(("up", "update", "watch"), DEPLOY),
+    "up": DEPLOY,
+    "watch": DEPLOY,
     "import": replace(DEPLOY, deletes=False),
-    **dict.fromkeys(("preview", "pre"), PREVIEW),
-    **dict.fromkeys(("destroy", "down", "dn"), DESTROY),
+    "preview": PREVIEW,
+    "destroy": DESTROY,
     "refresh": REFRESH,
 }
-#: These outlive a reader that goes away. `watch` must not, since it would never end.
-LOCKING = INTENTS.keys() - {"watch"}
+ALIASES = {"update": "up", "pre": "preview", "down": "destroy", "dn": "destroy"}
 #: These take no --stack.
 STACKLESS = (
     *("convert", "env", "gen-completion", "help", "install", "login", "logout", "org", "package", "plugin"),
@@ -35,52 +35,49 @@ STACKLESS = (
 )
 
 
-def run(session: Session, result: Result) -> None:
-    command, *arguments = session.options.arguments or ["-"]
+def run(session: Session, result: EngineResult) -> None:
+    target, options, runtime = session.target, session.options, session.runtime
+    command, *arguments = options.arguments or ["-"]
     if command.startswith("-"):
         example = f"{session.stack.command('pulumi.run')} -- stack history"
         raise UsageError("Pulumi's command must come right after `--`.", f"For example: {example}")
     if command == "stack" and arguments[:1] in (["select"], ["unselect"]):
         raise UsageError("The selected stack is never changed.", "Every task names its stack instead.")
+    command = ALIASES.get(command, command)
     writes, question = not only_reads([command, *arguments]), None
-    if writes or session.options.confirm:  # The name of another stack is refused even for a read.
-        text = f"Run `pulumi {command}` on it?"
-        question = question_for(session.target, session.options, session.runtime, text)
+    if writes or options.confirm:  # The name of another stack is refused even for a read.
+        question = question_for(target, options, runtime, f"Run `pulumi {command}` on it?")
     if command in INTENTS:
         intent = replace(INTENTS[command], writes=writes, takes_legacy=True)
-        plan = Plan("run", command, intent, arguments=arguments, question=question, pass_through=_hand_over)
-        carry_out(session, plan)
+        request = resolve(target, options, "run", command, intent, question, typed=arguments)
+        runtime.carry_out(Deployment(session, request, result).as_action())
         return
-    if question:
-        question.ask(session.runtime)
-    words = [command, *([] if command in STACKLESS else ["--stack", session.target.name]), *arguments]
-    if not _would_run(session, words):
-        needs_secrets = command not in STACKLESS and session.state.read().exists
-        _hand_over(session.encryption.open() if needs_secrets else session.cli.open(), words)
+    words = [command, *([] if command in STACKLESS else ["--stack", target.name]), *arguments]
+
+    def hand_over() -> None:
+        with session.leasing() if writes and command in ("state", "stack") else nullcontext():
+            needs_secrets = command not in STACKLESS and session.state.read().exists
+            (session.encryption.open() if needs_secrets else session.cli.open()).hand_over(words)
+
+    running = Action("run", hand_over, argv=("pulumi", *words), cwd=str(target.project.directory))
+    runtime.carry_out(*asking(question, runtime), running)
 
 
 def install(session: Session, result: Result) -> None:
-    words = ["install", "--non-interactive", *session.options.arguments]
-    if not _would_run(session, words):
-        session.runtime.emit(Step(f"Installing the dependencies of {session.stack.project}"))
-        pulumi, printed = session.cli.open(), deque[str](maxlen=KEPT_LINES)
+    words, runtime = ["install", "--non-interactive", *session.options.arguments], session.runtime
+    printed = deque[str](maxlen=KEPT_LINES)
 
-        def on_line(line: str) -> None:
-            printed.append(line)
-            session.runtime.emit(OutputLine(line))
+    def on_line(line: str) -> None:
+        printed.append(line)
+        runtime.emit(OutputLine(line))
 
-        exit_code = stream(pulumi.command(*words), session.runtime, session.folder, on_line)
-        session.runtime.cancellation.check()
+    def run_install() -> None:
+        exit_code = stream(session.cli.open().command(*words), runtime, session.folder, on_line)
+        runtime.cancellation.check()
         if exit_code:
             raise explain(session.stack, "install", exit_code, "\n".join(printed))
 
-
-def _would_run(session: Session, words: Sequence[str]) -> bool:
-    if session.runtime.dry:
-        session.runtime.emit(Planned("run", ("pulumi", *words), str(session.target.project.directory)))
-    return session.runtime.dry
-
-
-def _hand_over(pulumi: Pulumi, words: Sequence[str]) -> None:
-    if exit_code := hand_over(pulumi.command(*words), pulumi.runtime, takes_lock=words[0] in LOCKING):
-        raise PulumiError(f"pulumi {words[0]} exited with {exit_code}.")
+    title = f"Installing the dependencies of {session.stack.project}"
+    runtime.carry_out(
+        Action("run", run_install, title, ("pulumi", *words), str(session.target.project.directory))
+    )

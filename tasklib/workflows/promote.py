@@ -1,29 +1,31 @@
 """`pulumi.promote` deploys to one stage the version that is running and ready at another."""
 
-from collections.abc import Iterator, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tasklib.config.stack import Stack
 from tasklib.deploy.questions import question_for
 from tasklib.deploy.records import read_releases
-from tasklib.deploy.release_config import with_plain_parts
+from tasklib.deploy.request import resolve
 from tasklib.deploy.session import Session
 from tasklib.errors import NotReady, Refused, UsageError, first_few
 from tasklib.events import Note, Warn
-from tasklib.results import Result
+from tasklib.guards.interface import DEPLOY
 from tasklib.helm import manifests
 from tasklib.options import Options
-from tasklib.pulumi.config_keys import KeyPath, parse_key, qualify
+from tasklib.pulumi.config_keys import KeyPath, parse_key, qualify, spell_key
 from tasklib.pulumi.objects import DeployedObject
-from tasklib.pulumi.stack_file import StackFile
-from tasklib.releases.config import holds_secret, leaves, plain_text, spell_key, value_at
+from tasklib.releases.config import holds_secret, leaves, plain_text, value_at
 from tasklib.releases.history import Release
+from tasklib.releases.program import Revision
 from tasklib.releases.record import Record
+from tasklib.results import PromoteResult, Result
+from tasklib.runtime import Action, Runtime
 from tasklib.stack.config import PLACEMENT_KEYS
-from tasklib.stack.state import StateStore
-from tasklib.workflows.set_config import key_path
-from tasklib.workflows.up import deploy
+from tasklib.stack.connection import Connection
+from tasklib.stack.target import Target
+from tasklib.workflows.up import deploying
 from tasklib.workflows.verify import verify
 
 #: Beyond the time that a new pod must stay ready, the source gets this many seconds to show that it is.
@@ -31,60 +33,58 @@ GRACE = 3.0
 OWN_SECRETS = "Each stage keeps its own secrets. Promote only plain keys, like `db.host` in place of `db`."
 
 
-def promote(session: Session, result: Result, source: Stack) -> None:
-    stack, runtime, project = session.stack, session.runtime, session.target.project.name
+def promote(session: Session, result: PromoteResult, source: Stack) -> None:
+    target, stack, options, runtime = session.target, session.stack, session.options, session.runtime
+    project = target.project.name
     if source.stage == stack.stage:
         raise UsageError(
             f"Both stages are {stack.stage}.", "Name the stage that runs the version, then the next."
         )
     # Maps each key here to the key that it is copied from.
-    keys = {key_path(session, key): parse_key(key, project) for key in stack.promote}
-    keys = {key_path(session, stack.version_key): parse_key(source.version_key, project), **keys}
-    question = question_for(session.target, session.options, runtime, "Apply this?")
-    names = ", ".join(spell_key(each, project) for each in keys)
-    if runtime.would(f"check that {source.ref} is ready", f"copy {names} from its last release"):
-        deploy(session, result, question)
-        return
-    if session.config.fetch_stored():
-        raise UsageError(
-            f"The backend keeps the config of {session.target.name}, in place of a file.",
-            "Set the version in the stack's ESC environment, and deploy it with `pulumi.up`.",
-        )
-    config = session.config.read().config
-    if secret := [spell_key(key, project) for key in keys if holds_secret(value_at(config, key))]:
-        raise UsageError(f"{stack.ref} has a secret in {first_few(secret)}.", OWN_SECRETS)
-    result.details["source"] = source.stage
-    release = _find_ready_release(session, source, list(keys.values()))
-    values = {key: value_at(release.config, theirs) for key, theirs in keys.items()}
-    promoted = result.details["promoted"] = {spell_key(key, project): value for key, value in values.items()}
-    listed = ", ".join(f"{key} {plain_text(value)}" for key, value in promoted.items())
-    runtime.emit(Note(f"Promoting {listed} from release {release.number} of {source.ref}."))
-
-    def with_values(file: StackFile) -> StackFile:
-        return reduce(lambda edited, pair: edited.with_config(*pair), values.items(), file)
-
-    def write() -> None:
-        """Until now the values were only laid over the file, so a refusal has left it as it was."""
-        file = with_values(session.config.read())
-        file.save()
-        result.details["file"] = str(file.path)
-        runtime.emit(Note(f"Set {names} in {file.path.name}. Commit it, or the next deploy undoes this."))
-
-    with Session(
-        stack, session.options, runtime, StateStore(session.target, runtime), with_values
-    ) as promoting:
-        _warn_of_differences(promoting, source, release)
-        deploy(promoting, result, question, prepare=write)
-
-
-def _find_ready_release(session: Session, source: Stack, keys: list[KeyPath]) -> Release:
-    """Returns the source's last release, once it is sure that its values for the keys run and are ready."""
-    options = Options(
-        timeout=source.settle + GRACE,
-        strict=session.options.strict,
-        spans_clusters=source.cluster != session.stack.cluster,
+    keys = {session.config.file_key(stack.version_key): parse_key(source.version_key, project)}
+    for key in stack.promote:
+        keys[session.config.file_key(key)] = parse_key(key, project)
+    request = resolve(
+        target, options, "up", "up", DEPLOY, question_for(target, options, runtime, "Apply this?")
     )
-    with Session(source, options, session.runtime) as other:
+
+    def run() -> None:
+        if session.config.fetch_stored():
+            raise UsageError(
+                f"The backend keeps the config of {target.name}, in place of a file.",
+                "Set the version in the stack's ESC environment, and deploy it with `pulumi.up`.",
+            )
+        config = session.config.read().config
+        if secret := [spell_key(key, project) for key in keys if holds_secret(value_at(config, key))]:
+            raise UsageError(f"{stack.ref} has a secret in {first_few(secret)}.", OWN_SECRETS)
+        result.source = source.stage
+        checking = Options(
+            timeout=source.settle + GRACE,
+            strict=options.strict,
+            spans_clusters=source.cluster != stack.cluster,
+        )
+        release = _find_ready_release(source, list(keys.values()), checking, runtime)
+        values = {key: value_at(release.config, theirs) for key, theirs in keys.items()}
+        result.promoted = {spell_key(key, project): value for key, value in values.items()}
+        listed = ", ".join(f"{key} {plain_text(value)}" for key, value in result.promoted.items())
+        runtime.emit(Note(f"Promoting {listed} from release {release.number} of {source.ref}."))
+        promoting = session.derive(target, options, lambda file: file.with_values(values))
+        for warning in _compare(
+            target, session.releases.read_revision(), promoting.config.resolve().config, source, release
+        ):
+            runtime.emit(warning)
+        runtime.carry_out(deploying(promoting, replace(request, promoted=values), result))
+
+    def outline() -> list[Action]:
+        copying = Action(f"copy {', '.join(spell_key(key, project) for key in keys)} from its last release")
+        return [copying, deploying(session, replace(request, promoted=keys), result)]
+
+    runtime.carry_out(Action(f"check that {source.ref} is ready", run, outline=outline))
+
+
+def _find_ready_release(source: Stack, keys: list[KeyPath], options: Options, runtime: Runtime) -> Release:
+    """Returns the source's last release, once it is sure that its values for the keys run and are ready."""
+    with Session(source, options, runtime) as other:
         other.start_sandbox()
         releases, name = read_releases(other), other.target.name
         # After a failed update the old pods may be ready, though the version in the config never ran.
@@ -95,18 +95,21 @@ def _find_ready_release(session: Session, source: Stack, keys: list[KeyPath]) ->
         except NotReady as error:
             hint = f"`{source.command('pulumi.verify')}` says why."
             raise Refused(f"{name} is not ready, so nothing is promoted. {error.message}", hint) from None
+        if other.state.has_moved():
+            raise Refused(f"{name} was updated while it was being checked.", "Promote once that has ended.")
         if not releases:
             raise Refused(f"Pulumi's history has no update of {name}.", "Deploy it first.")
-        is_hidden = any(holds_secret(value_at(releases[-1].config, key)) for key in keys)
-        release = with_plain_parts(other, releases[-1]) if is_hidden else releases[-1]
-        values = [_value_of(other, release, key) for key in keys]
+        release = releases[-1]
+        if any(holds_secret(value_at(release.config, key)) for key in keys):
+            release = other.releases.with_plain_parts(release, other.config.find(), other.setup.open_keyed)
+        values = [_value_of(other.target, release, key) for key in keys]
         if may_be_partial(releases, other.releases.read_record(), keys):
             raise Refused(
                 f"Release {release.number} of {name} may have been deployed only in part, as with --target, "
                 "so its version may not be the one that runs.",
                 f"Deploy all of it with `{source.command('pulumi.up')}`, then promote.",
             )
-        for deployed, image in _find_replaced_images(other):
+        for deployed, image in _find_replaced_images(other.state.named_objects(), other.connect):
             if any(isinstance(value, str) and value in image for value in values):
                 raise Refused(
                     f"{deployed.label} of {name} no longer runs {image}: something else has changed it.",
@@ -129,43 +132,42 @@ def may_be_partial(releases: Sequence[Release], record: Record, keys: list[KeyPa
     return True
 
 
-def _find_replaced_images(session: Session) -> Iterator[tuple[DeployedObject, str]]:
+def _find_replaced_images(
+    objects: Sequence[DeployedObject], connect: Callable[[], Connection]
+) -> Iterator[tuple[DeployedObject, str]]:
     """After `kubectl rollout undo` a workload is ready, though not with the version that Pulumi deployed."""
-    for each in session.state.named_objects():
-        fields = manifests.leaves(each.recorded.get("spec"))
+    for deployed in objects:
+        fields = manifests.leaves(deployed.recorded.get("spec"))
         if images := {path: str(value) for path, value in fields if path.endswith(".image")}:
-            client = session.connect().client_for(each.provider)
+            client = connect().client_for(deployed.provider)
             # A Job may be gone once it has ended.
-            if (path := client.discovery.path_of(*each.address)) and (found := client.find(path)):
+            if (path := client.discovery.path_of(*deployed.address)) and (found := client.find(path)):
                 live = dict(manifests.leaves(found.get("spec")))
-                yield from ((each, image) for field, image in images.items() if live.get(field) != image)
+                yield from ((deployed, image) for field, image in images.items() if live.get(field) != image)
 
 
-def _value_of(session: Session, release: Release, key: KeyPath) -> Any:
-    value, name = value_at(release.config, key), spell_key(key, session.target.project.name)
+def _value_of(target: Target, release: Release, key: KeyPath) -> Any:
+    value, name = value_at(release.config, key), spell_key(key, target.project.name)
     if value is None:
         hint = "Check `version_key` and `promote:` in stacks.yaml."
-        raise UsageError(f"{session.stack.ref} runs without {name}.", hint)
+        raise UsageError(f"{target.stack.ref} runs without {name}.", hint)
     if holds_secret(value):
-        raise UsageError(f"{session.stack.ref} has a secret in {name}.", OWN_SECRETS)
+        raise UsageError(f"{target.stack.ref} has a secret in {name}.", OWN_SECRETS)
     return value
 
 
-def _warn_of_differences(session: Session, source: Stack, release: Release) -> None:
-    ours, theirs, project = session.releases.read_revision(), release.stamp.revision, session.target.project
-    if (
-        ours.files != theirs.files
-        if theirs.files
-        else (ours.dirty or theirs.dirty or ours.commit != theirs.commit)
-    ):
+def _compare(
+    target: Target, ours: Revision, config: Mapping[str, Any], source: Stack, release: Release
+) -> Iterator[Warn]:
+    """Warns of what else the source ran with that this stage lacks."""
+    theirs, project = release.stamp.revision, target.project
+    is_same_commit = ours.commit == theirs.commit and not (ours.dirty or theirs.dirty)
+    if not (ours.files == theirs.files if theirs.files else is_same_commit):
         ran = f" (commit {theirs.commit[:8]})" if theirs.commit else ""
-        session.runtime.emit(Warn(f"The program here differs from the one that {source.ref} ran{ran}."))
-    config = session.config.resolve().config
+        yield Warn(f"The program here differs from the one that {source.ref} ran{ran}.")
     given = {qualify(key, project.name) for key in (*project.config, *PLACEMENT_KEYS)}
-    missing = (
+    missing = [
         key for key, _ in leaves(release.config) if key[0] not in given and value_at(config, key) is None
-    )
+    ]
     if lacking := [spell_key(key, project.name) for key in missing]:
-        session.runtime.emit(
-            Warn(f"{session.stack.ref} lacks config that {source.ref} has: {first_few(lacking, 10)}.")
-        )
+        yield Warn(f"{target.stack.ref} lacks config that {source.ref} has: {first_few(lacking, 10)}.")

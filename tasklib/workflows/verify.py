@@ -1,20 +1,18 @@
 """`pulumi.verify` checks a stack as state records it; `kube.wait` makes one check of the caller's."""
 
 from tasklib.config.stack import ResourceCheck
-from tasklib.deploy.review import check_cluster
-from tasklib.deploy.session import Session
-from tasklib.deploy.verification import check_readiness
+from tasklib.deploy.session import Session, one_action
 from tasklib.errors import NotReady
 from tasklib.events import Note
-from tasklib.results import Result
 from tasklib.guards import CLUSTER_GUARDS, legacy
 from tasklib.readiness import verify as readiness
+from tasklib.results import Result
+from tasklib.runtime import Action
 
 
+@one_action("read the state of {}, and wait until its objects are ready")
 def verify(session: Session, result: Result) -> None:
     name = session.target.name
-    if session.runtime.would(f"read the state of {name}", "wait until its objects are ready"):
-        return
     state = session.state.read()
     if not state.resources:
         raise NotReady(f"{name} is not deployed.", f"Deploy it: {session.stack.command('pulumi.up')}")
@@ -23,28 +21,29 @@ def verify(session: Session, result: Result) -> None:
     if session.stack.cluster is None:
         session.runtime.emit(Note(f"{name} is deployed, and has no cluster to check."))
         return
-    check_cluster(session, writes=False, guards=(*CLUSTER_GUARDS, legacy.GUARD))
+    session.check_cluster(writes=False, guards=(*CLUSTER_GUARDS, legacy.GUARD))
     session.connect().log_in()
-    check_readiness(session, result)
+    session.verifier.check(result)
 
 
 def wait(session: Session, result: Result, check: ResourceCheck) -> None:
-    if session.runtime.would(f"wait for {check.resource} ({check.wait_for or 'ready'})"):
-        return
-    check_cluster(session, writes=False)
-    stack, connection = session.stack, session.connect()
-    connection.log_in()
-    session.secret_values.register()
-    checks = readiness.Checks([check], connection.default_client(), connection.find_namespace(), dict)
-    result.readiness = readiness.verify(
-        [],
-        checks,
-        session.runtime,
-        timeout=session.timeout,
-        settle=stack.settle,
-        fail_after=stack.fail_after,
-        kinds=stack.kinds,
-    )
-    for finding in result.readiness:
-        if not finding.passes(session.options.strict):
-            raise NotReady(f"{finding.resource}: {finding.message}")
+    def run() -> None:
+        session.check_cluster(writes=False)
+        stack, connection = session.stack, session.connect()
+        connection.log_in()
+        session.secret_values.register()
+        checks = readiness.Checks([check], connection.default_client(), connection.find_namespace(), dict)
+        result.readiness = readiness.verify(
+            [],
+            checks,
+            session.runtime,
+            timeout=session.verifier.timeout,
+            settle=stack.settle,
+            fail_after=stack.fail_after,
+            kinds=stack.kinds,
+        )
+        for finding in result.readiness:
+            if not finding.passes(session.options.strict):
+                raise NotReady(f"{finding.resource}: {finding.message}")
+
+    session.runtime.carry_out(Action(f"wait for {check.resource} ({check.wait_for or 'ready'})", run))

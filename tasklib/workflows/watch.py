@@ -8,14 +8,14 @@ from pathlib import Path
 
 from tasklib.config.names import is_watched, parts_from
 from tasklib.config.stack import Hooks, Stack
-from tasklib.deploy.next_steps import advising
-from tasklib.deploy.questions import question_for
+from tasklib.deploy.questions import asking, question_for
 from tasklib.deploy.session import Session
 from tasklib.errors import NotReady, PulumiError, TasklibError
 from tasklib.events import Note, Step, Warn
-from tasklib.results import Result
 from tasklib.git import Repository
-from tasklib.runtime import Runtime
+from tasklib.options import Options
+from tasklib.results import DeployResult, Result
+from tasklib.runtime import Action, Runtime
 from tasklib.secrets import PASSPHRASE
 from tasklib.stack.target import Target
 from tasklib.workflows.up import up
@@ -25,45 +25,54 @@ WAKE_MILLISECONDS = 200
 
 def watch(session: Session, result: Result) -> None:
     target, runtime = session.target, session.runtime
-    if question := question_for(target, session.options, runtime, "Deploy to it on every change?"):
-        question.ask(runtime)
-    if runtime.dry:
-        _deploy(session, is_first=True)
-        runtime.would(f"do so again on each change in {target.stack.directory}, or in what it watches")
-        return
+    question = question_for(target, session.options, runtime, "Deploy to it on every change?")
+    options = replace(session.options, confirm=target.name)
+
+    def run() -> None:
+        # The passphrase is handed on, so that it is typed only once.
+        passphrase = {
+            key: value
+            for key, value in session.encryption.open().environ.items()
+            if key == PASSPHRASE and value
+        }
+        _keep_deploying(target, options, replace(runtime, environ={**runtime.environ, **passphrase}))
+
+    def outline() -> list[Action]:
+        _deploy(_as_up(target.stack, is_first=True), options, runtime)  # This is a dry run too.
+        return []
+
+    description = (
+        f"do the following now, and on each change in {target.stack.directory} or in what it watches"
+    )
+    runtime.carry_out(*asking(question, runtime), Action(description, run, outline=outline))
+
+
+def _keep_deploying(target: Target, options: Options, runtime: Runtime) -> None:
     for number, changed in enumerate(_changes(target, runtime)):
         if changed:
             runtime.emit(Step(f"{changed[0].name} changed"))
         try:
-            _deploy(session, is_first=number == 0)
+            _deploy(_as_up(target.stack, is_first=number == 0), options, runtime)
+            runtime.emit(Note(f"{target.name} is deployed and ready."))
         except TasklibError as error:
             # The next edit may mend the program, but not a refusal or missing access at the start.
             if number == 0 and not isinstance(error, PulumiError | NotReady):
                 raise
-            for each in error.result.readiness if error.result else ():
-                runtime.emit(
-                    Note("\n    ".join([f"{each.resource}: {each.message}", *each.evidence, *each.logs]))
-                )
+            for finding in error.result.readiness if error.result else ():
+                lines = [f"{finding.resource}: {finding.message}", *finding.evidence, *finding.logs]
+                runtime.emit(Note("\n    ".join(lines)))
             runtime.emit(Warn(error.message, error.hint))
         runtime.emit(Step(f"Watching {target.stack.directory}; Ctrl-C ends it"))
 
 
-def _deploy(watching: Session, *, is_first: bool) -> None:
+def _deploy(stack: Stack, options: Options, runtime: Runtime) -> None:
     """Each update gets a session of its own, since the stack's files and state may all have changed."""
-    runtime, name = watching.runtime, watching.target.name
-    if not runtime.dry and (passphrase := watching.encryption.open().environ.get(PASSPHRASE)):
-        runtime = replace(
-            runtime, environ={**runtime.environ, PASSPHRASE: passphrase}
-        )  # It is typed only once.
-    stack, options = _as_up(watching.stack, is_first), replace(watching.options, confirm=name)
     with (
-        runtime.recording("up") as result,
+        runtime.recording(DeployResult("up")) as result,
         Session(stack, options, runtime) as session,
-        advising(session, "pulumi.up", result),
+        session.advisor.advising("pulumi.up", result),
     ):
         up(session, result)
-    if not runtime.dry:
-        runtime.emit(Note(f"{name} is deployed and ready."))
 
 
 def _as_up(stack: Stack, is_first: bool) -> Stack:
@@ -80,10 +89,12 @@ def _changes(target: Target, runtime: Runtime) -> Iterator[list[Path]]:
     import watchfiles  # It is slow to load, and only this task needs it.
 
     root = target.stack.root
-    patterns = [parts_from(root, each) for each in (str(target.stack.directory), *target.stack.watch)]
+    patterns = [parts_from(root, path) for path in (str(target.stack.directory), *target.stack.watch)]
     # A folder is watched in place of a file, since editors replace the files that they save.
-    fixed = (root.joinpath(*takewhile(lambda part: not re.search(r"[*?[]", part), each)) for each in patterns)
-    folders = {next(each for each in (path, *path.parents) if each.is_dir()) for path in fixed}
+    fixed = (
+        root.joinpath(*takewhile(lambda part: not re.search(r"[*?[]", part), parts)) for parts in patterns
+    )
+    folders = {next(folder for folder in (path, *path.parents) if folder.is_dir()) for path in fixed}
     ours = [
         target.kubeconfig_file.parent,
         *filter(None, [target.backend.folder and target.backend.folder / ".pulumi"]),
@@ -101,7 +112,7 @@ def _changes(target: Target, runtime: Runtime) -> Iterator[list[Path]]:
         paths = {
             Path(path)
             for _, path in batch
-            if any(is_watched(each, parts_from(root, path)) for each in patterns)
+            if any(is_watched(pattern, parts_from(root, path)) for pattern in patterns)
         }
         if number == 0 or (changed := sorted(paths - _ignored_by_git(paths, target, runtime))):
             yield changed if number else []

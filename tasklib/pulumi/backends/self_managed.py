@@ -1,6 +1,8 @@
 """Backends that are only storage: a bucket or database, or a folder, whose locks we can read too."""
 
+import hashlib
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -10,8 +12,6 @@ from tasklib.files import as_pulumi_expands
 from tasklib.pulumi.backends.base import Backend
 from tasklib.pulumi.locks import Holder
 from tasklib.pulumi.project import Project
-import hashlib
-from contextlib import suppress
 
 #: Pulumi accepts no other organization in these backends.
 ORGANIZATION = "organization"

@@ -5,14 +5,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from tasklib.helm.manifests import as_stored, differences
+from tasklib.helm.manifests import as_stored, differences, objects_in
 from tasklib.helm.records import (
     PENDING,
     STORES,
     HelmRevision,
     history_of,
     number_of,
-    objects_in,
     phase_of,
     status_of,
 )
@@ -53,7 +52,7 @@ class ReleaseStatus:
         status = status_of(newest)
         summary = f"revision {number_of(newest)} {'has' if status == 'failed' else 'is'} {status}"
         if status == "deployed":
-            return ready(summary)
+            return self._judge_failed_install(view) or ready(summary)
         if (revision := self._read(view, newest)) is None:
             return pending(summary)
         hook = _judge_hook(view, revision)
@@ -71,9 +70,21 @@ class ReleaseStatus:
         message = f"{status} when Pulumi last looked; no permission to read Helm's record"
         return ready(message) if status == "deployed" else failed(message)
 
+    def _judge_failed_install(self, view: View) -> Health | None:
+        """Finds an install hook that has failed for good, since Helm retried the install as an upgrade."""
+        first = min(list_records(view, self._release), key=number_of)
+        revision = (
+            self._read(view, first) if status_of(first) != "deployed" and number_of(first) == 1 else None
+        )
+        hook = revision and revision.unfinished_hook
+        if not (revision and hook and hook in revision.install_hooks()):
+            return None
+        health = _judge_live_hook(view, revision, hook)
+        return health if health and health.status == "failed" else None
+
     def _read(self, view: View, listed: Json) -> HelmRevision | None:
         name = listed["metadata"]["name"]
-        store = next(each for each in STORES if each.kind == listed["kind"])
+        store = next(store for store in STORES if store.kind == listed["kind"])
         for record in view.find(Collection(store, self._release.namespace, name), named(name)):
             if self._revision is None or self._revision.record is not record:
                 self._revision = HelmRevision(record)
@@ -101,19 +112,8 @@ class ReleaseProgress(ReleaseStatus):
         if not all(map(phase_of, revision.hooks_before())):
             return AT_WORK
         if self.objects is None:
-            self.objects = [self._as_deployed(each) for each in revision.objects]
+            self.objects = revision.as_deployed(self._release)
         return Health("progressing", f"Helm waits for revision {revision.number}", "following")
-
-    def _as_deployed(self, obj: Json) -> DeployedObject:
-        return replace(
-            self._release,
-            api_version=obj["apiVersion"],
-            kind=obj["kind"],
-            name=text(obj, "metadata", "name"),
-            namespace=text(obj, "metadata", "namespace") or self._release.namespace,
-            recorded=obj,
-            in_release=True,
-        )
 
 
 def is_outdated(manifest: Mapping[str, Any], live: Mapping[str, Any]) -> bool:
@@ -121,10 +121,13 @@ def is_outdated(manifest: Mapping[str, Any], live: Mapping[str, Any]) -> bool:
     return any(map(VERBATIM.match, differences(as_stored(dict(manifest)), dict(live))))
 
 
-def newest_record(view: View, release: DeployedObject) -> Json | None:
+def list_records(view: View, release: DeployedObject) -> list[Json]:
     default, other = (history_of(store, release.namespace, release.name) for store in STORES)
-    records = view.find(default, EVERYTHING) or view.find_if_allowed(other, EVERYTHING) or []
-    return max(records, key=number_of, default=None)
+    return view.find(default, EVERYTHING) or view.find_if_allowed(other, EVERYTHING) or []
+
+
+def newest_record(view: View, release: DeployedObject) -> Json | None:
+    return max(list_records(view, release), key=number_of, default=None)
 
 
 def _judge_hook(view: View, revision: HelmRevision) -> Health | None:
@@ -132,15 +135,26 @@ def _judge_hook(view: View, revision: HelmRevision) -> Health | None:
     hook = revision.unfinished_hook
     if hook is None or hook["kind"] not in RUNNING_KINDS:
         return None
-    title = f"its {'/'.join(hook['events'])} hook {hook['kind']}/{hook['name']}"
+    if health := _judge_live_hook(view, revision, hook):
+        return health
+    return failed(f"{_title(hook)} failed, and has been deleted") if phase_of(hook) == "Failed" else None
+
+
+def _judge_live_hook(view: View, revision: HelmRevision, hook: Json) -> Health | None:
+    resource = RUNNING_KINDS.get(hook["kind"])
+    if resource is None:
+        return None
     for obj in objects_in(hook["manifest"]):
-        resource = RUNNING_KINDS[hook["kind"]]
         namespace = text(obj, "metadata", "namespace") or revision.body["namespace"]
         collection = collection_of(resource, namespace, hook["name"], whole=True)
         for live in view.find_if_allowed(collection, named(hook["name"])) or ():
             health = judge(view, resource, live)
             if not health.passes:
-                return replace(health, message=f"{title}: {health.message}")
+                return replace(health, message=f"{_title(hook)}: {health.message}")
             if text(live, "status", "phase") == "Running":
-                return pending(f"{title} is running")
-    return failed(f"{title} failed, and has been deleted") if phase_of(hook) == "Failed" else None
+                return pending(f"{_title(hook)} is running")
+    return None
+
+
+def _title(hook: Json) -> str:
+    return f"its {'/'.join(hook['events'])} hook {hook['kind']}/{hook['name']}"

@@ -17,8 +17,8 @@ from tasklib.errors import Interrupted, TasklibError
 from tasklib.events import Finding, Note, ResourceStep, Verdicts, Warn
 from tasklib.kube.client import Client
 from tasklib.kube.fields import text
-from tasklib.pulumi.objects import RELEASE_TYPE, DeployedObject, deployed_objects, kind_from_type
-from tasklib.pulumi.state import PROVIDER_TYPE, State, unwrap
+from tasklib.pulumi.objects import DeployedObject, deployed_objects, kind_from_type
+from tasklib.pulumi.state import PROVIDER_TYPE, RELEASE_TYPE, State, unwrap
 from tasklib.pulumi.urn import label_of, type_of
 from tasklib.readiness.cache import View
 from tasklib.readiness.diagnosis.judge import has_health

@@ -53,7 +53,7 @@ class Presence:
         deployed = self._deployed
         resource = view.resource(deployed.api_version, deployed.kind)
         if resource is None:
-            return failed(f"missing: the cluster does not serve {deployed.kind} in {deployed.api_version}")
+            return _missing(f"the cluster does not serve {deployed.kind} in {deployed.api_version}")
         whole = needs_whole(view, resource) or has_wiring(resource)
         obj = _find(view, resource, deployed, by_name=self._alone, whole=whole)
         if obj and not whole and annotation(obj, WAIT_FOR):
@@ -62,7 +62,7 @@ class Presence:
         leaving = obj is None or "deletionTimestamp" in obj["metadata"]
         health = self._cleaned_up() if leaving else None
         health = health or (
-            judge(view, resource, obj) if obj else failed("missing: in state, but not in the cluster")
+            judge(view, resource, obj) if obj else _missing("in state, but not in the cluster")
         )
         if obj and not annotation(obj, WAIT_FOR):
             health = with_wiring(view, resource, obj, health)
@@ -99,7 +99,7 @@ def expected(subject: Subject, counts: KindCounts) -> Item:
 
     def judgement(view: View) -> Health:
         health = presence(view)
-        if health.message.startswith("missing"):
+        if health.cause == "missing":
             return pending("not created yet")
         is_old = not health.passes and is_outdated(subject.object.recorded, presence.last_seen)
         return pending("not updated yet") if is_old else health
@@ -156,3 +156,7 @@ def item_of(subject: Subject, judgement: Callable[[View], Health]) -> Item:
         advisory,
         once=bool(advisory),
     )
+
+
+def _missing(how: str) -> Health:
+    return replace(failed(f"missing: {how}"), cause="missing")
