@@ -16,7 +16,7 @@ from tasklib.runtime import Runtime
 from tasklib.sandbox.toolbox import tools_dir
 
 SANDBOX = "local"
-pytest_plugins = ["support.backends"]
+pytest_plugins = ["support.backends", "support.real_pods", "support.summary"]
 
 
 def pytest_configure(config):
@@ -52,14 +52,6 @@ def box():
 def cluster(box):
     """A real API server, whose pods are simulated."""
     return Cluster(box.kubeconfig)
-
-
-@pytest.fixture(scope="session")
-def live_cluster():
-    """A cluster whose pods really run."""
-    if not os.environ.get("TASKLIB_TEST_KUBECONFIG"):
-        pytest.skip("needs pods that really run: set TASKLIB_TEST_KUBECONFIG to such a cluster's kubeconfig")
-    return Cluster(os.environ["TASKLIB_TEST_KUBECONFIG"])
 
 
 def own_namespace(cluster):

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -13,6 +14,7 @@ import urllib3
 from support.clusters import unique
 
 BACKENDS = ("file", "s3", "cloud")
+CLOUD = Path(__file__).parents[1] / "lab" / "cloud.py"
 REGION = "us-east-1"
 KEYS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_EC2_METADATA_DISABLED": "true"}
 MOTO = """
@@ -134,10 +136,7 @@ def aws():
 @pytest.fixture
 def cloud():
     """Each test gets an empty one, since its stacks are named alike."""
-    program = os.environ.get("TASKLIB_TEST_CLOUD")
-    if not program:
-        pytest.skip("needs a stand-in for Pulumi Cloud's API: set TASKLIB_TEST_CLOUD to that program")
-    with serving(program) as url:
+    with serving(sys.executable, CLOUD) as url:
         yield Cloud(url)
 
 
