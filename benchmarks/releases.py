@@ -1,12 +1,14 @@
 """Measures the targets that concern releases, as speed.py measures the others.
 
-    .venv/bin/python benchmarks/releases.py [--small] [recording] [skip] [status] [rollback-file|-s3|-cloud]
+    .venv/bin/python benchmarks/releases.py [--small] [recording] [skip] [status] [list]
+        [rollback-file|-s3|-cloud]
 
 `status` needs kubectl. The rollbacks need TASKLIB_TEST_KUBECONFIG, a cluster whose pods really run.
 `rollback-cloud` needs TASKLIB_TEST_CLOUD, a stand-in for Pulumi Cloud. --small only shows that each one runs.
 """
 
 import os
+import resource
 import shutil
 import statistics
 import sys
@@ -105,6 +107,32 @@ def status(repo):
     return judge("ours / in turn", median["ours"] / median["in_turn"], at_most=1 / 5)
 
 
+def listing(repo):
+    """One stack is deployed, and its state is copied 300 times. Pulumi's own time counts too."""
+    repo.declare(deployment("web"))
+    repo.inv("pulumi.up app dev")
+    folder = repo.backend / ".pulumi" / "stacks"
+    state = (folder / "app" / "dev.json").read_text()
+    stages, projects = ("dev", "test", "prod"), [f"app{number}" for number in range(2 if SMALL else 100)]
+    repo.config["stages"] = {stage: {"cluster": "main"} for stage in stages}
+    repo.config["projects"] = {}
+    for name in projects:
+        repo.add_project(name, namespace=repo.namespace)
+        (folder / name).mkdir()
+        for stage in stages:
+            copy = state.replace("dev::app::", f"{stage}::{name}::").replace("/app/dev", f"/{name}/{stage}")
+            (folder / name / f"{stage}.json").write_text(copy)
+
+    def cpu_seconds():
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        rows = repo.inv("stacks.list --json").json["stacks"]
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        assert len(rows) == len(projects) * len(stages) and all(row["resources"] for row in rows)
+        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+    return judge("CPU-seconds", statistics.median(cpu_seconds() for _ in range(3)), at_most=10)
+
+
 def rollback(backend, repo):
     """It is timed from the start of the `up` that crashes to the end of the old release's verification."""
     probed = {"readinessProbe": {"exec": {"command": ["test", "-e", "/up"]}, "periodSeconds": 1}}
@@ -131,7 +159,7 @@ def rollback(backend, repo):
 
 
 ROLLBACKS = {f"rollback-{backend}": partial(rollback, backend) for backend in BACKENDS}
-BENCHMARKS = {"recording": recording, "skip": skip, "status": status, **ROLLBACKS}
+BENCHMARKS = {"recording": recording, "skip": skip, "status": status, "list": listing, **ROLLBACKS}
 
 if __name__ == "__main__":
     sys.exit(main([name for name in sys.argv[1:] if name != "--small"], BENCHMARKS, live=ROLLBACKS))

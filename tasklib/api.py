@@ -7,8 +7,8 @@ from tasklib.config import workspace
 from tasklib.config.stack import Stack
 from tasklib.config.workspace import Workspace
 from tasklib.events import Finding, Observer
-from tasklib.results import Result
 from tasklib.options import Options
+from tasklib.results import Result
 from tasklib.runtime import Runtime
 from tasklib.stages import Job, Scope, Watcher, run_stage
 from tasklib.workflows import run

@@ -1,4 +1,4 @@
-"""What each task returns. The fields are those of its JSON, so they are added, but never renamed or removed."""
+"""What each task returns. The fields are those of its JSON, so they keep their names."""
 
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NotRequired, TypedDict
@@ -10,9 +10,8 @@ ReleaseVerdict = Literal["ready", "not-ready", "failed", "unverified"]
 JobState = Literal["done", "failed", "skipped"]
 
 
-def _if_set() -> Any:
-    """Declares a field that JSON leaves out while it is None."""
-    return field(default=None, metadata={"if_set": True})
+#: JSON leaves out a field with this metadata while it is None.
+IF_SET = {"if_set": True}
 
 
 class ErrorText(TypedDict):
@@ -37,6 +36,10 @@ class JobReport:
     #: The file that has its output.
     log: str | None = None
 
+    @property
+    def ref(self) -> str:
+        return f"{self.project}/{self.stage}"
+
 
 @dataclass(eq=False)
 class Result:
@@ -53,9 +56,9 @@ class Result:
     #: Why the task failed.
     error: Failure | None = None
     #: The update's page in Pulumi Cloud.
-    link: str | None = _if_set()
+    link: str | None = field(default=None, metadata=IF_SET)
     #: What a dry run would have done: each `text`, with `argv` and `cwd` if it is a command.
-    planned: list[dict[str, Any]] | None = _if_set()
+    planned: list[dict[str, Any]] | None = field(default=None, metadata=IF_SET)
     job: JobReport | None = None
     #: The secrets that the answer shows because the caller asked for them. A CI log should mask them.
     secrets: list[str] = field(default_factory=list, repr=False)
@@ -95,11 +98,11 @@ class EngineResult(Result):
     #: What the task did, in order. For `diff`, it is what `up` would write besides the update.
     actions: list[str] = field(default_factory=list)
     #: Whether the stack's outputs would change. Only `diff` tells.
-    outputs_changed: bool | None = _if_set()
+    outputs_changed: bool | None = field(default=None, metadata=IF_SET)
     #: The verdict on the release. Only a deploy that got as far as that has one.
-    verdict: ReleaseVerdict | None = _if_set()
+    verdict: ReleaseVerdict | None = field(default=None, metadata=IF_SET)
     #: What `destroy --remove` removed.
-    removed: list[str] | None = _if_set()
+    removed: list[str] | None = field(default=None, metadata=IF_SET)
 
 
 @dataclass(eq=False)
@@ -116,15 +119,15 @@ class RollbackReport(TypedDict):
 @dataclass(eq=False)
 class DeployResult(EngineResult):
     #: Whether --skip-unchanged found nothing to deploy.
-    unchanged: bool | None = _if_set()
+    unchanged: bool | None = field(default=None, metadata=IF_SET)
     #: The number of the release that a rollback returned to.
     rolled_back_to: int | None = None
     #: How an automatic rollback went.
-    rollback: RollbackReport | None = _if_set()
+    rollback: RollbackReport | None = field(default=None, metadata=IF_SET)
     #: After a failure, the command that returns to the last ready release.
-    rollback_command: list[str] | None = _if_set()
+    rollback_command: list[str] | None = field(default=None, metadata=IF_SET)
     #: After a rollback, the commands that undo the change in git too.
-    undo: list[list[str]] | None = _if_set()
+    undo: list[list[str]] | None = field(default=None, metadata=IF_SET)
 
 
 @dataclass(eq=False)
@@ -132,9 +135,9 @@ class PromoteResult(DeployResult):
     #: The stage that runs the version.
     source: str | None = None
     #: The config keys that are copied, with their values.
-    promoted: dict[str, Any] | None = _if_set()
+    promoted: dict[str, Any] | None = field(default=None, metadata=IF_SET)
     #: The stack file, once it is written.
-    file: str | None = _if_set()
+    file: str | None = field(default=None, metadata=IF_SET)
 
 
 class ReleaseRow(TypedDict):
@@ -230,9 +233,9 @@ class MoveResult(Result):
 @dataclass(eq=False)
 class LoginResult(Result):
     #: Which secret was stored.
-    stored: str | None = _if_set()
+    stored: str | None = field(default=None, metadata=IF_SET)
     #: Whether --forget found one.
-    forgotten: bool | None = _if_set()
+    forgotten: bool | None = field(default=None, metadata=IF_SET)
 
 
 @dataclass(eq=False)
@@ -246,9 +249,9 @@ class UnlockResult(Result):
 @dataclass(eq=False)
 class BootstrapResult(Result):
     #: The objects that were created, changed or removed.
-    changed: list[str] | None = _if_set()
+    changed: list[str] | None = field(default=None, metadata=IF_SET)
     #: The objects that --print shows.
-    manifests: list[dict[str, Any]] | None = _if_set()
+    manifests: list[dict[str, Any]] | None = field(default=None, metadata=IF_SET)
 
 
 @dataclass(eq=False)
@@ -272,7 +275,7 @@ class MintResult(Result):
     #: The file that was written.
     file: str | None = None
     #: The kubeconfig itself, with `--out -`.
-    contents: str | None = _if_set()
+    contents: str | None = field(default=None, metadata=IF_SET)
 
 
 @dataclass(eq=False)
@@ -379,9 +382,9 @@ class SandboxRow(TypedDict):
 @dataclass(eq=False)
 class SandboxResult(Result):
     #: The sandboxes that `sandbox.up` started.
-    sandboxes: list[SandboxRow] | None = _if_set()
+    sandboxes: list[SandboxRow] | None = field(default=None, metadata=IF_SET)
     #: The names of those that `sandbox.down` removed.
-    stopped: list[str] | None = _if_set()
+    stopped: list[str] | None = field(default=None, metadata=IF_SET)
 
 
 class WrittenFile(TypedDict):
@@ -425,7 +428,7 @@ class DoctorResult(Result):
     #: Each check. Its status is `ok`, `failed`, `skipped`, or `pending` if the first deploy will see to it.
     checks: list[DoctorCheck] = field(default_factory=list)
     #: What `onboard` did.
-    steps: list[OnboardStep] | None = _if_set()
+    steps: list[OnboardStep] | None = field(default=None, metadata=IF_SET)
 
 
 #: A task that is not listed has only the fields of every result.
@@ -447,7 +450,9 @@ RESULT_TYPES: dict[str, type[Result]] = {
     **dict.fromkeys(("kube.login", "kube.env"), KubeconfigResult),
     "kube.logout": LogoutResult,
     "kube.mint": MintResult,
-    **dict.fromkeys(("stacks.up", "stacks.diff", "stacks.destroy", "stacks.verify", "stacks.drift"), StageResult),
+    **dict.fromkeys(
+        ("stacks.up", "stacks.diff", "stacks.destroy", "stacks.verify", "stacks.drift"), StageResult
+    ),
     "stacks.prune": PruneResult,
     "stacks.list": ListResult,
     "stacks.status": StatusResult,
@@ -462,6 +467,12 @@ RESULT_TYPES: dict[str, type[Result]] = {
 
 def new_result(task: str) -> Result:
     return RESULT_TYPES.get(task, Result)(task.removeprefix("pulumi."))
+
+
+def job_of(result: Result) -> JobReport:
+    """Takes one of a stage's results, all of which have a job."""
+    assert result.job is not None
+    return result.job
 
 
 def error_text(error: Failure) -> ErrorText:

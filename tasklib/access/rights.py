@@ -75,7 +75,7 @@ def refusal(missing: Sequence[Missing], stack: Stack, user: str) -> AccessError:
     remedy = _bootstrap_remedy(missing, stack) if stack.service_account else _kubectl_remedy(missing, user)
     return AccessError(
         f"{user} lacks rights that {stack.ref} needs:{''.join(lines)}",
-        f"{remedy}\nTo go on without them: --allow rights",
+        remedy,
     )
 
 

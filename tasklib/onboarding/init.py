@@ -2,17 +2,17 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Literal
 
 from tasklib.config import workspace
 from tasklib.config.workspace import FILE_NAME, LOCAL_FILE_NAME
 from tasklib.errors import UsageError
-from tasklib.events import Planned, Warn
-from tasklib.results import Result
-from tasklib.onboarding import templates
-from tasklib.onboarding.draft import Draft, draft
+from tasklib.events import Warn
+from tasklib.onboarding.draft import TASKS, Draft, draft, local_yaml, stacks_yaml
 from tasklib.onboarding.placement import LiveClusters, Machine
 from tasklib.onboarding.survey import SourceTree, survey
-from tasklib.runtime import Runtime
+from tasklib.results import InitResult
+from tasklib.runtime import Action, Runtime
 
 AT_ONCE = 4
 MOUNT = (
@@ -21,20 +21,17 @@ MOUNT = (
 )
 
 
-def init(root: Path, runtime: Runtime) -> Result:
-    with runtime.recording("init") as result:
+def init(root: Path, runtime: Runtime) -> InitResult:
+    with runtime.recording(InitResult("init")) as result:
         _refuse_second_file(root)
-        result.details |= {"files": [], "stacks": []}
         writer = _Writer(root, result, runtime)
         if _exists(root / FILE_NAME):
             writer.keep(FILE_NAME, "To see what would be written now, move it away and run: inv --dry init")
         else:
             proposed = _propose(root, runtime)
-            text, local = templates.stacks_yaml(proposed), templates.local_yaml(proposed)
+            text, local = stacks_yaml(proposed), local_yaml(proposed)
             workspace.parse(text, root / FILE_NAME)  # never leave a file that no task accepts
-            result.details["stacks"] = [
-                vars(each) | {"protected": each.protected} for each in proposed.stacks
-            ]
+            result.stacks = [vars(stack) | {"protected": stack.protected} for stack in proposed.stacks]
             writer.create(FILE_NAME, text)
             if local and _exists(root / LOCAL_FILE_NAME):
                 writer.keep(LOCAL_FILE_NAME, f"Add this to it:\n{local}")
@@ -44,7 +41,7 @@ def init(root: Path, runtime: Runtime) -> Result:
                 runtime.emit(Warn(f"{ref} reads {need}, which needs it in turn, so `needs` leaves that out."))
             if proposed.lacks_org:
                 runtime.emit(Warn("Pulumi Cloud needs an organization.", f"Set `org:` in {FILE_NAME}."))
-        result.details["mounted"] = _add_tasks(root, writer)
+        result.mounted = _add_tasks(root, writer)
         _ignore_local_file(root, writer)
     return result
 
@@ -73,7 +70,7 @@ def _add_tasks(root: Path, writer: "_Writer") -> bool:
     """Whether `inv` has our tasks afterwards."""
     existing = next((name for name in ("tasks.py", "tasks/__init__.py") if _exists(root / name)), None)
     if existing is None:
-        writer.create("tasks.py", templates.TASKS)
+        writer.create("tasks.py", TASKS)
         return True
     mounted = (root / existing).is_file() and b"tasklib" in (root / existing).read_bytes()
     writer.keep(existing, None if mounted else MOUNT)
@@ -97,26 +94,28 @@ def _exists(path: Path) -> bool:
 
 
 class _Writer:
-    def __init__(self, root: Path, result: Result, runtime: Runtime) -> None:
+    def __init__(self, root: Path, result: InitResult, runtime: Runtime) -> None:
         self._root = root
-        self._files = result.details["files"]
+        self._files = result.files
         self._runtime = runtime
 
     def create(self, name: str, text: str) -> None:
-        self._write(name, "create", "x", text)
+        self._write(name, "create", text)
 
     def append(self, name: str, text: str) -> None:
-        self._write(name, "append", "a", text)
+        self._write(name, "append", text)
 
     def keep(self, name: str, advice: str | None) -> None:
         self._files.append({"path": name, "action": "keep", "text": None})
         if advice:
             self._runtime.emit(Warn(f"{name} exists, and is left as it is.", advice))
 
-    def _write(self, name: str, action: str, mode: str, text: str) -> None:
-        if self._runtime.dry:
-            self._runtime.emit(Planned(f"{'append to' if mode == 'a' else action} {name}:\n{text.strip()}\n"))
-        else:
+    def _write(self, name: str, action: Literal["create", "append"], text: str) -> None:
+        verb, mode = ("create", "x") if action == "create" else ("append to", "a")
+
+        def write() -> None:
             with (self._root / name).open(mode, encoding="utf-8", newline="") as file:
                 file.write(text)
+
+        self._runtime.carry_out(Action(f"{verb} {name}:\n{text.strip()}\n", write))
         self._files.append({"path": name, "action": action, "text": text})

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from shlex import join
 
 from tasklib import sandbox, workflows
@@ -14,12 +14,12 @@ from tasklib.config.stack import Stack
 from tasklib.deploy.session import Session
 from tasklib.errors import AccessError, TasklibError
 from tasklib.events import OutputLine, Step, Warn
-from tasklib.results import Result
-from tasklib.onboarding.doctor import CheckStatus, check_keyring, checking, examine, failed, options_for
-from tasklib.onboarding.probes import sandbox_of
+from tasklib.onboarding.doctor import check_keyring, checking, examining, options_for, sandbox_of
 from tasklib.options import Options
 from tasklib.pulumi.process import Command, hand_over, stream
-from tasklib.runtime import Runtime
+from tasklib.pulumi.run_folder import RunFolder
+from tasklib.results import CheckStatus, DoctorResult, LoginResult, OnboardStep, error_text
+from tasklib.runtime import Action, Runtime
 from tasklib.stack import credentials
 from tasklib.stack.target import locate
 from tasklib.workflows.login import login
@@ -52,15 +52,15 @@ class SecretEntry:
 
     def store_token(self, stack: Stack) -> None:
         with Session(stack, Options(), self._runtime) as session:
-            login(session, Result("login"), self._piped(token=True))
+            login(session, LoginResult("login"), self._piped(token=True))
 
     def store_passphrase(self, stack: Stack) -> None:
         with Session(stack, Options(), self._runtime) as session:
             for known in self._typed if session.encryption.has_salt() else ():
                 with suppress(AccessError):
-                    login(session, Result("login"), known, passphrase=True)
+                    login(session, LoginResult("login"), known, passphrase=True)
                     return
-            login(session, Result("login"), self._piped(token=False), passphrase=True)
+            login(session, LoginResult("login"), self._piped(token=False), passphrase=True)
             if self._runtime.observer.can_ask and (stored := credentials.load_passphrase(session.target)):
                 self._typed.append(stored)
 
@@ -78,16 +78,16 @@ def onboard(
     *,
     piped: Callable[[], str | None] = lambda: None,
     lends_terminal: bool = False,
-) -> Result:
+) -> DoctorResult:
     """`piped` gives a passphrase or token, and is called only if one is missing."""
-    with runtime.recording("onboard") as result:
-        if runtime.would(*(step for stack in stacks for step in _planned(stack))):
-            return result
-        run = _Onboarding(stacks, runtime, SecretEntry(runtime, piped), lends_terminal)
-        result.details["steps"] = run.steps
+    run = _Onboarding(stacks, runtime, SecretEntry(runtime, piped), lends_terminal)
+    with runtime.recording(DoctorResult("onboard", steps=run.steps)) as result:
         for stack in stacks:
-            run.prepare(stack)
-        examine(stacks, result, runtime)
+            description = f"make this machine ready for {stack.ref}"
+            runtime.carry_out(
+                Action(description, partial(run.prepare, stack), outline=partial(_outline, stack))
+            )
+        runtime.carry_out(examining(stacks, result, runtime))
         if run.unmended:
             raise run.unmended[0]
     return result
@@ -97,7 +97,7 @@ class _Onboarding:
     def __init__(
         self, stacks: Sequence[Stack], runtime: Runtime, secrets: SecretEntry, lends_terminal: bool
     ) -> None:
-        self.steps: list[dict[str, object]] = []
+        self.steps: list[OnboardStep] = []
         #: These failed steps count even if the doctor is content. A login is judged by its effect alone.
         self.unmended: list[TasklibError] = []
         self._options = options_for(stacks)
@@ -146,13 +146,12 @@ class _Onboarding:
             yield "kube.login", lambda _: self._run("kube.login", stack)
 
     def _attempt(self, name: str, stack: Stack, remedy: Remedy) -> None:
-        step: dict[str, object] = {"step": name, "stack": str(stack.ref), "error": None}
+        step: OnboardStep = {"step": name, "stack": str(stack.ref), "error": None}
         try:
             remedy(stack)
         except TasklibError as error:
-            check = failed(name, str(stack.ref), error)
-            step["error"] = {"message": check.message, "hint": check.fix}
-            self._runtime.emit(Warn(f"{stack.ref}, {name}: {check.message}", check.fix))
+            step["error"] = error_text(error)
+            self._runtime.emit(Warn(f"{stack.ref}, {name}: {error.message}", error.hint))
             if name != "cluster login":
                 self.unmended.append(error)
         self.steps.append(step)
@@ -185,17 +184,20 @@ class _Onboarding:
             environ = {name: value for name, value in session.target.environ.items() if name != "KUBECONFIG"}
             environ |= {"KUBECONFIG": os.pathsep.join(map(str, paths))} if paths else {}
             command = Command(cluster.login, stack.root, environ)
-            code = hand_over(command, runtime) if self._lends_terminal else _unattended(command, session)
+            if self._lends_terminal:
+                code = hand_over(command, runtime)
+            else:
+                code = _unattended(command, session.folder, runtime)
         if code:
             raise AccessError(f"`{join(cluster.login)}` exited with {code}.", "Run it in a terminal.")
 
 
-def _unattended(command: Command, session: Session) -> int:
-    runtime, deadline = session.runtime, time.monotonic() + UNATTENDED_LOGIN
+def _unattended(command: Command, folder: RunFolder, runtime: Runtime) -> int:
+    deadline = time.monotonic() + UNATTENDED_LOGIN
     code = stream(
         command,
         runtime,
-        session.folder,
+        folder,
         lambda line: runtime.emit(OutputLine(line)),
         should_stop=lambda: not runtime.observer.can_ask and time.monotonic() > deadline,
     )
@@ -203,7 +205,11 @@ def _unattended(command: Command, session: Session) -> int:
     return code
 
 
-def _planned(stack: Stack) -> Iterator[str]:
+def _outline(stack: Stack) -> list[Action]:
+    return [Action(description) for description in _possible_steps(stack)]
+
+
+def _possible_steps(stack: Stack) -> Iterator[str]:
     cluster = stack.cluster
     if name := sandbox_of(stack):
         yield f"start the sandbox {name}, unless it is running"

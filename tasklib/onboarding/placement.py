@@ -13,20 +13,18 @@ from tasklib.access import contexts, documents
 from tasklib.access.documents import Kubeconfig
 from tasklib.config.names import OPEN_CONTEXT, is_namespace
 from tasklib.config.stack import StackRef
-from tasklib.kube.objects import has_any
 from tasklib.errors import AccessError, TasklibError
-from tasklib.events import Step
 from tasklib.guards.cluster import same_server
 from tasklib.kube.client import Client
-from tasklib.onboarding.references import kubeconfig_source, makes_its_cluster
-from tasklib.onboarding.survey import Existing
+from tasklib.kube.objects import has_any
+from tasklib.onboarding.survey import Existing, kubeconfig_source, makes_its_cluster
 from tasklib.pulumi.objects import DeployedObject, deployed_objects
 from tasklib.pulumi.project import Project
 from tasklib.pulumi.stack_file import holds_contents, provider_path
 from tasklib.pulumi.state import State
 from tasklib.pulumi.urn import is_default_provider
 from tasklib.redaction import HIDDEN
-from tasklib.runtime import Runtime
+from tasklib.runtime import Action, Runtime
 
 SPELLINGS = {"production": "prod", "prd": "prod", "development": "dev", "stage": "staging", "stg": "staging"}
 #: EKS, GKE, and kubeadm or eksctl put an account, a region or a user before the cluster's own name.
@@ -53,7 +51,7 @@ LookIn = Callable[[Kubeconfig], Match | None]
 
 def search(document: Kubeconfig, stage: str, objects: Sequence[DeployedObject], holds: Holds) -> Match | None:
     """Being current proves nothing, and neither does a part of a name: `non-prod` has `prod` in it."""
-    named = [each for each in document.contexts if plain_name(QUALIFIER.sub("", each)) == plain_name(stage)]
+    named = [name for name in document.contexts if plain_name(QUALIFIER.sub("", name)) == plain_name(stage)]
     # A credential plugin may start a login, which nobody wants for each cluster that they have ever used.
     others = [
         name
@@ -83,24 +81,20 @@ class LiveClusters:
     def holds(self, document: Kubeconfig, context: str, objects: Sequence[DeployedObject]) -> bool | None:
         key = document.origin, context
         if key not in self._clients:
-            self._clients[key] = self._connect(document, context)
+            self._clients[key] = None
+            description = f"look for deployed objects in the context {context}, which may change the file"
+            title = f"Looking for deployed objects in the context {context}"
+            self._runtime.carry_out(Action(description, partial(self._connect, document, context), title))
         with suppress(TasklibError):
             if client := self._clients[key]:
                 return has_any(client, objects)
         return None
 
-    def _connect(self, document: Kubeconfig, context: str) -> Client | None:
-        if self._runtime.would(
-            f"look for deployed objects in the context {context}, which may change the file"
-        ):
-            return None
-        self._runtime.emit(Step(f"Looking for deployed objects in the context {context}"))
-        try:
+    def _connect(self, document: Kubeconfig, context: str) -> None:
+        with suppress(TasklibError):
             client = contexts.select(document, self._runtime.environ, context).client()
             client.get("/api", timeout=PATIENCE)
-        except TasklibError:
-            return None
-        return client
+            self._clients[document.origin, context] = client
 
 
 @dataclass(frozen=True)
@@ -136,7 +130,7 @@ class Machine:
 
 def main_provider(state: State) -> str | None:
     """Gives the default provider or, where state shows only others at work, the first of them."""
-    used = [each.provider for each in deployed_objects(state)]
+    used = [deployed.provider for deployed in deployed_objects(state)]
     used = used or [urn for urn, inputs in state.providers.items() if not inputs.get("renderYamlToDirectory")]
     return next(filter(is_default_provider, used), used[0] if used else None)
 
@@ -171,7 +165,9 @@ def place(
         source = {"project": ref.project, **other_stage, "output": output.name}
         found = Placement(named, guess=BY_OUTPUT_NAME if output.is_guess else None, source=source)
     else:
-        objects = [each for each in deployed_objects(state) if each.provider == provider and each.uid]
+        objects = [
+            deployed for deployed in deployed_objects(state) if deployed.provider == provider and deployed.uid
+        ]
         look_in = partial(search, stage=stack.stage, objects=objects, holds=machine.holds)
         value = settings.get("kubeconfig")
         value = None if value == f".kube/{stack.stage}.yaml" else value
@@ -179,7 +175,7 @@ def place(
     if found.is_open and provider and makes_its_cluster(state, provider):
         return Placement(guess=OWN_CLUSTER)
     candidates = (settings.get("namespace"), _only_namespace(state), found.namespace)
-    namespace = next((each for each in candidates if each and is_namespace(each)), None)
+    namespace = next((name for name in candidates if name and is_namespace(name)), None)
     return replace(found, server=None if "cluster" in settings else found.server, namespace=namespace)
 
 
@@ -228,15 +224,19 @@ def _like_inline(text: str, named: str | None, ambient: Kubeconfig) -> Placement
         document = documents.parse(text, "", Path())
         own = _at(document, named or document.current_context or "")
         if own.server:
-            mine = (_at(ambient, each) for each in sorted(ambient.contexts, key=lambda x: x != own.context))
-            found = next((each for each in mine if same_server(own.server, each.server or "")), None)
+            mine = (
+                _at(ambient, name) for name in sorted(ambient.contexts, key=lambda name: name != own.context)
+            )
+            found = next((other for other in mine if same_server(own.server, other.server or "")), None)
             unreached = replace(own, context=OPEN_CONTEXT, guess=NO_ACCESS)
             return replace(found, namespace=own.namespace) if found else unreached
     return None
 
 
 def _only_namespace(state: State) -> str | None:
-    namespaces = {each.namespace for each in deployed_objects(state) if not each.external} - {None}
+    namespaces = {deployed.namespace for deployed in deployed_objects(state) if not deployed.external} - {
+        None
+    }
     return namespaces.pop() if len(namespaces) == 1 else None
 
 

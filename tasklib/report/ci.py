@@ -1,23 +1,27 @@
-"""What a CI system gets besides the log: masks, annotations, step outputs, a summary and report files."""
+"""What a CI system gets besides the log: masks, annotations, step outputs, a summary, and JUnit XML."""
 
 import json
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
 
-from tasklib.results import Result
 from tasklib.redaction import Redactor, pieces
-from tasklib.report import junit as junit_view
 from tasklib.report.markdown import markdown
 from tasklib.report.plain import write_line
-from tasklib.report.summary import describe
+from tasklib.report.summary import changes_outputs, describe, name_of
 from tasklib.report.text import in_github, printable, without_workflow_commands
+from tasklib.results import DriftResult, Result, StageResult, job_of
 from tasklib.stack.credentials import secrets_in
 
 #: GitHub shows no more than this many of a kind for one step.
 MOST_ANNOTATIONS = 10
+
+NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
 
 def mask(secrets: Iterable[str], environ: Mapping[str, str]) -> None:
@@ -39,14 +43,14 @@ def publish(
     shareable = result if logs else _without_logs(result)
     text = markdown(shareable, strict=strict)
     if in_github(environ):
-        mask((secret for each in result.details.get("stacks", ()) for secret in each.secrets), environ)
+        mask((secret for stack in _stacks(result) for secret in stack.secrets), environ)
         for line in _annotations(shareable, strict)[:MOST_ANNOTATIONS]:
             write_line(sys.stderr, line)
         _write(_named(environ, "GITHUB_STEP_SUMMARY"), f"{text}\n", "a")
         set_outputs(_outputs(result, _redactor(result, environ)), environ)
     _write(report, text)
     if junit:
-        _write(junit, junit_view.junit(shareable, strict=strict))
+        _write(junit, as_junit(shareable, strict=strict))
 
 
 def set_outputs(outputs: Mapping[str, Any], environ: Mapping[str, str]) -> None:
@@ -58,34 +62,35 @@ def set_outputs(outputs: Mapping[str, Any], environ: Mapping[str, str]) -> None:
 
 def _without_logs(result: Result) -> Result:
     """More people can read a report than a pod's own log."""
-    details = dict(result.details)
-    if "stacks" in details:
-        details["stacks"] = list(map(_without_logs, details["stacks"]))
-    return replace(result, readiness=[replace(each, logs=()) for each in result.readiness], details=details)
+    if isinstance(result, StageResult):
+        return replace(result, stacks=list(map(_without_logs, result.stacks)))
+    return replace(result, readiness=[replace(finding, logs=()) for finding in result.readiness])
 
 
 def _annotations(result: Result, strict: bool) -> list[str]:
     """Each stack's error before any finding, so that one stack cannot use up the allowance."""
-    ran = [each for each in result.details.get("stacks", ()) if each.details["state"] != "skipped"]
-    troubled = sorted((each for each in ran if each.error), key=lambda each: each.exit_code == 6) or [result]
+    ran = [run for run in _stacks(result) if job_of(run).state != "skipped"]
+    troubled = sorted((run for run in ran if run.error), key=lambda run: run.exit_code == 6) or [result]
     errors = [
-        _annotation(each, each.stack or each.command, [each.error.message, each.error.hint or ""])
-        for each in troubled
-        if each.error
+        _annotation(run, run.stack or run.command, [run.error.message, run.error.hint or ""])
+        for run in troubled
+        if run.error
     ]
-    return errors + [line for each in troubled if each.error for line in _finding_annotations(each, strict)]
+    return errors + [line for run in troubled if run.error for line in _finding_annotations(run, strict)]
 
 
 def _finding_annotations(result: Result, strict: bool) -> Iterator[str]:
-    for each in result.readiness:
-        if not each.passes(strict):
-            yield _annotation(result, f"{result.stack}: {each.resource}", [describe(each), *each.evidence])
+    for finding in result.readiness:
+        if not finding.passes(strict):
+            yield _annotation(
+                result, f"{result.stack}: {finding.resource}", [describe(finding), *finding.evidence]
+            )
 
 
 def _annotation(result: Result, title: str, lines: Sequence[str]) -> str:
     level = "warning" if result.exit_code == 6 else "error"
     title, message = (
-        without_workflow_commands(printable(each)) for each in (title, "\n".join(lines).strip())
+        without_workflow_commands(printable(text)) for text in (title, "\n".join(lines).strip())
     )
     title = _escaped(title).replace(":", "%3A").replace(",", "%2C")
     return f"::{level} title={title}::{_escaped(message)}"
@@ -97,12 +102,16 @@ def _escaped(text: str) -> str:
 
 def _redactor(result: Result, environ: Mapping[str, str]) -> Redactor:
     redactor = Redactor()
-    redactor.add([*secrets_in(environ), *(secret for each in _runs(result) for secret in each.secrets)])
+    redactor.add([*secrets_in(environ), *(secret for run in _runs(result) for secret in run.secrets)])
     return redactor
 
 
+def _stacks(result: Result) -> list[Result]:
+    return result.stacks if isinstance(result, StageResult) else []
+
+
 def _runs(result: Result) -> list[Result]:
-    return result.details.get("stacks") or [result]
+    return _stacks(result) or [result]
 
 
 def _hidden(value: Any, redactor: Redactor) -> Any:
@@ -116,18 +125,17 @@ def _hidden(value: Any, redactor: Redactor) -> Any:
 
 
 def _outputs(result: Result, redactor: Redactor) -> dict[str, Any]:
-    stacks = result.details.get("stacks")
     outputs = {
         "ok": result.ok,
         "exit-code": result.exit_code,
-        "changed": any(each.changes or each.details.get("outputs_changed") for each in _runs(result)),
+        "changed": any(run.changes or changes_outputs(run) for run in _runs(result)),
         "changes": result.changes,
         "outputs": _hidden(result.outputs, redactor),
     }
-    if stacks is not None:
-        own = [each for each in stacks if each.details["stage"] == result.details["stage"]]
-        outputs["outputs"] = {each.details["project"]: _hidden(each.outputs, redactor) for each in own}
-        outputs["states"] = {each.details["project"]: each.details["state"] for each in own}
+    if isinstance(result, StageResult):
+        own = {job_of(stack).project: stack for stack in result.stacks if job_of(stack).stage == result.stage}
+        outputs["outputs"] = {project: _hidden(stack.outputs, redactor) for project, stack in own.items()}
+        outputs["states"] = {project: job_of(stack).state for project, stack in own.items()}
     return outputs
 
 
@@ -139,3 +147,55 @@ def _write(path: Path | None, text: str, mode: str = "w") -> None:
     if path:
         with path.open(mode, encoding="utf-8", errors="replace") as file:
             file.write(text)
+
+
+def as_junit(result: Result, *, strict: bool = False) -> str:
+    """Each stack is a suite, with a case for the run and one for each finding."""
+    root = Element("testsuites", name=result.command)
+    root.extend(_suite(run, strict) for run in _runs(result))
+    _count(root)
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def _suite(result: Result, strict: bool) -> Element:
+    suite = Element("testsuite", name=_xml_text(result.stack or result.command))
+    # Without a case for the run, a Pulumi that failed before any check would look like success.
+    run = _case(suite, result.command)
+    if result.job and result.job.seconds:
+        run.set("time", str(result.job.seconds))
+    if result.job and result.job.reason:
+        _add(run, "skipped", result.job.reason)
+    elif result.error:
+        _add(run, "failure", result.error.message, [result.error.hint or ""])
+    for finding in result.readiness:
+        case = _case(suite, name_of(finding, with_namespace=True))
+        if finding.status != "ready":
+            evidence = [*finding.evidence, *(f"| {line}" for line in finding.logs)]
+            tag = "skipped" if finding.passes(strict) else "failure"
+            _add(case, tag, f"{finding.status}: {describe(finding)}", evidence)
+    if isinstance(result, DriftResult):
+        for row in result.drift:
+            _add(
+                _case(suite, row["resource"]), "failure", f"drifted: {', '.join(row['fields']) or 'deleted'}"
+            )
+    _count(suite)
+    return suite
+
+
+def _case(suite: Element, name: str) -> Element:
+    return SubElement(suite, "testcase", classname=suite.attrib["name"], name=_xml_text(name))
+
+
+def _add(case: Element, tag: str, message: str, lines: Sequence[str] = ()) -> None:
+    """GitLab shows only the text, so that repeats the message."""
+    SubElement(case, tag, message=_xml_text(message)).text = _xml_text("\n".join([message, *lines]).strip())
+
+
+def _count(element: Element) -> None:
+    for name, tag in (("tests", "testcase"), ("failures", "failure"), ("skipped", "skipped")):
+        element.set(name, str(len(list(element.iter(tag)))))
+
+
+def _xml_text(text: str) -> str:
+    return without_workflow_commands(NOT_IN_XML.sub("\ufffd", printable(text)))

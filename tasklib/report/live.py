@@ -131,9 +131,9 @@ class LiveView(PlainView):
     def render(self) -> RenderableType:
         """Rich calls this from its own thread, so it works on copies."""
         bars = Table.grid(padding=(0, 2))
-        for each in list(self._bars.values()):
-            share = f"{100 * each.done // max(each.total, 1)}%"
-            bars.add_row(Text(printable(each.label)), ProgressBar(each.total, each.done, width=30), share)
+        for bar in list(self._bars.values()):
+            share = f"{100 * bar.done // max(bar.total, 1)}%"
+            bars.add_row(Text(printable(bar.label)), ProgressBar(bar.total, bar.done, width=30), share)
         rows = list(self._rows.values())
         table = self._display.table(rows, lambda row: (row.style == "red", row.busy), bars.row_count)
         return Group(bars, table) if bars.row_count else table

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import TextIO
 
 from tasklib.events import Event, Observer, OutputLine, ResourceStep, Step, Verdicts, Warn
-from tasklib.results import Result
 from tasklib.files import private_dir, state_dir
 from tasklib.pulumi.urn import label_of
 from tasklib.report.plain import PlainView
-from tasklib.report.summary import describe, error_lines, finding_lines, headline, summary_lines
+from tasklib.report.summary import action_lines, describe, error_lines, finding_lines, headline, summary_lines
 from tasklib.report.text import Line, columns, printable
+from tasklib.results import Result, StageResult, job_of
 from tasklib.runtime import once
 from tasklib.stages.jobs import Job, Watcher
 
@@ -76,10 +76,10 @@ class StackLog(PlainView):
             case ResourceStep(urn):
                 self._busy.pop(urn, None)
             case Verdicts(findings):
-                for each in findings:
-                    self._busy[each.urn or each.resource] = f"{each.resource}: {describe(each)}"
-                    if each.passes():
-                        del self._busy[each.urn or each.resource]
+                for finding in findings:
+                    self._busy[finding.urn or finding.resource] = f"{finding.resource}: {describe(finding)}"
+                    if finding.passes():
+                        del self._busy[finding.urn or finding.resource]
 
     def _write(self, stream: TextIO, text: str) -> None:
         self.lines.append(text)
@@ -107,7 +107,7 @@ class StageView(Watcher):
 
     def ended(self, job: Job, result: Result) -> None:
         log = self.logs.pop(job.name, None)
-        result.details["log"] = log and str(log.path)
+        job_of(result).log = str(log.path) if log else None
         self.show_end(job, result, log)
         if log:
             log.show([*summary_lines(result), *error_lines(result)])
@@ -121,56 +121,56 @@ class StageView(Watcher):
             self.view.show([Line(f"--- {job.ref} ---", "bold")])
             for line in log.lines:
                 self.view.emit(OutputLine(line))
-        state = result.details["state"]
+        if job.command == "diff":
+            self.view.show(action_lines(result))
+        state = job_of(result).state
         self.view.show([Line(f"--- {job.ref} {state}: {outcome(result)}", STATE_STYLES[state])])
 
 
 def stage_summary(result: Result) -> Iterator[Line]:
-    stacks: list[Result] = result.details.get("stacks", [])
-    for each in stacks:
-        yield from _diagnosis(each)
-    rows = columns([(each.details["state"], ref_of(each), _duration(each), outcome(each)) for each in stacks])
+    if not isinstance(result, StageResult):
+        return
+    rows: list[tuple[str, ...]] = []
+    for stack in result.stacks:
+        yield from _diagnosis(stack)
+        job = job_of(stack)
+        rows.append(
+            (job.state, job.ref, "" if job.state == "skipped" else f"{job.seconds:.0f}s", outcome(stack))
+        )
     if rows:
         yield Line("")
-    for each, row in zip(stacks, rows, strict=True):
-        yield Line(f"  {row}", "yellow" if each.exit_code == 6 else STATE_STYLES[each.details["state"]])
-    if logs := [each.details["log"] for each in stacks if each.details.get("log")]:
+    for stack, row in zip(result.stacks, columns(rows), strict=True):
+        yield Line(f"  {row}", "yellow" if stack.exit_code == 6 else STATE_STYLES[job_of(stack).state])
+    if logs := [job.log for job in map(job_of, result.stacks) if job.log]:
         yield Line(f"Logs: {Path(logs[0]).parent}", "dim")
     if result.ok:
-        yield Line(f"{result.details['stage']}: {tally(result)}", "bold green")
+        yield Line(f"{result.stage}: {tally(result)}", "bold green")
 
 
-def tally(result: Result) -> str:
-    counts = Counter(each.details["state"] for each in result.details["stacks"])
+def tally(result: StageResult) -> str:
+    counts = Counter[str](job_of(stack).state for stack in result.stacks)
     return (
         ", ".join(f"{counts[state]} {state}" for state in STATE_STYLES if counts[state]) or "no stack chosen"
     )
 
 
-def ref_of(result: Result) -> str:
-    return f"{result.details['project']}/{result.details['stage']}"
-
-
 def outcome(result: Result) -> str:
     """Says in one line how a stack ended."""
-    if reason := result.details.get("reason"):
-        return str(reason)
+    if reason := job_of(result).reason:
+        return reason
     if result.error and not (result.command == "diff" and result.exit_code == 6):
         return result.error.message.partition("\n")[0]
     return headline(result)
 
 
 def _diagnosis(result: Result) -> Iterator[Line]:
-    if result.details["state"] == "skipped":
+    if job_of(result).state == "skipped":
         return
     if result.ok or (result.command, result.exit_code) == ("diff", 6):
-        lines = list(finding_lines([each for each in result.readiness if each.addresses]))
+        lines = list(finding_lines([finding for finding in result.readiness if finding.addresses]))
     else:
         lines = [*summary_lines(result), *error_lines(result)]
-        lines += [Line(f"log: {log}", "dim") for log in [result.details.get("log")] if log]
+        if log := job_of(result).log:
+            lines.append(Line(f"log: {log}", "dim"))
     if lines:
         yield from (Line(""), Line(str(result.stack), "bold"), *lines)
-
-
-def _duration(result: Result) -> str:
-    return "" if result.details["state"] == "skipped" else f"{result.details['seconds']:.0f}s"

@@ -8,10 +8,10 @@ from dataclasses import replace
 from rich.console import RenderableType
 
 from tasklib.config.stack import StackRef
-from tasklib.results import Result
 from tasklib.report.live import LiveDisplay, LiveView, Row
 from tasklib.report.many import STATE_STYLES, StackLog, StageView, outcome
 from tasklib.report.plain import PlainView
+from tasklib.results import Result, job_of
 from tasklib.stages.jobs import Job
 
 #: The output of these tasks is the answer, so it is shown whole even when all went well.
@@ -42,7 +42,7 @@ class LiveStageView(StageView):
 
     def show_end(self, job: Job, result: Result, log: StackLog | None) -> None:
         self._results[job.ref] = result
-        if job.command in ANSWERING or result.details["state"] == "failed":
+        if job.command in ANSWERING or job_of(result).state == "failed":
             self._display.stop()  # The table would otherwise be redrawn under every line.
             super().show_end(job, result, log)
             self._display.start()
@@ -57,9 +57,9 @@ class LiveStageView(StageView):
     def _row(self, job: Job) -> Row:
         name = str(job.ref)
         if result := self._results.get(job.ref):
-            state = result.details["state"]
+            state = job_of(result).state
             return Row(name, state, outcome(result), STATE_STYLES[state])
         if (log := self.logs.get(job.name)) and (since := self._since.get(job.ref)):
             return Row(name, job.command, log.activity, busy=True, since=since)
-        awaited = ", ".join(str(each) for each in job.after if each not in self._results)
+        awaited = ", ".join(str(need) for need in job.after if need not in self._results)
         return Row(name, "waiting", f"for {awaited or 'its turn'}", "dim")

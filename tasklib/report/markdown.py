@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from tasklib.events import Finding
-from tasklib.results import Result
-from tasklib.report.many import outcome, ref_of, tally
-from tasklib.report.summary import HEADLINES, describe, headline, name_of
+from tasklib.report.many import outcome, tally
+from tasklib.report.summary import HEADLINES, actions_title, describe, headline, name_of
 from tasklib.report.text import printable, without_workflow_commands
+from tasklib.results import ChangedResource, DriftResult, EngineResult, Result, StageResult, job_of
 from tasklib.stages.scope import WHOLE_STAGE
 
 #: GitHub refuses a comment of more than 65,536 characters.
@@ -21,7 +21,7 @@ CUT = "The report is cut short here. The job's log has the rest."
 def markdown(result: Result, *, strict: bool = False) -> str:
     """What failed comes first, so that it is never what a cut takes."""
     text = ""
-    for block in _stage(result, strict) if "stacks" in result.details else _stack(result, "##", strict):
+    for block in _stage(result, strict) if isinstance(result, StageResult) else _stack(result, "##", strict):
         if len(text) + len(block) > LONGEST:
             text += f"{CUT}\n\n"
             break
@@ -45,42 +45,51 @@ def fenced(texts: Sequence[str], longest: int = LONGEST_LINE) -> str:
     return f"{ticks}text\n{body}\n{ticks}"
 
 
-def _stage(result: Result, strict: bool) -> Iterator[str]:
-    stacks: list[Result] = result.details["stacks"]
-    title = f"## {_mark(result)} {result.command} {code(result.details['stage'])}"
-    yield f"{title}: {tally(result)}" if stacks or result.ok else title
+def _stage(result: StageResult, strict: bool) -> Iterator[str]:
+    title = f"## {_mark(result)} {result.command} {code(result.stage or '')}"
+    yield f"{title}: {tally(result)}" if result.stacks or result.ok else title
     yield from _error(result)
-    ordered = sorted(stacks, key=lambda each: (each.details["state"] != "failed", each.ok))
-    yield from _listed([f"{_mark(each)} {code(ref_of(each))}: {code(outcome(each))}" for each in ordered])
-    for each in ordered:
-        if each.details["state"] != "skipped":
-            yield from _stack(each, "###", strict)
+    ordered = sorted(result.stacks, key=lambda stack: (job_of(stack).state != "failed", stack.ok))
+    yield from _listed(
+        [f"{_mark(stack)} {code(job_of(stack).ref)}: {code(outcome(stack))}" for stack in ordered]
+    )
+    for stack in ordered:
+        if job_of(stack).state != "skipped":
+            yield from _stack(stack, "###", strict)
 
 
 def _stack(result: Result, level: str, strict: bool) -> Iterator[str]:
     name = f" {code(result.stack)}" if result.stack else ""
     ending = f": {headline(result)}" if result.ok and result.command in HEADLINES else ""
     yield f"{level} {_mark(result)} {result.command}{name}{ending}"
-    if (chosen := result.details.get("chosen", WHOLE_STAGE)) != WHOLE_STAGE:
-        yield f"Chosen: {code(chosen)}"
-    if link := result.details.get("link"):
-        yield f"[View in Pulumi Cloud]({link})"
+    if result.job and result.job.chosen != WHOLE_STAGE:
+        yield f"Chosen: {code(result.job.chosen)}"
+    if result.link:
+        yield f"[View in Pulumi Cloud]({result.link})"
     yield from _error(result)
     for finding in result.readiness:
         if not finding.passes(strict):
             yield f"**{finding.status}** {_finding(finding)}"
             if finding.evidence or finding.logs:
                 yield fenced([*finding.evidence, *(f"| {line}" for line in finding.logs)])
-    changed = result.details.get("drift") or result.details.get("resources") or ()
+    if isinstance(result, EngineResult):
+        yield from _changes(result)
+    passing = [finding for finding in result.readiness if finding.passes(strict)]
+    if passing and result.command != "destroy":
+        yield "**Readiness**"
+        passing.sort(key=lambda finding: finding.status == "ready")
+        yield from _listed([f"{finding.status} {_finding(finding)}" for finding in passing])
+
+
+def _changes(result: EngineResult) -> Iterator[str]:
+    changed = result.drift if isinstance(result, DriftResult) else result.resources
     if changed or result.changes:
         counts = ", ".join(f"{count} {op}" for op, count in result.changes.items())
         yield f"**{'Drift' if result.command == 'drift' else 'Changes'}**: {counts or 'none'}"
-        yield from _listed([_change(**each) for each in changed])
-    passing = [each for each in result.readiness if each.passes(strict)]
-    if passing and result.command != "destroy":
-        yield "**Readiness**"
-        passing.sort(key=lambda each: each.status == "ready")
-        yield from _listed([f"{each.status} {_finding(each)}" for each in passing])
+        yield from _listed([_change(row) for row in changed])
+    if result.actions:
+        yield f"**{actions_title(result)}**"
+        yield from _listed([code(action) for action in result.actions])
 
 
 def _error(result: Result) -> Iterator[str]:
@@ -93,9 +102,11 @@ def _finding(finding: Finding) -> str:
     return f"{code(name_of(finding, with_namespace=True))}: {code(describe(finding))}"
 
 
-def _change(op: str, resource: str, fields: Sequence[str], failed: bool = False, **_others: object) -> str:
-    what = f"{op} {code(resource)}" + (f": {code(', '.join(fields))}" if fields else "")
-    return f"**failed** to {what}" if failed else what
+def _change(row: ChangedResource) -> str:
+    what = f"{row['op']} {code(row['resource'])}" + (
+        f": {code(', '.join(row['fields']))}" if row["fields"] else ""
+    )
+    return f"**failed** to {what}" if row["failed"] else what
 
 
 def _listed(items: Sequence[str]) -> Iterator[str]:
@@ -105,7 +116,7 @@ def _listed(items: Sequence[str]) -> Iterator[str]:
 
 
 def _mark(result: Result) -> str:
-    if result.details.get("state") == "skipped":
+    if result.job and result.job.state == "skipped":
         return "⏭️"
     return {0: "✅", 6: "⚠️"}.get(result.exit_code, "❌")
 

@@ -37,7 +37,7 @@ class ProgressRows:
         if self._shows_steps:
             step = STEP.search(text, row.end("resource"))
             said.append(step[0] if step else text)
-        news = {(row["resource"], each) for each in said} - self._seen
+        news = {(row["resource"], part) for part in said} - self._seen
         self._seen |= news
         return bool(news)
 

@@ -1,11 +1,13 @@
-"""A finished run, for a person: what is ready, what is not and why, and the verdict."""
+"""A finished run, for a person: what is ready, what is not and why, the verdict, and what to do next."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import groupby
+from textwrap import indent
 
 from tasklib.events import Finding
-from tasklib.results import Result
 from tasklib.report.text import Line, columns, hint_lines
+from tasklib.results import DoctorResult, DriftResult, EngineResult, InitResult, Result
 
 STYLES = {
     "ready": "green",
@@ -27,15 +29,36 @@ HEADLINES = {
     "verify": "verified",
 }
 
+CHECK_STYLES = {"ok": "green", "pending": "yellow", "failed": "red", "skipped": "dim"}
+FILE_ACTIONS = {"create": "Wrote", "append": "Added a line to"}
+DEPLOYED = {True: "deployed", False: "not deployed", None: "may be deployed"}
+
 
 def summary_lines(result: Result) -> Iterator[Line]:
+    yield from action_lines(result)
     yield from finding_lines(result.readiness, gone=result.command == "destroy")
-    for each in result.details.get("drift", ()):
-        yield Line(f"  drifted  {each['resource']}: {', '.join(each['fields']) or 'deleted'}", "yellow")
-    if link := result.details.get("link"):
-        yield Line(f"In Pulumi Cloud: {link}")
+    if isinstance(result, DriftResult):
+        for row in result.drift:
+            yield Line(f"  drifted  {row['resource']}: {', '.join(row['fields']) or 'deleted'}", "yellow")
+    if result.link:
+        yield Line(f"In Pulumi Cloud: {result.link}")
     if result.ok and result.command in HEADLINES:
         yield Line(f"{result.stack}: {headline(result)}", "bold green")
+
+
+def action_lines(result: Result) -> Iterator[Line]:
+    """Lists what a failed run wrote, or what `up` would. A run that succeeded showed it as it went."""
+    if isinstance(result, EngineResult) and result.actions and (result.command == "diff" or not result.ok):
+        yield Line(f"{actions_title(result)}:")
+        yield from (Line(f"  - {action}") for action in result.actions)
+
+
+def actions_title(result: Result) -> str:
+    return "Besides the update, up would" if result.command == "diff" else "Actions taken"
+
+
+def changes_outputs(result: Result) -> bool:
+    return isinstance(result, EngineResult) and bool(result.outputs_changed)
 
 
 def error_lines(result: Result) -> list[Line]:
@@ -47,9 +70,9 @@ def headline(result: Result) -> str:
     parts = [HEADLINES[result.command]]
     if result.command not in ("verify", "drift"):
         changes = ", ".join(f"{count} {op}" for op, count in result.changes.items())
-        parts.append(changes or ("outputs change" if result.details.get("outputs_changed") else "no changes"))
+        parts.append(changes or ("outputs change" if changes_outputs(result) else "no changes"))
     if result.readiness and result.command != "destroy":
-        counts = Counter(each.status for each in result.readiness)
+        counts = Counter(finding.status for finding in result.readiness)
         parts.append(", ".join(f"{count} {status}" for status, count in counts.most_common()))
     return "; ".join(parts)
 
@@ -57,10 +80,10 @@ def headline(result: Result) -> str:
 def finding_lines(findings: Sequence[Finding], *, gone: bool = False) -> Iterator[Line]:
     """What fails comes last, next to the prompt. `gone`: the findings are of a destroy."""
     brief = gone or len(findings) > LISTED
-    shown = [each for each in findings if not brief or each.status != "ready" or each.addresses]
-    shown.sort(key=lambda each: (not each.passes(), each.status == "failed"))
-    several = len({each.namespace for each in findings} - {None}) > 1
-    rows = columns([(each.status, name_of(each, several), describe(each)) for each in shown])
+    shown = [finding for finding in findings if not brief or finding.status != "ready" or finding.addresses]
+    shown.sort(key=lambda finding: (not finding.passes(), finding.status == "failed"))
+    several = len({finding.namespace for finding in findings} - {None}) > 1
+    rows = columns([(finding.status, name_of(finding, several), describe(finding)) for finding in shown])
     for finding, row in zip(shown, rows, strict=True):
         yield Line(f"  {row}", "dim" if finding.advisory else STYLES[finding.status])
         if finding.status != "ready":
@@ -77,3 +100,55 @@ def name_of(finding: Finding, with_namespace: bool) -> str:
 def describe(finding: Finding) -> str:
     unsaid = [address for address in finding.addresses if address not in finding.message]
     return finding.message + (f" at {', '.join(unsaid)}" if unsaid else "")
+
+
+def init_lines(result: InitResult) -> Iterator[Line]:
+    stacks = result.stacks
+    rows: list[tuple[str, ...]] = [
+        (
+            f"{stack['project']}/{stack['stage']}",
+            f"cluster {stack['cluster']}",
+            f"namespace {stack['namespace']}" if stack["namespace"] else "",
+            DEPLOYED[stack["deployed"]] + (", protected" if stack["protected"] else ""),
+        )
+        for stack in stacks
+    ]
+    for stack, row in zip(stacks, columns(rows), strict=True):
+        yield Line(f"  {row}")
+        if stack["guess"]:
+            yield Line(f"      {'OPEN' if stack['open'] else 'GUESS'}: {stack['guess']}", "yellow")
+    written = [file for file in result.files if file["action"] in FILE_ACTIONS]
+    yield from (Line(f"{FILE_ACTIONS[file['action']]} {file['path']}.") for file in written)
+    if not result.ok:
+        return
+    doctor = f"{'inv' if result.mounted else 'invoke-pulumi'} doctor"
+    if not any(file["path"] == "stacks.yaml" for file in written):
+        yield Line(f"Next: {doctor}", "bold")
+    elif not stacks:
+        yield Line("No Pulumi project was found. stacks.yaml shows how to add one.", "bold")
+    else:
+        chores = []
+        if any(stack["open"] for stack in stacks):
+            chores.append("fill in each CHANGE-ME")
+        if any(stack["guess"] and not stack["open"] for stack in stacks):
+            chores.append("check each GUESS")
+        first = f"{' and '.join(chores)} in" if chores else "read"
+        yield Line(f"Next: {first} stacks.yaml, then run: {doctor}", "bold")
+
+
+def doctor_lines(result: DoctorResult) -> Iterator[Line]:
+    checks = result.checks
+    rows = columns([(check.status, check.check, "") for check in checks])
+    width = max(map(len, rows), default=0)
+    for stack, group in groupby(zip(checks, rows, strict=True), key=lambda pair: pair[0].stack):
+        yield Line(stack or "This machine", "bold")
+        for check, row in group:
+            first, _, more = check.message.partition("\n")
+            yield Line(f"  {row:{width}}  {first}", CHECK_STYLES[check.status])
+            if more:
+                yield Line(indent(more, " " * 9), CHECK_STYLES[check.status])
+            if check.fix and check.status != "skipped":
+                yield Line(indent(f"fix: {check.fix}", " " * 11), "cyan")
+    if result.ok:
+        pending = any(check.status == "pending" for check in checks)
+        yield Line(f"Nothing is wrong{', as far as can be seen yet' if pending else ''}.", "bold green")

@@ -2,21 +2,23 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from datetime import datetime
 
 from tasklib.config.stack import StackRef
 from tasklib.config.workspace import Workspace
 from tasklib.deploy.questions import Question, are_protected, require_terminal
-from tasklib.deploy.review import decide
 from tasklib.errors import Refused, TasklibError, did_you_mean
-from tasklib.events import Note, Planned
+from tasklib.events import Note
 from tasklib.guards import keep
 from tasklib.guards.interface import DESTROY
-from tasklib.kube.objects import ObjectKey
+from tasklib.guards.pending import InUse
+from tasklib.guards.review import decide
 from tasklib.kube.objects import keys_of
 from tasklib.options import Options
 from tasklib.pulumi.arguments import for_preview
-from tasklib.pulumi.objects import deployed_objects
-from tasklib.runtime import Runtime
+from tasklib.pulumi.objects import ObjectKey, deployed_objects
+from tasklib.runtime import Action, Runtime
+from tasklib.stack.state import read_state
 from tasklib.stack.target import locate
 from tasklib.stages import deployed
 from tasklib.stages.jobs import Job
@@ -69,18 +71,31 @@ def ask_to_destroy(jobs: Sequence[Job], asked: Sequence[Job], runtime: Runtime) 
 def check_data(jobs: Sequence[Job], options: Options, runtime: Runtime) -> frozenset[ObjectKey]:
     """Refuses for a `keep:` before any stack is destroyed. Returns the objects that all the stacks have."""
     going: set[ObjectKey] = set()
-    for job in jobs if jobs[1:] and not runtime.dry else ():
+    if len(jobs) < 2:
+        return frozenset()
+    for job in jobs:
         try:
-            state = deployed.read_state(job.stack, runtime)
+            state = read_state(job.stack, runtime)
+            arguments = locate(job.stack, runtime).read_arguments("destroy", "destroy", options.arguments)
         except TasklibError:
             continue  # Its own job fails and says why.
-        going.update(keys_of(deployed_objects(state)))
-        is_whole = not (options.arguments or job.stack.flags.get("destroy"))
-        for objection in keep.objections(job.stack.keep if is_whole else (), state):
+        objects = deployed_objects(state)
+        going.update(keys_of(objects))
+        if not arguments.is_whole:
+            continue  # Only its own preview can tell what would go.
+        for objection in keep.objections(job.stack.keep, state, objects):
             if isinstance(error := decide(keep.GUARD, objection, DESTROY, options.allow), TasklibError):
                 error.message = f"{job.name}: {error.message}"
                 raise error
     return frozenset(going)
+
+
+def check_idle(jobs: Sequence[Job], since: datetime, runtime: Runtime) -> None:
+    """Refuses before any stack is destroyed. Each stack's own guard looks again under its lease."""
+    states = deployed.read_states([job.stack for job in jobs], runtime)
+    for job, state in zip(jobs, states, strict=True):
+        if not state.is_older_than(since):
+            raise InUse(f"{job.name} has just been updated.")
 
 
 def check_dependents(workspace: Workspace, going: Collection[StackRef], runtime: Runtime) -> None:
@@ -93,31 +108,35 @@ def check_dependents(workspace: Workspace, going: Collection[StackRef], runtime:
         return {ref: needs[0] for ref, needs in nearest.items() if needs and ref not in going}
 
     stages = dict.fromkeys([*(ref.stage for ref in going), *workspace.stages])
-    left = left_behind([each.ref for stage in stages for each in workspace.stacks(stage)])
-    examples = {each: deployed.example_of(each) for each in deployed.patterns(workspace)}
+    left = left_behind([stack.ref for stage in stages for stack in workspace.stacks(stage)])
+    examples = {pattern: deployed.example_of(pattern) for pattern in deployed.patterns(workspace)}
     examples_left = left_behind(examples.values())
     patterns = [pattern for pattern, example in examples.items() if example in examples_left]
-    if runtime.dry:
-        for ref in (*left, *patterns):
-            runtime.emit(Planned(f"refuse if {ref} is deployed, since it needs what would be destroyed"))
-        return
-    try:
-        found = [each.ref for pattern in patterns for each in deployed.instances(workspace, pattern, runtime)]
-        left |= left_behind(found)
-        states = deployed.read_states([ancestry.stack(ref) for ref in left], runtime)
-    except TasklibError as error:
-        error.message = f"Cannot tell whether a stack that needs these is still deployed. {error.message}"
-        raise
-    if stranded := [ref for ref, state in zip(left, states, strict=True) if state.resources]:
-        raise _stranding(stranded, left[stranded[0]])
+
+    def refuse_if_deployed() -> None:
+        try:
+            for pattern in patterns:
+                left.update(
+                    left_behind([stack.ref for stack in deployed.instances(workspace, pattern, runtime)])
+                )
+            states = deployed.read_states([ancestry.stack(ref) for ref in left], runtime)
+        except TasklibError as error:
+            error.message = f"Cannot tell whether a stack that needs these is still deployed. {error.message}"
+            raise
+        if dependents := [ref for ref, state in zip(left, states, strict=True) if state.resources]:
+            raise _refusal_for(dependents, left[dependents[0]])
+
+    if listed := " or ".join(map(str, (*left, *patterns))):
+        description = f"refuse if {listed} is deployed, since it needs what would be destroyed"
+        runtime.carry_out(Action(description, refuse_if_deployed))
 
 
-def _stranding(stranded: Sequence[StackRef], needed: StackRef) -> Refused:
+def _refusal_for(dependents: Sequence[StackRef], needed: StackRef) -> Refused:
     first = "Add --with-dependents"
-    if other := next((ref for ref in stranded if ref.stage != needed.stage), None):
+    if other := next((ref for ref in dependents if ref.stage != needed.stage), None):
         first = f"First run: inv stacks.destroy {other.stage} --only {other.project} --with-dependents"
     return Refused(
-        f"Still deployed, and in need of what would be destroyed: {', '.join(map(str, stranded))}.",
+        f"Still deployed, and in need of what would be destroyed: {', '.join(map(str, dependents))}.",
         f"{first}. To destroy one stack regardless: inv pulumi.destroy {needed.project} {needed.stage}",
     )
 

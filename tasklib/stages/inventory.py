@@ -1,70 +1,130 @@
-"""Answers `stacks.list`, `.graph`, `.check` and `.matrix`, which change nothing."""
+"""Answers `stacks.list`, `.graph`, `.check`, `.matrix` and `.status`, which change nothing."""
 
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import partial
 
 from tasklib.config.stack import Stack, StackRef
 from tasklib.config.workspace import Workspace
-from tasklib.deploy.records import find_last_releases
+from tasklib.deploy.records import SharedClient, find_last_releases
+from tasklib.deploy.session import Session
 from tasklib.errors import TasklibError, UsageError
-from tasklib.events import Warn
-from tasklib.results import Result
-from tasklib.runtime import Runtime
-from tasklib.stack.target import locate
+from tasklib.events import Silent, Warn
+from tasklib.kube.client import Client
+from tasklib.kube.errors import Forbidden
+from tasklib.options import Options
+from tasklib.pulumi.objects import DeployedObject
+from tasklib.readiness.verify import Subject, snapshot
+from tasklib.redaction import Redactor
+from tasklib.releases.ledger import Releases
+from tasklib.releases.record import Record
+from tasklib.results import (
+    CheckResult,
+    GraphNode,
+    GraphResult,
+    ListResult,
+    ListRow,
+    MatrixResult,
+    StatusResult,
+    StatusRow,
+    WaveEntry,
+    error_text,
+)
+from tasklib.runtime import Action, Runtime
+from tasklib.stack.state import StateStore, read_state
+from tasklib.stack.target import Target, locate
 from tasklib.stages import deployed
 from tasklib.stages.jobs import plan
 from tasklib.stages.scope import Ancestry, Scope, choose
 
+#: Pulumi Cloud gives the time of an update in whole seconds.
+SLACK = timedelta(seconds=1)
 
-def list_stacks(workspace: Workspace, stage: str | None = None, runtime: Runtime | None = None) -> Result:
+
+def list_stacks(workspace: Workspace, stage: str | None = None, runtime: Runtime | None = None) -> ListResult:
     """Lists stacks, including those that exist for a pattern. One that cannot be read draws a warning."""
     runtime = runtime or Runtime()
-    stacks = find_stacks(workspace, stage, runtime)
-    with ThreadPoolExecutor(deployed.READERS) as pool:
-        rows = list(pool.map(lambda stack: _row(workspace, stack, runtime), stacks))
-    pairs = [(stack, row) for stack, row in zip(stacks, rows, strict=True) if row["resources"]]
-    releases = find_last_releases([stack for stack, _ in pairs], runtime)
-    for stack, row in pairs:
-        row["verdict"] = (last := releases.get(stack.ref)) and last.verdict
-    return Result("stacks.list", details={"stacks": rows})
+    listings = deployed.Listings(runtime)
+    with runtime.recording(ListResult("stacks.list")) as result:
+        stacks = find_stacks(workspace, stage, listings, runtime)
+        with ThreadPoolExecutor(deployed.READERS) as pool:
+            result.stacks = list(pool.map(lambda stack: _list_row(stack, listings, runtime), stacks))
+        pairs = [(stack, row) for stack, row in zip(stacks, result.stacks, strict=True) if row.resources]
+        releases = find_last_releases([stack for stack, _ in pairs], runtime)
+        for stack, row in pairs:
+            if last := releases.get(stack.ref):
+                row.verdict = last.verdict
+    return result
 
 
-def find_stacks(workspace: Workspace, stage: str | None, runtime: Runtime) -> list[Stack]:
-    patterns = deployed.patterns(workspace)
-    if stage is None:
-        stacks = [*workspace.all_stacks(), *_instances(workspace, patterns, runtime)]
-    elif named := [each for each in patterns if each.stage == stage]:
-        stacks = list(_instances(workspace, named, runtime))
-    else:
-        stacks = workspace.stacks(stage)
+def _list_row(stack: Stack, listings: deployed.Listings, runtime: Runtime) -> ListRow:
+    cluster = stack.cluster.name if stack.cluster else None
+    row = ListRow(stack.project, stack.stage, cluster=cluster, protected=stack.protected)
+
+    def fill_in(target: Target) -> None:
+        listing = listings.find(target)
+        if listing is not None and target.name not in listing:
+            row.resources = 0
+        elif listing and {"lastUpdate", "resourceCount"} <= listing[target.name].keys():
+            entry = listing[target.name]
+            row.last_update, row.resources = entry["lastUpdate"], entry["resourceCount"]
+        else:  # The stack is new, or is being updated, or its backend could not be listed.
+            state = read_state(stack, runtime)
+            row.last_update, row.resources = state.written or None, len(state.resources)
+
+    try:
+        target = locate(stack, runtime)
+        row.stack = target.name
+        runtime.carry_out(Action(f"ask the backend about {target.name}", partial(fill_in, target)))
+    except TasklibError as error:
+        runtime.emit(Warn(f"Cannot read {stack.ref}. {error.message}", error.hint))
+        row.error = error_text(error)
+    return row
+
+
+def find_stacks(
+    workspace: Workspace, stage: str | None, listings: deployed.Listings, runtime: Runtime
+) -> list[Stack]:
+    """`stage` may be a pattern. None stands for every stage and pattern."""
+    patterns = [pattern for pattern in deployed.patterns(workspace) if stage in (None, pattern.stage)]
+    if stage is not None and not patterns:
+        return workspace.stacks(stage)
+    stacks = list(workspace.all_stacks()) if stage is None else []
+
+    def add_instances(pattern: StackRef) -> None:
+        try:
+            stacks.extend(deployed.instances(workspace, pattern, runtime, listings))
+        except TasklibError as error:
+            runtime.emit(Warn(f"Cannot list {pattern}. {error.message}", error.hint))
+
+    for pattern in patterns:
+        runtime.carry_out(
+            Action(f"ask the backend which stacks {pattern} has", partial(add_instances, pattern))
+        )
     return stacks
 
 
-def graph(workspace: Workspace, stage: str | None = None) -> Result:
+def graph(workspace: Workspace, stage: str | None = None) -> GraphResult:
     """Lists the stacks of one stage or of all, with whatever they need in other stages."""
     ancestry = Ancestry(workspace)
     own = [stack.ref for stack in (workspace.all_stacks() if stage is None else workspace.stacks(stage))]
-    nodes = [
+    nodes: list[GraphNode] = [
         {"project": ref.project, "stage": ref.stage, "needs": list(map(str, ancestry.stack(ref).needs))}
         for ref in dict.fromkeys([*own, *ancestry.of(*own)])
     ]
-    return Result("stacks.graph", details={"stacks": nodes})
+    return GraphResult("stacks.graph", stacks=nodes)
 
 
-def check(workspace: Workspace, runtime: Runtime | None = None, *, strict: bool = False) -> Result:
+def check(workspace: Workspace, runtime: Runtime | None = None, *, strict: bool = False) -> CheckResult:
     """Loading the workspace has found its errors. This adds what is allowed, but probably not meant."""
     runtime = runtime or Runtime()
-    with runtime.recording("stacks.check") as result:
+    with runtime.recording(CheckResult("stacks.check", file=str(workspace.path))) as result:
         warnings = workspace.warnings()
         for warning in warnings:
             runtime.emit(warning)
-        result.details = {
-            "file": str(workspace.path),
-            "projects": list(workspace.projects),
-            "stages": list(workspace.stages),
-            "warnings": [{"message": each.text, "hint": each.hint} for each in warnings],
-        }
+            result.warnings.append({"message": warning.text, "hint": warning.hint})
+        result.projects, result.stages = list(workspace.projects), list(workspace.stages)
         if strict and warnings:
             raise UsageError(f"{workspace.path.name} is valid, but under --strict a warning fails.")
     return result
@@ -77,48 +137,113 @@ def matrix(
     *,
     scope: Scope | None = None,
     max_waves: int | None = None,
-) -> Result:
+) -> MatrixResult:
     """Groups the chosen stacks into waves, so that each needs only stacks of earlier waves."""
     runtime = runtime or Runtime()
     jobs = plan("up", choose(workspace, stage, scope or Scope(), runtime), Ancestry(workspace), runtime)
     depth: dict[StackRef, int] = {}
     for job in jobs:
-        depth[job.ref] = 1 + max((depth[each] for each in job.after), default=0)
+        depth[job.ref] = 1 + max((depth[need] for need in job.after), default=0)
     count = max(depth.values(), default=0)
     if max_waves is not None and count > max_waves:
         raise UsageError(
             f"Stage {stage} takes {count} waves, and --max-waves allows {max_waves}.",
             "Add a job for each further wave to the workflow, and raise --max-waves.",
         )
-    waves: list[list[dict[str, str]]] = [[] for _ in range(count)]
+    waves: list[list[WaveEntry]] = [[] for _ in range(count)]
     for job in jobs:
-        entry = {"project": job.ref.project, "stage": stage, "stack": job.name, "chosen": job.chosen}
+        entry = WaveEntry(project=job.ref.project, stage=stage, stack=job.name, chosen=job.chosen)
         waves[depth[job.ref] - 1].append(entry)
-    return Result("stacks.matrix", details={"stage": stage, "waves": waves})
+    return MatrixResult("stacks.matrix", stage=stage, waves=waves)
 
 
-def _instances(workspace: Workspace, patterns: list[StackRef], runtime: Runtime) -> Iterator[Stack]:
-    for pattern in patterns:
-        if runtime.would(f"ask the backend which stacks {pattern} has"):
-            continue
+def show_status(
+    workspace: Workspace, stage: str | None = None, runtime: Runtime | None = None
+) -> StatusResult:
+    """Shows what runs where, and whether it is ready now."""
+    runtime = runtime or Runtime()
+    listings = deployed.Listings(runtime)
+    with runtime.recording(StatusResult("stacks.status")) as result:
+        stacks = find_stacks(workspace, stage, listings, runtime)
+        table = StatusTable(stacks, listings, runtime)
+        with ThreadPoolExecutor(deployed.READERS) as pool:
+            result.stacks = list(pool.map(table.make_row, stacks))
+        for backend, reason in listings.failures.items():
+            runtime.emit(Warn(f"What plain Pulumi has deployed from {backend} may not be shown. {reason}"))
+        warnings = [Warn(row.error["message"], row.error["hint"]) for row in result.stacks if row.error]
+        for warning in dict.fromkeys(warnings):
+            runtime.emit(warning)
+    return result
+
+
+class StatusTable:
+    """Reads a stack's state only if its record in the cluster is not of the time that the backend lists."""
+
+    def __init__(self, stacks: list[Stack], listings: deployed.Listings, runtime: Runtime) -> None:
+        self._listings, self._runtime = listings, runtime
+        self._clusters = {stack.cluster.name: SharedClient() for stack in stacks if stack.cluster}
+
+    def make_row(self, stack: Stack) -> StatusRow:
+        row = StatusRow(stack.project, stack.stage)
+        description = f"read the record of {stack.ref}, and look at its objects"
+        self._runtime.carry_out(Action(description, partial(self._fill_in, row, stack)))
+        return row
+
+    def _fill_in(self, row: StatusRow, stack: Stack) -> None:
+        # Nobody is asked for a passphrase, and nothing that a workload says is shown.
+        quiet = replace(self._runtime, observer=Silent(), redactor=Redactor())
         try:
-            yield from deployed.instances(workspace, pattern, runtime)
+            with Session(stack, Options(spans_clusters=len(self._clusters) > 1), quiet) as session:
+                row.stack = session.target.name
+                if stack.cluster is None:
+                    _add_from_backend(row, session.state, session.releases, Record())
+                    return
+                try:
+                    self._add_from_cluster(row, session, self._clusters[stack.cluster.name].open(session))
+                except Forbidden:  # The user may only be allowed to act as the stack's account.
+                    self._add_from_cluster(row, session, session.connect().default_client())
         except TasklibError as error:
-            runtime.emit(Warn(f"Cannot list {pattern}. {error.message}", error.hint))
+            hide = quiet.redactor.hide
+            row.error = {"message": hide(error.message), "hint": error.hint and hide(error.hint)}
+
+    def _add_from_cluster(self, row: StatusRow, session: Session, client: Client) -> None:
+        record = session.releases.open_store(client).read() if session.releases.are_recorded else Record()
+        last, run, objects = record.last, record.last_run, None
+        is_intact = last and run and run.checksum == run.find_checksum(last.version)
+        if last and run and is_intact and self._is_listed_at(session.target, run.state_time):
+            row.deployed, row.time, row.by = True, last.model_dump(mode="json")["time"], last.by
+            row.version, row.commit, row.verdict = last.version, last.commit, last.verdict
+            objects = run.objects
+        else:
+            _add_from_backend(row, session.state, session.releases, record)
+        if not row.deployed:
+            return
+        if objects is None:
+            connection = session.connect()
+            subjects = session.verifier.list_subjects(
+                lambda provider: client if connection.is_ours(provider) else connection.client_for(provider)
+            )
+        else:
+            subjects = [Subject(client, DeployedObject("", "", *recorded)) for recorded in objects]
+        findings = snapshot(subjects, session.runtime, session.stack.kinds)
+        row.not_ready = [finding.resource for finding in findings if not finding.passes()]
+        row.ready = not row.not_ready
+
+    def _is_listed_at(self, target: Target, time: str) -> bool:
+        """Whoever is on call may have the cluster but not the backend, and then the record has to do."""
+        listing = self._listings.find(target)
+        return listing is None or is_same_time(listing.get(target.name, {}).get("lastUpdate"), time)
 
 
-def _row(workspace: Workspace, stack: Stack, runtime: Runtime) -> dict[str, Any]:
-    row: dict[str, Any] = dict.fromkeys(("stack", "last_update", "resources", "verdict", "error"))
-    row |= {"project": stack.project, "stage": stack.stage, "protected": stack.protected}
-    row["cluster"] = stack.cluster and stack.cluster.name
+def _add_from_backend(row: StatusRow, state: StateStore, releases: Releases, record: Record) -> None:
+    row.deployed = bool(state.read().resources)
+    if row.deployed and (last := releases.read_latest(record)):
+        row.version, row.time, row.by = releases.version_of(last), last.time, last.stamp.by
+        row.commit, row.verdict = last.commit, last.verdict
+
+
+def is_same_time(listed: str | None, recorded: str) -> bool:
     try:
-        row["stack"] = locate(stack, runtime).name
-        if runtime.would(f"read the state of {row['stack']}"):
-            return row
-        state = deployed.read_state(stack, runtime)
-    except TasklibError as error:
-        runtime.emit(Warn(f"Cannot read {stack.ref}. {error.message}", error.hint))
-        return row | {"error": {"message": error.message, "hint": error.hint}}
-    for warning in deployed.undeclared_references(workspace, stack, state, runtime):
-        runtime.emit(warning)
-    return row | {"resources": len(state.resources), "last_update": state.written or None}
+        return abs(datetime.fromisoformat(listed or "") - datetime.fromisoformat(recorded)) <= SLACK
+    except (ValueError, TypeError):  # An update is running, or the record's text is no time.
+        return False

@@ -9,9 +9,10 @@ from graphlib import TopologicalSorter
 from heapq import heappop, heappush
 
 from tasklib.config.stack import Stack, StackRef
-from tasklib.errors import Interrupted, NotReady, TasklibError
+from tasklib.errors import ChangesFound, Interrupted, NotReady, TasklibError
 from tasklib.events import Observer, Silent
-from tasklib.results import Result
+from tasklib.guards.pending import InUse
+from tasklib.results import JobReport, Result, job_of, new_result
 from tasklib.runtime import Cancellation, Runtime
 from tasklib.stack.target import locate
 from tasklib.stages.scope import Ancestry
@@ -37,23 +38,32 @@ class Job:
         return self.stack.ref
 
     @property
+    def task(self) -> str:
+        return f"pulumi.{self.command}"
+
+    @property
     def writes(self) -> bool:
         return self.command in ("up", "destroy")
 
     def label(self, result: Result) -> Result:
         """Adds the fields that a result has in a run of many. Changes and drift do not count as failure."""
-        failed = result.exit_code not in (0, 6)
-        own = {"project": self.ref.project, "stage": self.ref.stage, "chosen": self.chosen}
-        result.details = own | {"state": "failed" if failed else "done", "reason": None} | result.details
+        result.stack = self.name
+        result.job = JobReport(self.ref.project, self.ref.stage, self.chosen, "done")
+        if isinstance(result.error, InUse):
+            result.job.state, result.job.reason = "skipped", "it has just been updated"
+        elif result.exit_code not in (0, ChangesFound.exit_code):
+            result.job.state = "failed"
         return result
 
     def skipped(self, reason: str, exit_code: int = 0) -> Result:
         """Makes the result of a job that did not run. An `exit_code` marks it as not `ok`."""
-        result = Result(self.command, self.name, details={"state": "skipped", "reason": reason})
+        result = new_result(self.task)
+        result.stack = self.name
+        result.job = JobReport(self.ref.project, self.ref.stage, self.chosen, "skipped", reason)
         if exit_code:
             result.error = TasklibError(f"Skipped: {reason}.")
             result.error.exit_code = exit_code
-        return self.label(result)
+        return result
 
 
 class Watcher:
@@ -76,9 +86,10 @@ def plan(
 ) -> list[Job]:
     """Lists each job after those that it waits for. With `gated`, needs that were not chosen are verified."""
     reasons: dict[StackRef, str] = {}
-    for ref in chosen if gated else ():
-        for need in ancestry.stack(ref).needs:
-            reasons.setdefault(need, f"needed by {ref.project}, so only verified")
+    if gated:
+        for ref in chosen:
+            for need in ancestry.stack(ref).needs:
+                reasons.setdefault(need, f"needed by {ref.project}, so only verified")
     reasons |= chosen
     after = needs = ancestry.nearest(reasons, among=reasons)
     if command == "destroy":
@@ -117,7 +128,7 @@ def run_jobs(
 
     def end(job: Job, result: Result) -> None:
         results[job.ref] = result
-        if result.details["state"] == "failed":
+        if job_of(result).state == "failed" or isinstance(result.error, InUse):
             causes[job.ref] = job.ref
         sorter.done(job.ref)
         watcher.ended(job, result)
@@ -129,10 +140,8 @@ def run_jobs(
             if ready and len(running) < limit:
                 job = jobs[heappop(ready)]
                 if cancellation.signum:
-                    end(
-                        job,
-                        job.skipped("the run was interrupted", Interrupted(cancellation.signum).exit_code),
-                    )
+                    exit_code = Interrupted(cancellation.signum).exit_code
+                    end(job, job.skipped("the run was interrupted", exit_code))
                 elif cause := next((causes[ref] for ref in job.after if ref in causes), None):
                     causes[job.ref] = cause
                     end(job, _held_back(job, cause, results[cause]))

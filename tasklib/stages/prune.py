@@ -1,22 +1,22 @@
 """`stacks.prune` removes the stages of a pattern that nobody has deployed for a while."""
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from tasklib.config import names
 from tasklib.config.values import format_duration
 from tasklib.config.workspace import Workspace
 from tasklib.errors import TasklibError, UsageError
 from tasklib.events import Note, Warn
-from tasklib.results import Result
+from tasklib.guards.pending import InUse
 from tasklib.options import Options
 from tasklib.pulumi.state import State
+from tasklib.results import PruneResult
 from tasklib.runtime import Runtime
 from tasklib.stages import deployed
 from tasklib.stages.jobs import Watcher
-from tasklib.stages.stage import DEFAULT_JOBS, run_stage
+from tasklib.stages.stage import DEFAULT_JOBS, count_changes, run_stage
 
 
 def prune(
@@ -30,39 +30,51 @@ def prune(
     jobs: int = DEFAULT_JOBS,
     confirm: Collection[str] = (),
     watcher: Watcher | None = None,
-) -> Result:
+) -> PruneResult:
     """Each stage goes by `stacks.destroy --remove`. One that fails does not save the others."""
-    with runtime.recording("stacks.prune") as result:
-        result.details = {"stage": pattern, "stacks": [], "pruned": [], "kept": {}}
+
+    def remove_if_idle(stage: str) -> str | None:
+        """Returns the reason why the stage stays, if it does."""
+        now = datetime.now(UTC)
+        if reason := _reason_to_spare(workspace, stage, keep):
+            return reason
+        if reason := reason_to_wait(deployed.read_states(workspace.stacks(stage), runtime), older_than, now):
+            return reason
+        runtime.emit(Note(f"{stage} is due for removal."))
+        removing = replace(options, remove=True, idle_since=now - timedelta(seconds=older_than))
+        confirmed = [name for name in confirm if name.endswith(f"/{stage}")]
+        try:
+            ran = run_stage(
+                "stacks.destroy",
+                workspace,
+                stage,
+                removing,
+                runtime,
+                jobs=jobs,
+                confirm=confirmed,
+                watcher=watcher,
+            )
+        except InUse as error:
+            result.stacks += error.result.stacks
+            return "it was updated after it was found idle"
+        result.stacks += ran.stacks
+        return None
+
+    with runtime.recording(PruneResult("stacks.prune", stage=pattern)) as result:
         _check_names(workspace, pattern, keep)
         failures: dict[str, TasklibError] = {}
         for stage in _find_stages(workspace, pattern, runtime):
             try:
-                reason = _reason_to_spare(workspace, stage, keep) or reason_to_wait(
-                    deployed.read_states(workspace.stacks(stage), runtime), older_than, datetime.now(UTC)
-                )
-                runtime.emit(
-                    Note(f"Keeping {stage}: {reason}." if reason else f"{stage} is due for removal.")
-                )
-                if reason:
-                    result.details["kept"][stage] = reason
-                    continue
-                ran = run_stage(
-                    "stacks.destroy",
-                    workspace,
-                    stage,
-                    replace(options, remove=True),
-                    runtime,
-                    jobs=jobs,
-                    confirm=[name for name in confirm if name.endswith(f"/{stage}")],
-                    watcher=watcher,
-                )
-                result.details["pruned"].append(stage)
+                if reason := remove_if_idle(stage):
+                    runtime.emit(Note(f"Keeping {stage}: {reason}."))
+                    result.kept[stage] = reason
+                else:
+                    result.pruned.append(stage)
             except TasklibError as error:
                 runtime.emit(Warn(f"{stage} stays. {error.message}", error.hint))
-                failures[stage], ran = error, error.result or Result("stacks.destroy")
-            result.details["stacks"] += ran.details.get("stacks", [])
-            result.changes = dict(Counter(result.changes) + Counter(ran.changes))
+                failures[stage] = error
+                result.stacks += error.result.stacks if error.result else []
+            result.changes = count_changes(result.stacks)
         if first := next(iter(failures.values()), None):
             first.message = f"Not removed: {', '.join(failures)}. {first.message}"
             raise first
@@ -71,7 +83,7 @@ def prune(
 
 def reason_to_wait(states: Sequence[State], older_than: float, now: datetime) -> str | None:
     """A stage is as young as its youngest stack."""
-    updates = [datetime.fromisoformat(each.written) for each in states if each.written]
+    updates = [datetime.fromisoformat(state.written) for state in states if state.written]
     if not updates:  # It may be in its first update at this moment.
         return "it has never been updated, so its age is not known"
     age = (now - max(updates)).total_seconds()
@@ -86,7 +98,7 @@ def _reason_to_spare(workspace: Workspace, stage: str, keep: Collection[str]) ->
 
 
 def _check_names(workspace: Workspace, pattern: str, keep: Collection[str]) -> None:
-    known = sorted({each.stage for each in deployed.patterns(workspace)})
+    known = sorted({ref.stage for ref in deployed.patterns(workspace)})
     if pattern not in known:
         hint = f"Give one of these, in quotes: {', '.join(known)}." if known else "No project has one."
         raise UsageError(f"{pattern!r} is not a pattern of stages in {workspace.path.name}.", hint)
@@ -99,5 +111,5 @@ def _check_names(workspace: Workspace, pattern: str, keep: Collection[str]) -> N
 
 
 def _find_stages(workspace: Workspace, pattern: str, runtime: Runtime) -> list[str]:
-    refs = [each for each in deployed.patterns(workspace) if each.stage == pattern]
+    refs = [ref for ref in deployed.patterns(workspace) if ref.stage == pattern]
     return sorted({stack.stage for ref in refs for stack in deployed.instances(workspace, ref, runtime)})

@@ -1,18 +1,30 @@
-"""Chooses the stacks of a run, and finds what they need."""
+"""Chooses the stacks of a run, by name or by what git says has changed, and finds what they need."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+import os
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, fields
 from functools import cache
 from graphlib import TopologicalSorter
 from itertools import chain
+from pathlib import Path, PurePath
 
+from tasklib.config import workspace as stacks_file
+from tasklib.config.names import is_watched, parts_from
 from tasklib.config.stack import Stack, StackRef
 from tasklib.config.workspace import Workspace
-from tasklib.errors import UsageError
+from tasklib.errors import UsageError, first_few
+from tasklib.events import Warn
+from tasklib.git import Repository
+from tasklib.pulumi.project import read_text
 from tasklib.runtime import Runtime
-from tasklib.stages.changes import changed_stacks
 
 WHOLE_STAGE = "in the stage"
+
+DEEPEN = (
+    "This clone is shallow. Run `git fetch --unshallow`; in GitHub Actions give the checkout "
+    "`fetch-depth: 0`, and in GitLab set `GIT_DEPTH: 0`."
+)
 
 
 @dataclass(frozen=True)
@@ -33,12 +45,14 @@ class Scope:
                 )
 
     def as_flags(self) -> list[str]:
-        values = [
-            *(("--only", each) for each in self.only),
-            *([("--changed", self.changed)] if self.changed else []),
-        ]
-        switches = ["--with-needs"] * self.with_needs + ["--with-dependents"] * self.with_dependents
-        return [*(word for pair in values for word in pair), *switches]
+        words = [word for project in self.only for word in ("--only", project)]
+        if self.changed:
+            words += ["--changed", self.changed]
+        if self.with_needs:
+            words.append("--with-needs")
+        if self.with_dependents:
+            words.append("--with-dependents")
+        return words
 
 
 def choose(workspace: Workspace, stage: str, scope: Scope, runtime: Runtime) -> dict[StackRef, str]:
@@ -50,12 +64,15 @@ def choose(workspace: Workspace, stage: str, scope: Scope, runtime: Runtime) -> 
     if scope.changed is not None:
         changed = changed_stacks(workspace, stage, scope.changed, runtime)
         chosen = {ref: reason for ref, reason in changed.items() if ref in chosen}
-    for stack in stacks if scope.with_dependents else ():
-        if needed := [need for need in stack.needs if need in chosen]:
-            chosen.setdefault(stack.ref, f"needs {needed[0].project}")
-    for stack in reversed(stacks) if scope.with_needs else ():
-        for need in stack.needs if stack.ref in chosen else ():
-            chosen.setdefault(need, f"needed by {stack.project}")
+    if scope.with_dependents:
+        for stack in stacks:
+            if needed := [need for need in stack.needs if need in chosen]:
+                chosen.setdefault(stack.ref, f"needs {needed[0].project}")
+    if scope.with_needs:
+        for stack in reversed(stacks):
+            if stack.ref in chosen:
+                for need in stack.needs:
+                    chosen.setdefault(need, f"needed by {stack.project}")
     return {stack.ref: chosen[stack.ref] for stack in stacks if stack.ref in chosen}
 
 
@@ -85,3 +102,96 @@ class Ancestry:
             reached = ([need] if need in among else found[need] for need in needs[ref])
             found[ref] = list(dict.fromkeys(chain.from_iterable(reached)))
         return {ref: found[ref] for ref in refs}
+
+
+def changed_stacks(workspace: Workspace, stage: str, ref: str, runtime: Runtime) -> dict[StackRef, str]:
+    """Finds the stacks that differ between the merge base and the work tree, for `--changed REF`."""
+    tree = WorkTree(workspace.root, ref, runtime)
+    # An edit to stacks.yaml counts only for the stacks whose settings it changes. The local file never does.
+    ours = {workspace.path.resolve(), workspace.root.resolve() / stacks_file.LOCAL_FILE_NAME}
+    files = [file for file in tree.changed_files() if file not in ours]
+    settings = _changed_settings(workspace, stage, tree, runtime)
+    root = workspace.root.resolve()
+    under = defaultdict(list)
+    for file in files:
+        for folder in (file, *file.parents):
+            under[folder].append(file)
+    parts = {file: parts_from(root, file) for file in files}
+
+    @cache
+    def watched(watch: tuple[str, ...]) -> list[Path]:
+        patterns = [parts_from(root, pattern) for pattern in watch]
+        return [file for file in files if any(is_watched(pattern, parts[file]) for pattern in patterns)]
+
+    def reasons(stack: Stack) -> Iterator[str]:
+        directory = stack.directory.resolve()
+        # git names a submodule that changed, and not the files in it.
+        if inside := under[directory] or [folder for folder in directory.parents if folder in parts]:
+            yield f"{_listed(inside, root)} changed"
+        if found := watched(stack.watch):
+            yield f"it watches {_listed(found, root)}"
+        if stack.ref in settings:
+            yield settings[stack.ref]
+
+    return {stack.ref: why for stack in workspace.stacks(stage) if (why := "; ".join(reasons(stack)))}
+
+
+class WorkTree(Repository):
+    """Compares a git work tree with the commit at which it parted from `ref`."""
+
+    def __init__(self, folder: Path, ref: str, runtime: Runtime) -> None:
+        super().__init__(folder, runtime)
+        self._folder = Path(self._read("rev-parse", "--show-toplevel").removesuffix("\n")).resolve()
+        if not (commit := self._resolve(ref)):
+            fetch = "Check its spelling, or run `git fetch`. A remote's branch is written origin/main."
+            raise self._no_base(f"git knows no commit {ref!r}", fetch)
+        if not (base := self.ask("merge-base", commit, "HEAD")):
+            raise self._no_base(f"{ref} and HEAD share no history", "Name the branch that this one left.")
+        self.base = base
+
+    def changed_files(self) -> list[Path]:
+        """Lists what changed. A file that moved is listed under both its names."""
+        tracked = self._read("diff", "--name-only", "--no-renames", "-z", self.base, "--")
+        untracked = self._read("ls-files", "--others", "--exclude-standard", "-z")
+        return [self._folder / name for name in sorted(set((tracked + untracked).split("\0")) - {""})]
+
+    def old_text(self, file: Path) -> str | None:
+        name = PurePath(os.path.relpath(file.resolve(), self._folder)).as_posix()
+        return self.ask("cat-file", "blob", f"{self.base}:{name}")
+
+    def _no_base(self, problem: str, hint: str) -> UsageError:
+        return UsageError(f"--changed: {problem}.", DEEPEN if self._is_shallow() else hint)
+
+    def _read(self, *arguments: str) -> str:
+        done = self.run(*arguments)
+        if done.returncode:
+            raise UsageError(
+                f"--changed needs a git work tree at {self._folder}. git said: {done.stderr.strip()}",
+                "Without git, name the projects with --only.",
+            )
+        return done.stdout
+
+
+def _listed(files: Sequence[Path], root: Path) -> str:
+    return first_few([os.path.relpath(file, root) for file in files], 1)
+
+
+def _changed_settings(
+    workspace: Workspace, stage: str, tree: WorkTree, runtime: Runtime
+) -> dict[StackRef, str]:
+    path = workspace.path
+    new = {stack.ref: stack for stack in stacks_file.parse(read_text(path), path).stacks(stage)}
+    text = tree.old_text(path)
+    try:
+        old = {stack.ref: stack for stack in stacks_file.parse(text, path).stacks(stage)} if text else {}
+    except UsageError:
+        return dict.fromkeys(new, f"the earlier {path.name} had no valid stage {stage}")
+    for gone in sorted(map(str, old.keys() - new.keys())):
+        hint = "If it is deployed, put it back and destroy it first."
+        runtime.emit(Warn(f"{gone} is no longer in {path.name}, and nothing destroys it.", hint))
+    reasons = dict.fromkeys(new.keys() - old.keys(), f"it is new in {path.name}")
+    for ref in new.keys() & old.keys():
+        names = [setting.name for setting in fields(Stack)]
+        if differing := [name for name in names if getattr(new[ref], name) != getattr(old[ref], name)]:
+            reasons[ref] = f"{path.name} changed its {', '.join(differing)}"
+    return reasons

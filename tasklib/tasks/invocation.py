@@ -17,12 +17,12 @@ from invoke import Exit
 from tasklib.config import workspace
 from tasklib.errors import UsageError
 from tasklib.events import Warn
-from tasklib.results import Result
-from tasklib.options import Options, command_name
-from tasklib.report.document import document
+from tasklib.options import Options
+from tasklib.report.answers import document
 from tasklib.report.plain import PlainView, stand_in_for_closed_streams
 from tasklib.report.summary import error_lines, summary_lines
 from tasklib.report.text import Line, in_github
+from tasklib.results import Result, new_result
 from tasklib.runtime import Runtime, once
 from tasklib.stack.credentials import secrets_in
 from tasklib.stack.state import StateStore
@@ -38,9 +38,9 @@ class Invocation:
         stand_in_for_closed_streams()
         self.task = task
         self.flags = flags
-        #: A task sets this if its standard output is an answer, and not a summary.
-        self.answer: Callable[[Result], str] | None = None
-        self.summary: Callable[[Result], Iterable[Line]] = summary_lines
+        #: A task sets this if its standard output is an answer, and not a summary. Both take its own result.
+        self.answer: Callable[[Any], str] | None = None
+        self.summary: Callable[[Any], Iterable[Line]] = summary_lines
         self.environ = dict(os.environ)
         self.view = self._choose_view()
         color = self.on_terminal and not self.environ.get("NO_COLOR")
@@ -63,8 +63,8 @@ class Invocation:
         return workspace.load(workspace.find(Path.cwd(), self.environ))
 
     def options(self, **overrides: Any) -> Options:
-        given = (each for each in fields(Options) if each.name in self.flags)
-        chosen = {each.name: self.parsed(each.name, each.metadata["parse"]) for each in given}
+        given = (option for option in fields(Options) if option.name in self.flags)
+        chosen = {option.name: self.parsed(option.name, option.metadata["parse"]) for option in given}
         return Options(**(chosen | overrides), arguments=command_line()[1])
 
     def parsed(self, flag: str, parse: Callable[[str], Any] | None) -> Any:
@@ -77,7 +77,7 @@ class Invocation:
         """Runs this task's workflow on the stack that the command line names."""
         stack, options = self.load_workspace().resolve(self["project"], self["stage"]), self.options()
         with (
-            self.runtime.recording(command_name(self.task)) as result,
+            self.runtime.recording(new_result(self.task)) as result,
             closing(StateStore(locate(stack, self.runtime), self.runtime)) as state,
         ):
             if "report" in self.flags:  # All these tasks read state, which Pulumi can export while they load.
@@ -99,7 +99,7 @@ class Invocation:
         """Raises Exit on failure, which also keeps Invoke from running the next task."""
         cancellation = self.runtime.cancellation
         with self._handling_signals(), cancellation.deferred():
-            result = self.runtime.result_of(command_name(self.task), lambda: self._run(body))
+            result = self.runtime.result_of(self.task, lambda: self._run(body))
             self.view.close()
             self._publish(result)
             self._render(result)
@@ -137,7 +137,7 @@ class Invocation:
 
     def _render(self, result: Result) -> None:
         if self.runtime.dry:
-            result.details["planned"] = [vars(each) for each in self.view.planned]
+            result.planned = [vars(event) for event in self.view.planned]
         elif not self.answer:
             self.view.show(self.summary(result))
         try:
@@ -166,9 +166,11 @@ class Invocation:
         # Under nohup a hang-up is meant to be ignored.
         kept = {signal.SIGHUP} if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else set()
         handler = self.runtime.cancellation.on_signal
-        before = {each: signal.signal(each, handler) for each in SIGNALS if in_main and each not in kept}
+        before = {
+            signum: signal.signal(signum, handler) for signum in SIGNALS if in_main and signum not in kept
+        }
         try:
             yield
         finally:
-            for each, earlier in before.items():
-                signal.signal(each, earlier)
+            for signum, earlier in before.items():
+                signal.signal(signum, earlier)

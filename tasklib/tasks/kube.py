@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from tasklib.config.values import parse_duration
 from tasklib.errors import UsageError
-from tasklib.results import Result
 from tasklib.report import answers
+from tasklib.results import Result
 from tasklib.tasks import deferred
 from tasklib.tasks.surface import REPORTS, STACK, task
 

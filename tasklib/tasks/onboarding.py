@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tasklib.errors import UsageError
+from tasklib.report.summary import doctor_lines, init_lines
 from tasklib.results import Result
-from tasklib.report.onboarding import doctor_lines, init_lines
 from tasklib.tasks.surface import task
 
 if TYPE_CHECKING:

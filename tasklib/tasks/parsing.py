@@ -76,14 +76,14 @@ def error(machine: Any, message: str) -> None:
 
 
 def _usage_error(message: str, context: Any) -> UsageError:
-    usage = " ".join(["inv", context.name, *(each.name.upper() for each in context.positional_args)])
+    usage = " ".join(["inv", context.name, *(argument.name.upper() for argument in context.positional_args)])
     hint = f"Usage: {usage}. For its flags: inv --help {context.name}"
     if unknown := re.fullmatch(r"No idea what '(.*)' is!", message):
         is_flag = unknown[1].startswith("-")
         message = f"{context.name} has no {'flag' if is_flag else 'place for the argument'} {unknown[1]}."
         hint = (is_flag and did_you_mean(unknown[1], context.flag_names())) or hint
     elif missing := context.missing_positional_args if "required positional" in message else None:
-        message = f"{context.name} needs its {' and '.join(each.name.upper() for each in missing)}."
+        message = f"{context.name} needs its {' and '.join(argument.name.upper() for argument in missing)}."
     return UsageError(message, hint)
 
 
@@ -145,15 +145,15 @@ def _candidates(words: list[str], collection: Any) -> list[str] | None:
     if not words or (words[-1].startswith("-") and words[-1].removeprefix("--") not in NAMED):
         return None
     *before, last = words
-    tasks = [each for name, aliases in collection.task_names.items() for each in (name, *aliases)]
+    tasks = [word for name, aliases in collection.task_names.items() for word in (name, *aliases)]
     in_its_place = _names_after(before, collection, tasks)
-    if in_its_place and last not in in_its_place and any(each.startswith(last) for each in in_its_place):
+    if in_its_place and last not in in_its_place and any(word.startswith(last) for word in in_its_place):
         return in_its_place
     following = _names_after(words, collection, tasks)
     if following is None and in_its_place is None:
         return None
     # `app` may be the start of `app-two`.
-    longer = [each for each in in_its_place or tasks if each.startswith(last) and each != last]
+    longer = [word for word in in_its_place or tasks if word.startswith(last) and word != last]
     return [*([last, *longer] if longer else ()), *(following or ())]
 
 
@@ -165,7 +165,7 @@ def _names_after(words: Sequence[str], collection: Any, tasks: Sequence[str]) ->
     for word in words:
         flag = word.removeprefix("--")
         if task and flag != word and flag in task.flags and not isinstance(task.flags[flag][0], bool):
-            expected = [flag, *(each for each in expected if each != flag)]
+            expected = [flag, *(other for other in expected if other != flag)]
         elif word.startswith("-"):
             continue
         elif expected:
@@ -181,7 +181,7 @@ def _names(kind: str, given: Mapping[str, str]) -> list[str]:
 
     found = workspace.load(workspace.find(Path.cwd(), os.environ))
     if kind == "only" and "stage" in given:
-        return [each.project for each in found.stacks(given["stage"])]
+        return [stack.project for stack in found.stacks(given["stage"])]
     if kind not in STAGES:
         return list(found.projects)
     return list(filter(is_name, found.stages_of(given["project"]) if "project" in given else found.stages))

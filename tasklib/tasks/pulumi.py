@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tasklib.errors import UsageError
-from tasklib.results import Result
 from tasklib.report import answers
+from tasklib.results import Result
 from tasklib.tasks.surface import ENGINE, READINESS, RELEASE, REPORTS, SELECTORS, STACK, task
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         *SELECTORS,
         "refresh",
         "preview",
+        "skip-preview",
         "plan",
         "verify",
         *READINESS,
@@ -83,7 +84,18 @@ def history(call: Invocation) -> Result:
 @task(
     "pulumi.rollback",
     STACK,
-    ["to", "config-only", "replace", "refresh", "preview", *READINESS, "confirm", "yes", *ENGINE],
+    [
+        "to",
+        "config-only",
+        "replace",
+        "refresh",
+        "preview",
+        "skip-preview",
+        *READINESS,
+        "confirm",
+        "yes",
+        *ENGINE,
+    ],
 )
 def rollback(call: Invocation) -> Result:
     """Deploy the last ready release before the current one again."""
@@ -93,7 +105,17 @@ def rollback(call: Invocation) -> Result:
 @task(
     "pulumi.promote",
     ("project", "source", "stage"),
-    ["refresh", "preview", "verify", *READINESS, "rollback-on-failure", "confirm", "yes", *ENGINE],
+    [
+        "refresh",
+        "preview",
+        "skip-preview",
+        "verify",
+        *READINESS,
+        "rollback-on-failure",
+        "confirm",
+        "yes",
+        *ENGINE,
+    ],
     {"source": (None, "The stage that runs the version."), "stage": (None, "The stage to deploy it to.")},
 )
 def promote(call: Invocation) -> Result:
@@ -203,7 +225,7 @@ def login(call: Invocation) -> Result:
     """Store the passphrase or access token in the keyring, from a prompt or standard input."""
     secret = None if call["forget"] else call.piped_text()
     return call.on_stack(
-        secret=secret, **{each: call[each] for each in ("passphrase", "all_stacks", "forget")}
+        secret=secret, **{flag: call[flag] for flag in ("passphrase", "all_stacks", "forget")}
     )
 
 
@@ -213,13 +235,13 @@ def unlock(call: Invocation) -> Result:
     return call.on_stack()
 
 
-@task("pulumi.run", STACK, ["config", "confirm", "allow"])
+@task("pulumi.run", STACK, ["config", "skip-preview", "confirm", "allow"])
 def run(call: Invocation) -> Result:
     """Run the Pulumi command after -- in the stack's environment."""
     return call.on_stack()
 
 
-@task("pulumi.watch", STACK, ["config", "confirm", "allow"])
+@task("pulumi.watch", STACK, ["config", "skip-preview", "confirm", "allow"])
 def watch(call: Invocation) -> Result:
     """Deploy and verify on every change to the program."""
     return call.on_stack()

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from tasklib.config.values import parse_duration
 from tasklib.errors import UsageError
-from tasklib.results import Result
 from tasklib.report import answers
+from tasklib.results import Result
 from tasklib.tasks import deferred
 from tasklib.tasks.surface import ENGINE, READINESS, RELEASE, REPORTS, Flags, task
 
@@ -36,7 +36,7 @@ PRUNE: Flags = {
 ONE_STAGE: Flags = {"stage": (None, "Only this stage.")}
 
 
-@task("stacks.up", STAGE, ["refresh", "verify", *READINESS, *RELEASE, "yes", *ENGINE], WRITE)
+@task("stacks.up", STAGE, ["refresh", "skip-preview", "verify", *READINESS, *RELEASE, "yes", *ENGINE], WRITE)
 def up(call: Invocation) -> Result:
     """Deploy a stage, each project once its needs are ready."""
     return _on_stage(call)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from invoke import Argument, Context, Task
 
-from tasklib.results import Result
 from tasklib.options import Options
+from tasklib.results import Result
 
 #: Flags by name, each with its default and its help text.
 Flags = dict[str, tuple[Any, str]]
@@ -22,9 +22,12 @@ FLAGS: Flags = {
     "report-logs": (False, "Include pod logs in reports."),
     "junit": (None, "Write the readiness results to this file as JUnit XML."),
     **{
-        each.name.replace("_", "-"): ([] if each.default == () else each.default, each.metadata["help"])
-        for each in fields(Options)
-        if each.metadata
+        option.name.replace("_", "-"): (
+            [] if option.default == () else option.default,
+            option.metadata["help"],
+        )
+        for option in fields(Options)
+        if option.metadata
     },
 }
 
@@ -103,5 +106,5 @@ def task(
 ) -> Callable[[Body], OurTask]:
     """`shared` names flags from FLAGS; `own` describes those that only this task has."""
     own = own or {}
-    flags = {each: own.get(each) or FLAGS[each] for each in (*positional, *own, *shared)}
+    flags = {flag: own.get(flag) or FLAGS[flag] for flag in (*positional, *own, *shared)}
     return lambda body: OurTask(body, name, positional, flags, aliases)

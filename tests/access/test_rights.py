@@ -78,7 +78,6 @@ def test_a_missing_watch_is_named_with_bootstrap(cluster, client, web, namespace
     error = rights.refusal(missing, web, rights.whoami(client))
     assert f"watch on replicasets.apps in namespace {namespace}" in error.message
     assert error.hint.startswith("Run `inv kube.bootstrap web dev`")
-    assert "--allow rights" in error.hint
 
 
 @pytest.mark.parametrize(

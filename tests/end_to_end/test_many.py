@@ -191,8 +191,7 @@ def test_a_stack_reference_that_needs_lacks_draws_a_warning(repo):
 
     repo.configure("app", needs=[])
 
-    for command in ("stacks.list", "stacks.diff dev --only app"):
-        assert "Add base to projects.app.needs" in repo.inv(command).text
+    assert "Add base to projects.app.needs" in repo.inv("stacks.diff dev --only app").text
 
 
 @slow

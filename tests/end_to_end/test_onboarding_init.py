@@ -11,7 +11,7 @@ from support.repo import PASSPHRASE
 from support.resources import config_map
 
 from tasklib.config import workspace
-from tasklib.onboarding.templates import scalar
+from tasklib.onboarding.draft import scalar
 
 SECRET = "s3cr3t-token-value"
 #: Only ever written into files: no stack here has objects for `init` to look for.

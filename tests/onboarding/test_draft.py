@@ -12,11 +12,9 @@ from support.states import ENCRYPTED, config_map, decrypted, entry, provider, re
 
 from tasklib.config import workspace
 from tasklib.config.names import OPEN_CONTEXT
-from tasklib.onboarding import templates
-from tasklib.onboarding.draft import draft
+from tasklib.onboarding.draft import draft, lift, stacks_yaml
 from tasklib.onboarding.placement import Machine
 from tasklib.onboarding.survey import Existing, SourceTree, Survey
-from tasklib.onboarding.templates import lift
 from tasklib.pulumi.backends import choose_backend
 from tasklib.pulumi.project import read_project
 from tasklib.pulumi.state import State
@@ -65,7 +63,7 @@ class Team:
     def init(self):
         machine = Machine(self.root, {"KUBECONFIG": str(self.root / "kubeconfig")}, self.holds)
         self.draft = draft(self.surveys, SourceTree(self.root, Runtime(environ={"PATH": ""})), machine)
-        self.text = templates.stacks_yaml(self.draft)
+        self.text = stacks_yaml(self.draft)
         self.workspace = workspace.parse(self.text, self.root / "stacks.yaml")
         return {str(each.ref): each for each in self.workspace.all_stacks()}
 

@@ -11,10 +11,10 @@ from markdown_it import MarkdownIt
 
 from tasklib.errors import ChangesFound, NotReady, PulumiError
 from tasklib.events import Finding
-from tasklib.results import Result
 from tasklib.report import ci
-from tasklib.report.junit import junit
+from tasklib.report.ci import as_junit
 from tasklib.report.markdown import markdown
+from tasklib.results import DeployResult, JobReport, Result, StageResult
 from tasklib.runtime import Runtime
 from tasklib.stack.credentials import secrets_in
 
@@ -60,10 +60,10 @@ quick = settings(derandomize=True, max_examples=150, deadline=None)
 def saying(text):
     """A stage's result with this text wherever the cluster or a program has a say."""
     findings = [Finding(text, status, text, text, None, (text,), (text,)) for status in ("failed", "ready")]
-    details = {"project": "app", "stage": "dev", "state": "failed", "chosen": text}
-    details["resources"] = [{"resource": text, "op": "update", "fields": [text], "urn": text}]
-    stack = Result("up", text, {"update": 1}, {text: text}, findings, details, NotReady(text, text))
-    return Result("stacks.up", details={"stage": "dev", "stacks": [stack]}, error=NotReady("Failed."))
+    stack = DeployResult("up", text, {"update": 1}, {text: text}, findings, NotReady(text, text))
+    stack.job, stack.actions = JobReport("app", "dev", text, "failed"), [text]
+    stack.resources = [{"resource": text, "op": "update", "fields": [text], "urn": text, "failed": False}]
+    return StageResult("stacks.up", stage="dev", stacks=[stack], error=NotReady("Failed."))
 
 
 def outside_code(text):
@@ -88,7 +88,7 @@ def test_no_text_changes_the_shape_of_the_markdown(text):
 @quick
 @given(awkward)
 def test_no_text_breaks_the_xml(text):
-    report = junit(saying(text))
+    report = as_junit(saying(text))
     root = ElementTree.fromstring(report.encode())
     assert root.attrib == {"name": "stacks.up", "tests": "3", "failures": "2", "skipped": "0"}
     assert not any(map(is_command, report.splitlines()))
@@ -117,7 +117,7 @@ def test_pod_logs_are_reported_only_on_request_and_never_with_a_secret(asked, tm
     environ = GITHUB | {"GITHUB_STEP_SUMMARY": str(summary), "PULUMI_ACCESS_TOKEN": "pul-0123456789"}
     runtime = Runtime(environ=environ)
     runtime.redactor.add(secrets_in(environ))
-    with runtime.recording("up") as result:
+    with runtime.recording(Result("up")) as result:
         result.readiness, result.error = [finding], NotReady("Not ready.")
 
     ci.publish(result, environ, report=report, junit=xml, logs=asked)
@@ -130,10 +130,8 @@ def test_pod_logs_are_reported_only_on_request_and_never_with_a_secret(asked, tm
 def test_a_huge_report_fits_a_comment_and_keeps_the_failure():
     stage = saying("the cause")
     ready = [Finding(f"ConfigMap/{'c' * 200}{n}", "ready", "exists") for n in range(500)]
-    done = Result(
-        "up", "org/big/dev", readiness=ready, details={"project": "big", "stage": "dev", "state": "done"}
-    )
-    stage.details["stacks"][:0] = [done] * 100
+    done = Result("up", "org/big/dev", readiness=ready, job=JobReport("big", "dev", "", "done"))
+    stage.stacks[:0] = [done] * 100
 
     report = markdown(stage)
 
@@ -141,14 +139,16 @@ def test_a_huge_report_fits_a_comment_and_keeps_the_failure():
 
 
 def test_a_failure_before_any_check_is_a_failed_case():
-    root = ElementTree.fromstring(junit(Result("up", "org/app/dev", error=PulumiError("No chart."))).encode())
+    root = ElementTree.fromstring(
+        as_junit(Result("up", "org/app/dev", error=PulumiError("No chart."))).encode()
+    )
     assert root.find("testsuite/testcase/failure").get("message") == "No chart."
 
 
 @pytest.mark.parametrize(("strict", "tag"), [(False, "skipped"), (True, "failure")])
 def test_what_shows_no_sign_of_health_fails_only_when_strict(strict, tag):
     result = Result("verify", "org/app/dev", readiness=[Finding("Greeting/a", "unverified", "no status")])
-    root = ElementTree.fromstring(junit(result, strict=strict).encode())
+    root = ElementTree.fromstring(as_junit(result, strict=strict).encode())
     assert [each.tag for each in root.find(".//testcase[@name='Greeting/a']")] == [tag]
 
 
@@ -188,11 +188,11 @@ def test_no_secret_reaches_a_step_output(in_a_stage, tmp_path):
     def outputs(token, password, pin):
         return {"token": token, "db": [{"url": f"db://app:{password}@db", token: 1}], "pin": pin, "port": 80}
 
-    details = {"project": "app", "stage": "dev", "state": "done"}
-    result = Result("up", outputs=outputs("pul-0123456789", 'op"en-sésame', 12345678), details=details)
+    job = JobReport("app", "dev", "", "done")
+    result = Result("up", outputs=outputs("pul-0123456789", 'op"en-sésame', 12345678), job=job)
     result.secrets = ['op"en-sésame', "12345678"]
     if in_a_stage:
-        result = Result("stacks.up", details={"stage": "dev", "stacks": [result]})
+        result = StageResult("stacks.up", stage="dev", stacks=[result])
     file = tmp_path / "outputs"
 
     ci.publish(result, GITHUB | {"GITHUB_OUTPUT": str(file), "PULUMI_ACCESS_TOKEN": "pul-0123456789"})

@@ -7,11 +7,11 @@ import pytest
 from rich.console import Console
 
 from tasklib.events import Finding, OutputLine, ResourceStep, Verdicts
-from tasklib.results import Result
 from tasklib.report import answers
 from tasklib.report.live import LiveView
 from tasklib.report.plain import PlainView
 from tasklib.report.summary import summary_lines
+from tasklib.results import KubeconfigResult, Result
 
 HOSTILE = "[/red] \x1b]0;title\x07\x1b[2J\rover"
 URN = "urn:pulumi:dev::app::kubernetes:apps/v1:Deployment::web"
@@ -94,5 +94,5 @@ def test_a_row_that_says_nothing_new_is_shown_once(capsys):
 
 def test_a_shell_reads_the_kubeconfig_path_back_unchanged():
     path = '/it\'s a "$HOME" `x` \\/dev.yaml'
-    export = answers.exporter("bash")(Result("kube.env", details={"kubeconfig": path}))
+    export = answers.exporter("bash")(KubeconfigResult("kube.env", kubeconfig=path))
     assert subprocess.check_output(["sh", "-c", f"{export}; printenv KUBECONFIG"], text=True) == f"{path}\n"

@@ -7,13 +7,13 @@ from contextlib import suppress
 import pytest
 from support.stacks_yaml import problems, workspace
 
+from tasklib.config.names import is_watched
 from tasklib.config.workspace import ConfigError, parse
 from tasklib.errors import PulumiError
-from tasklib.results import Result
 from tasklib.report.answers import mermaid, tree
+from tasklib.results import Result
 from tasklib.runtime import Cancellation, Runtime
 from tasklib.stages import Scope, Watcher, graph, matrix
-from tasklib.stages.changes import is_watched
 from tasklib.stages.jobs import plan, run_jobs
 from tasklib.stages.scope import Ancestry, choose
 

@@ -12,8 +12,8 @@ from tasklib.config import workspace as stacks_file
 from tasklib.config.stack import Stack, StackRef
 from tasklib.errors import UP, AccessError, ChangesFound, NotReady, PulumiError, Refused, UsageError
 from tasklib.events import Silent
-from tasklib.results import Result
 from tasklib.options import Options
+from tasklib.results import Result
 from tasklib.runtime import Cancellation, Runtime
 from tasklib.stages import Job, Scope, Watcher, matrix, run_stage
 from tasklib.stages.jobs import plan, run_jobs
@@ -221,10 +221,10 @@ def test_independent_jobs_run_at_the_same_time():
     together = threading.Barrier(4, timeout=60)
 
     def work(job, _observer):
-        return job.label(Result("up", details={"arrived": together.wait()}))
+        return job.label(Result("up", outputs={"arrived": together.wait()}))
 
     results = run_jobs([job(n) for n in range(4)], work, 4, Watcher(), Cancellation())
-    assert {each.details["arrived"] for each in results} == {0, 1, 2, 3}
+    assert {each.outputs["arrived"] for each in results} == {0, 1, 2, 3}
 
 
 def test_after_a_signal_what_runs_is_awaited_and_nothing_starts():

@@ -3,6 +3,8 @@
 from datetime import UTC, datetime
 
 import pytest
+from support.stages import add_projects, by_project
+from support.terminal import Terminal
 
 from tasklib.config import workspace
 from tasklib.errors import UsageError
@@ -45,3 +47,39 @@ def test_a_slip_that_could_remove_too_much_is_refused(tmp_path, pattern, keep, s
     loaded = workspace.parse(STACKS, tmp_path / "stacks.yaml")
     with pytest.raises(UsageError, match=said):
         prune(loaded, pattern, Options(yes=True), Runtime(), older_than=0, keep=keep)
+
+
+def deploy_preview_stage(repo):
+    repo.config["stages"] = {"pr-*": {"cluster": "none"}}
+    add_projects(repo, base=[], app=["base"])
+    for project in ("base", "app"):
+        repo.configure(project, namespace=None, stages={"pr-*": {}})
+        repo.write(f"pulumi/{project}/__main__.py", "import pulumi, time\npulumi.export('at', time.time())")
+    repo.inv("stacks.up pr-1")
+
+
+@pytest.mark.slow
+def test_a_stage_that_is_deployed_while_prune_asks_is_kept_whole(repo):
+    deploy_preview_stage(repo)
+
+    terminal = Terminal(repo, "stacks.prune pr-* --older-than 0")
+    terminal.wait_for("Destroy these stacks")
+    repo.inv("pulumi.up base pr-1")
+    terminal.type("y\n")
+
+    assert terminal.finish() == 0
+    assert "Keeping pr-1: it was updated" in terminal.text
+    assert repo.state("base", "pr-1")["resources"] and repo.state("app", "pr-1")["resources"]
+
+
+@pytest.mark.slow
+def test_a_stack_that_is_deployed_just_before_its_turn_is_kept_with_what_it_needs(repo):
+    deploy_preview_stage(repo)
+    deploy = ["pulumi", "up", "--yes", "--cwd", "pulumi/app", "--stack", repo.name("app", "pr-1")]
+    repo.configure("app", hooks={"destroy": {"before": [deploy]}})
+
+    ran = repo.inv("stacks.prune pr-* --older-than 0 --yes --json")
+
+    assert (ran.json["pruned"], list(ran.json["kept"])) == ([], ["pr-1"])
+    assert [stack["state"] for stack in by_project(ran).values()] == ["skipped", "skipped"]
+    assert repo.state("base", "pr-1")["resources"] and repo.state("app", "pr-1")["resources"]

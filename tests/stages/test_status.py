@@ -2,7 +2,7 @@
 
 import pytest
 
-from tasklib.stages.status import is_same_time
+from tasklib.stages.inventory import is_same_time
 
 WRITTEN = "2025-01-01T12:00:00.623456789+02:00"
 
