@@ -92,7 +92,7 @@ class Hold:
             self._note_what_is_there()
 
     def is_current(self, *, with_state: bool = True) -> bool:
-        """Whether the run may write. If not, it should look again. Raises Overtaken if it is too late for that."""
+        """Whether the run may write, or should look again. Raises Overtaken if it is too late for that."""
         other = self._find_other_run(with_state=with_state)
         if self.has_lost_lease or (other and self.is_committed):
             raise self.overtaken(other)

@@ -23,7 +23,7 @@ from tasklib.pulumi.state import State
 from tasklib.results import Result
 from tasklib.runtime import Action
 
-#: The provider says one of these if it cannot preview an object before its namespace, account or CRD is there.
+#: The provider says one of these of an object whose namespace, account or CRD is not there yet.
 NOT_THERE = re.compile(
     r"resource '(?P<read>[^'/]+)[^']*' does not exist|namespaces \"(?P<namespace>[^\"]+)\" not found"
     r"|no matches for kind|ensure CRDs are installed|failed to determine if the following GVK is namespaced"
@@ -190,7 +190,10 @@ class Previewer:
         session.advisor.advise_on_steps(error, outcome.log)
         is_of_a_step = isinstance(error, PulumiError) and outcome.log.changes.failed
         if self._intent.deploys and is_of_a_step and not error.advice:
-            error.advice = "Nothing was changed. If this fails only for want of what the same update creates, add --skip-preview."
+            error.advice = (
+                "Nothing was changed. If this fails only for want of what the same update creates, "
+                "add --skip-preview."
+            )
         if not shown:
             for line in outcome.output:
                 session.runtime.emit(OutputLine(line))

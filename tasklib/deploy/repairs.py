@@ -35,8 +35,10 @@ UNFINISHED = "invoke-pulumi found that the last update of this resource did not 
 OUTLINE = (
     "refresh what an interrupted update has changed, if needed",
     "import a Helm release whose install was killed, if needed",
-    "mark a dead run's pending Helm revision as failed, and delete the hooks that a failure has left, if needed",
-    "put back what a failed Helm revision has added, or uninstall a failed install whose hooks must run, if needed",
+    "mark a dead run's pending Helm revision as failed, if needed",
+    "delete the Helm hooks that a failure has left, if needed",
+    "put back what a failed Helm revision or a change by hand has altered, if needed",
+    "uninstall a failed Helm install whose hooks must run again, if needed",
     "edit state so that Pulumi applies those resources again, with a backup, if needed",
 )
 
@@ -124,7 +126,7 @@ class Repairs:
         self._state, self._engine, self._connection = state, engine, connection
 
     def plan_imports(self, facts: Facts, arguments: Arguments) -> list[DeployAction]:
-        """Takes in the releases whose install was killed. Pulumi would install them again, over what is there."""
+        """Imports the releases whose install was killed. Pulumi would install them over what is there."""
         actions, imported = [], set()
         for resource in installs_cut_short(facts.state):
             urn, provider, names = resource["urn"], provider_urn(resource["provider"]), metadata_of(resource)
@@ -207,7 +209,7 @@ class Repairs:
         self._engine.require("refresh", words, should_stop=lambda: time.monotonic() > deadline)
 
     def mark_for_retry(self, urns: Sequence[str]) -> None:
-        """A refresh overlooks fields that an interrupted update added, but Pulumi applies again what has failed."""
+        """Has Pulumi apply these again. A refresh overlooks fields that an interrupted update added."""
         reason = f"have {first_few([label_of(urn) for urn in urns])} applied again"
         self._state.edit(
             reason, lambda state: state.with_field(urns, "initErrors", [UNFINISHED]), self._engine.open()
@@ -259,6 +261,6 @@ class Repairs:
 
 
 def _is_retried(facts: Facts, urn: str) -> bool:
-    """Whether Pulumi's own preview has the resource changing, as it does if state knows that it has failed."""
+    """Whether Pulumi's own preview changes the resource, as it does one that state knows to have failed."""
     change = facts.changes.by_urn.get(urn)
     return change is not None and change.op != "same" and change.reason is None

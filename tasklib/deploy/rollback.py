@@ -65,7 +65,7 @@ class Rollback:
         return None
 
     def follow(self, failure: TasklibError) -> None:
-        """Rolls back a failed deploy, under its lease. The failure stays the error, and gains how that went."""
+        """Rolls back a failed deploy, under its lease. The failure's message gains how that went."""
         session, result = self._session, self._result
         options = Options(
             **{name: getattr(session.options, name) for name in INHERITED_OPTIONS},
@@ -129,7 +129,7 @@ class Rollback:
         session = self._session
         if session.config.fetch_stored():
             raise UsageError(
-                f"The backend keeps the config of {session.target.name}, so no earlier one can be laid over it.",
+                f"The backend keeps the config of {session.target.name}, so an earlier one cannot be used.",
                 "Restore the stack's ESC environment and revert the commit, then deploy with `pulumi.up`.",
             )
         release = session.releases.with_plain_parts(release, session.config.find(), session.setup.open_keyed)

@@ -31,7 +31,7 @@ def with_selectors(
     planned: Sequence[Mapping[str, Any]],
     runtime: Runtime,
 ) -> tuple[Arguments, list[str]]:
-    """Adds the selectors' flags, and also returns the URNs of --replace. `planned` are a preview's resources."""
+    """Adds the selectors' flags, and also returns the URNs of --replace. `planned` comes from a preview."""
     deployed = Catalog(state.resources)
     declared = Catalog([*planned, *state.resources]) if planned else deployed
     replaced = _resolve("--replace", options.replace, deployed, runtime)

@@ -120,7 +120,7 @@ class Session:
         self.review(intent, guards).judge(self.gather(intent, with_state=with_state), "place", "state")
 
     def check_cluster(self, *, writes: bool, guards: Sequence[Guard] = CLUSTER_GUARDS) -> bool:
-        """Guards a task that uses the cluster without Pulumi's engine. Returns whether state could be read."""
+        """Guards a task that uses the cluster without Pulumi's engine. Returns whether state was read."""
         self.connect()
         with_state = True
         try:

@@ -71,7 +71,7 @@ class Setup:
         )
 
     def provide(self) -> None:
-        """Makes the stack and the kubeconfig for the time being. What the stack file lacks goes into a copy."""
+        """Makes the stack, the kubeconfig and a complete copy of the stack file for the time being."""
         session, path = self._session, self._target.kubeconfig_file
         self._has_new_stack |= not session.state.read().exists
         offered_key = read_key(session.options.plan) if session.options.plan else None

@@ -44,7 +44,7 @@ class Sparing:
         )
 
     def delete_additions(self, release: HelmRelease, additions: list[Manifest]) -> None:
-        """Deletes what only a failed revision had, now that the release is good again. Helm knows no more of it."""
+        """Deletes what only a failed revision had. Once the release is good again, Helm has forgotten it."""
         client, deployed = release.client, release.deployed
         wanted = set(keys_of([*list_release_objects(client, deployed), *self._connection.list_objects()]))
         for manifest in additions:
@@ -111,8 +111,8 @@ class Sparing:
                 Warn(
                     "The upgrade has dropped these, and Helm would have deleted them. They are left in the "
                     f"cluster, outside the stack:{first_lines(dropped, data.LISTED)}",
-                    "If one is still needed, give it its place in the chart or its values again, and the release "
-                    "takes it back. If not, delete it with kubectl.",
+                    "If one is still needed, give it its place in the chart or its values again, and the "
+                    "release takes it back. If not, delete it with kubectl.",
                 )
             )
 

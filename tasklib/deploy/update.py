@@ -34,7 +34,7 @@ TITLES = {"up": "Updating {}", "destroy": "Destroying {}", "refresh": "Comparing
 
 
 class Update:
-    """Pulumi's failure is kept in `error`, since the actions after it still have to diagnose and record it."""
+    """Keeps Pulumi's failure in `error`, since later actions still have to diagnose and record it."""
 
     def __init__(self, session: Session, request: Request, review: Review, result: EngineResult) -> None:
         self._session, self._request, self._review, self._result = session, request, review, result
@@ -267,8 +267,8 @@ class Update:
     def _plan_deleting_additions(self, facts: Facts, spared: Sparing) -> list[DeployAction]:
         return [
             DeployAction(
-                f"delete {first_few([manifest.label for manifest in additions])}, which a failed revision has added, "
-                f"if {release.deployed.label} no longer has them",
+                f"delete {first_few([manifest.label for manifest in additions])}, which a failed revision "
+                f"has added, if {release.deployed.label} no longer has them",
                 partial(spared.delete_additions, release, additions),
                 is_due=lambda: not self.error,
             )
@@ -277,13 +277,14 @@ class Update:
         ]
 
     def _plan_adopting(self, facts: Facts) -> list[DeployAction]:
-        """From 4.29 the provider refuses to create what exists, such as the namespace that bootstrap has made."""
+        """Imports what bootstrap has made, since from 4.29 the provider refuses to create what exists."""
         created = [planned_object(step) for step in facts.changes.creations]
         own = [planned for planned in created if planned and planned.key in self._bootstrapped]
         if not own or self._request.is_handed_over:
             return []
         urns = {planned.urn for planned in own}
-        description = f"import {' and '.join(planned.label for planned in own)} and update again, if Pulumi refuses to create what bootstrap has made"
+        labels = " and ".join(planned.label for planned in own)
+        description = f"import {labels} and update again, if Pulumi refuses to create what bootstrap has made"
         return [
             DeployAction(
                 description,
@@ -309,7 +310,7 @@ class Update:
         self._reset(self.arguments)
 
     def _plan_destroy(self, facts: Facts, arguments: Arguments) -> list[DeployAction]:
-        """A destroy that deleted its own account would lose its access half way. `--remove` takes that away."""
+        """Spares the run's own account and namespace, without which it would lose its access half way."""
         session, going = self._session, [change.urn for change in facts.changes.changing]
         if not self._review.reaches_cluster:
             return [self._running(arguments)]
@@ -327,12 +328,13 @@ class Update:
         rest = [urn for urn in going if urn not in dependents and urn not in own]
         untargeted = arguments.without(*NARROWING, "target-dependents", "exclude-dependents")
         actions = [self._running(untargeted.with_flag("target", *first))] if first else []
-        description = f"take {' and '.join(own.values())} out of state, and leave them in the cluster, since this run acts through them"
+        labels = " and ".join(own.values())
+        description = f"take {labels} out of state without deleting them, since this run acts through them"
         actions.append(
             DeployAction(
                 description,
                 partial(self._forget, own),
-                f"Leaving {' and '.join(own.values())} in the cluster",
+                f"Leaving {labels} in the cluster",
                 is_due=lambda: not self.error,
             )
         )

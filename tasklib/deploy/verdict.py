@@ -1,4 +1,4 @@
-"""Judges what Pulumi has done, and records the verdict. That comes last, so it belongs to this very update."""
+"""Judges what Pulumi has done, and records the verdict as the last thing that a run does."""
 
 import uuid
 from datetime import UTC, datetime
@@ -90,7 +90,7 @@ class Conclusion:
             self._verdict = "ready" if update.arguments.is_whole else "unverified"
 
     def _list_deciding(self) -> set[str] | None:
-        """Lists the resources that decide the exit code, so that a hotfix is not failed for other breakage."""
+        """Lists the resources that decide the exit code, so that other breakage fails no hotfix."""
         arguments, options = self._update.arguments, self._session.options
         if not (options.target or options.exclude):
             return None
@@ -197,7 +197,8 @@ class Conclusion:
         if held and (error is None or isinstance(error, NotReady)):
             raise NotReady(
                 f"Still in the cluster: {', '.join(held)}.",
-                "A finalizer is removed by the controller that set it; check that it runs. Then destroy again.",
+                "A finalizer is removed by the controller that set it; check that it runs. "
+                "Then destroy again.",
             )
         if error:
             session.advisor.advise_on_steps(error, update.log)
