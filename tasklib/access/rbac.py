@@ -51,20 +51,26 @@ def apply(
     mark, wanted = roles.label(stack, namespace), roles.grants(stack, namespace)
     with _explained(stack):
         changed = [
-            each for each in _shared(stack, namespace) if tenancy.join(client, _path(each), each, mark, say)
+            manifest
+            for manifest in _shared(stack, namespace)
+            if tenancy.join(client, _path(manifest), manifest, mark, say)
         ]
         present = _present(client, stack, namespace)
-        unwanted = [each for path, each in present.items() if path not in map(_path, wanted)]
-        revoked = [each for each in unwanted if _revoke(client, each)]
-        outdated = [each for each in wanted if _content(each) != _content(present.get(_path(each), {}))]
-        granted = [each for each in outdated if _grant(client, each)]
+        unwanted = [manifest for path, manifest in present.items() if path not in map(_path, wanted)]
+        revoked = [manifest for manifest in unwanted if _revoke(client, manifest)]
+        outdated = [
+            manifest
+            for manifest in wanted
+            if _content(manifest) != _content(present.get(_path(manifest), {}))
+        ]
+        granted = [manifest for manifest in outdated if _grant(client, manifest)]
     for role in wanted[::2]:
         is_in_place = role in granted or role not in outdated
         if granted and is_in_place and not role["metadata"]["name"].endswith(roles.MINTERS):
             _await_effect(client, role, account_user(namespace, stack.service_account))
     return [
-        *(_display_name(each, namespace) for each in changed + granted),
-        *(f"{_display_name(each, namespace)} (removed)" for each in revoked),
+        *(_display_name(manifest, namespace) for manifest in changed + granted),
+        *(f"{_display_name(manifest, namespace)} (removed)" for manifest in revoked),
     ]
 
 
@@ -72,14 +78,16 @@ def remove(client: Client, stack: Stack, namespace: str) -> list[str]:
     """Returns the names of the deleted objects. A namespace or account that is still in use is kept."""
     mark = roles.label(stack, namespace)
     with _explained(stack):
-        removed = [each for each in _present(client, stack, namespace).values() if _revoke(client, each)]
+        removed = [
+            manifest for manifest in _present(client, stack, namespace).values() if _revoke(client, manifest)
+        ]
         for account in _list(client, "ServiceAccount", namespace, mark):
             if tenancy.leave(client, _path(account), mark, tenancy.is_bound):
                 removed.append(account)
         home = _shared(stack, namespace)[0]
         if tenancy.leave(client, _path(home), mark, tenancy.is_occupied):
             removed.append(home)
-    return [_display_name(each, namespace) for each in removed]
+    return [_display_name(manifest, namespace) for manifest in removed]
 
 
 def _shared(stack: Stack, namespace: str) -> list[Json]:
@@ -95,23 +103,23 @@ def _present(client: Client, stack: Stack, namespace: str) -> dict[str, Json]:
     mark = roles.label(stack, namespace)
     try:
         kinds = ("RoleBinding", "ClusterRoleBinding", "Role", "ClusterRole")
-        found = [each for kind in kinds for each in _list(client, kind, None, mark)]
+        found = [manifest for kind in kinds for manifest in _list(client, kind, None, mark)]
     except Forbidden:  # The caller administers some namespaces only.
         places = {namespace}
         for role in _list(client, "Role", namespace, mark):
             places.update(_content(role)["namespaces"].split(","))
         found = [
-            each
+            manifest
             for kind in ("RoleBinding", "Role")
             for place in sorted(filter(None, places))
-            for each in _list(client, kind, place, mark)
+            for manifest in _list(client, kind, place, mark)
         ]
-    return {_path(each): each for each in found}
+    return {_path(manifest): manifest for manifest in found}
 
 
 def _list(client: Client, kind: str, namespace: str | None, mark: str) -> list[Json]:
     items = client.get(KINDS[kind].path(namespace), {"labelSelector": mark})["items"]
-    return [{**each, "kind": kind} for each in items]
+    return [{**listed, "kind": kind} for listed in items]
 
 
 def _content(manifest: Json) -> Json:

@@ -72,7 +72,7 @@ def join(client: Client, path: str, manifest: Json, mark: str, say: Callable[[st
             return True
     if _is_going(found):
         conditions = found.get("status", {}).get("conditions", ())
-        holders = [each["message"] for each in conditions if each["status"] == "True"]
+        holders = [condition["message"] for condition in conditions if condition["status"] == "True"]
         raise AccessError(
             f"The {manifest['kind']} {manifest['metadata']['name']} is being deleted.",
             f"It is held by: {'; '.join(holders or found['metadata'].get('finalizers') or ['nothing yet'])}. "
@@ -139,8 +139,10 @@ def is_occupied(client: Client, namespace: Json) -> bool:
 
 def stored_kinds(client: Client) -> Iterator[ApiResource]:
     """Lists the kinds whose objects go when their namespace does."""
-    groups = [each for each in client.get("/apis")["groups"] if not each["name"].endswith("metrics.k8s.io")]
-    for api_version in ("v1", *(each["preferredVersion"]["groupVersion"] for each in groups)):
+    groups = [
+        group for group in client.get("/apis")["groups"] if not group["name"].endswith("metrics.k8s.io")
+    ]
+    for api_version in ("v1", *(group["preferredVersion"]["groupVersion"] for group in groups)):
         for resource in client.discovery.served(api_version):
             # A kind that cannot be deleted only shows what is stored elsewhere, as OpenShift's catalog does.
             is_stored = resource.namespaced and {"list", "delete"} <= set(resource.verbs)
@@ -151,9 +153,9 @@ def stored_kinds(client: Client) -> Iterator[ApiResource]:
 def _independent_objects(client: Client, namespace: str) -> Iterator[str]:
     for resource in stored_kinds(client):
         with contextlib.suppress(NotFound):  # Its CRD has just been deleted.
-            for each in client.get(resource.path(namespace)).get("items") or ():
-                if is_independent(each["metadata"]):
-                    yield f"{resource.plural}/{each['metadata']['name']}"
+            for listed in client.get(resource.path(namespace)).get("items") or ():
+                if is_independent(listed["metadata"]):
+                    yield f"{resource.plural}/{listed['metadata']['name']}"
 
 
 def is_independent(metadata: Json) -> bool:

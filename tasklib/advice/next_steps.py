@@ -43,7 +43,7 @@ class Advisor:
         self._target, self._state, self._connect, self._options = state.target, state, connect, options
 
     def advise_on_steps(self, error: TasklibError, log: EventLog, findings: Sequence[Finding] = ()) -> None:
-        """Gives the error of a failed preview or update its remedy. What the cluster shows may improve on that."""
+        """Gives the error of a failed preview or update its remedy. What the cluster shows may refine it."""
         stack = self._target.stack
         if troubles := list(troubles_of_steps(log, self._state.read())):
             error.advice, error.commands = remedy_for(stack, troubles)
@@ -61,13 +61,13 @@ class Advisor:
 
     @contextmanager
     def advising(self, task: str | None, result: Result) -> Iterator[None]:
-        """Finishes the advice of an error on its way out. `task` is None if flags alone cannot repeat the task."""
+        """Finishes an error's advice on its way out. `task` is None if flags alone cannot repeat it."""
         try:
             yield
         except TasklibError as raised:
             source = result.source if isinstance(result, PromoteResult) else None
             if source and isinstance(result, PromoteResult):
-                # Once a promotion has written the stack file, a plain `up` finishes it. Before that, it would not.
+                # A plain `up` finishes a promotion, but only once that has written the stack file.
                 task = "pulumi.up" if result.file else "pulumi.promote"
             error = self._lost_cluster(raised, result) or self._dead_provider(raised, task) or raised
             self._advise_to_wait(error, can_wait=task in CAN_WAIT)
@@ -105,7 +105,7 @@ class Advisor:
             )
 
     def _dead_provider(self, error: TasklibError, task: str | None) -> AccessError | None:
-        """Only an update runs the program, and so only an update gives a provider in state a new credential."""
+        """Only an update runs the program, so nothing else gives a provider in state a new credential."""
         stack, uses_state = self._target.stack, task in USE_STATE or self._options.refresh
         if not (uses_state and stack.cluster and isinstance(error, PulumiError | AccessError)):
             return None
@@ -121,8 +121,9 @@ class Advisor:
         if not dead:
             return None
         flags = Options(target=dead, config=self._options.config, verify=False).as_flags()
+        names = first_few([name_of(urn) for urn in dead])
         return AccessError(
-            f"The credential in state of the provider {first_few([name_of(urn) for urn in dead])} is refused.",
+            f"The credential in state of the provider {names} is refused.",
             "An update of the provider alone records the program's present one, and changes nothing else.",
             [stack.argv("pulumi.up", *flags), [AGAIN]],
         )

@@ -42,7 +42,7 @@ def remedy_for(stack: Stack, troubles: Iterable[Trouble]) -> tuple[str, list[lis
 
 
 def import_arguments(urn: str, identifier: str, parent: str, provider: str) -> list[str]:
-    """Gives the arguments with which `pulumi import` takes an object in under the URN that the program gives it."""
+    """Gives the arguments with which `pulumi import` takes an object in under its URN in the program."""
     words = [type_of(urn), name_of(urn), identifier, "--yes", "--protect=false", "--generate-code=false"]
     if "$" in urn.split("::")[2]:
         words += ["--parent", f"parent={parent}"]

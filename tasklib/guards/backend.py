@@ -90,7 +90,7 @@ def _created_elsewhere(facts: Facts) -> Objection | None:
 
 
 def check_record(facts: Facts) -> Iterator[Objection]:
-    """Objects if the cluster's record shows that a stack which looks new was deployed from another backend."""
+    """Objects if the cluster's record shows that a seemingly new stack came from another backend."""
     if facts.state.resources or not facts.intent.runs_program:
         return
     target, record = facts.target, facts.revisions.find_record()

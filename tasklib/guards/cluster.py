@@ -37,7 +37,9 @@ def check_unmanaged(facts: Facts) -> Iterator[Objection]:
 
 def check_objects(facts: Facts) -> Iterator[Objection]:
     for provider in facts.providers_in_use:
-        objects = [each for each in facts.objects if each.provider == provider and _is_evidence(each)]
+        objects = [
+            deployed for deployed in facts.objects if deployed.provider == provider and _is_evidence(deployed)
+        ]
         if objects and (server := facts.cluster.server_without(provider, objects)):
             whose = "" if is_default_provider(provider) else f" for the provider {name_of(provider)}"
             yield Objection(

@@ -43,26 +43,26 @@ class Loss(NamedTuple):
 
 def check(facts: Facts) -> Iterator[Objection]:
     losses = list(_losses(facts))
-    if kept := [f"{label}{_within(each, label)}" for each in losses for label in each.kept]:
+    if kept := [f"{label}{_within(loss, label)}" for loss in losses for label in loss.kept]:
         yield refuse_kept(kept)
-    if foreign := [each for each in losses if each.foreign]:
-        lines = [f"{label}{_within(each, label)}" for each in foreign for label in each.foreign + each.stray]
+    if foreign := [loss for loss in losses if loss.foreign]:
+        lines = [f"{label}{_within(loss, label)}" for loss in foreign for label in loss.foreign + loss.stray]
         yield Objection(
             f"This would delete objects that are not this stack's alone:{first_lines(lines, LISTED)}",
             "Remove those from that stack first. Or leave what is shared in the cluster: deploy "
-            f"{first_few([label_of(each.removal.urn) for each in foreign])} with `retain_on_delete=True`.",
+            f"{first_few([label_of(loss.removal.urn) for loss in foreign])} with `retain_on_delete=True`.",
         )
-    unasked = [each for each in losses if each.is_unasked]
+    unasked = [loss for loss in losses if loss.is_unasked]
     if unasked:
-        lines = [moves.describe(each.removal, each.data + each.declared) for each in unasked]
-        steps = (moves.advise(facts, each.removal, bool(each.data)) for each in unasked)
+        lines = [moves.describe(loss.removal, loss.data + loss.declared) for loss in unasked]
+        steps = (moves.advise(facts, loss.removal, bool(loss.data)) for loss in unasked)
         advice = list(dict.fromkeys(chain.from_iterable(steps)))
         yield Objection(
             f"This would lose what the program still wants:{first_lines(lines, LISTED)}",
             f"To keep it:{first_lines(advice, LISTED)}",
         )
-    asked = [each for each in losses if not (each.kept or each.foreign or each.is_unasked)]
-    if lines := [f"{label}{_within(each, label)}" for each in asked for label in each.data + each.stray]:
+    asked = [loss for loss in losses if not (loss.kept or loss.foreign or loss.is_unasked)]
+    if lines := [f"{label}{_within(loss, label)}" for loss in asked for label in loss.data + loss.stray]:
         yield Objection(
             f"This deletes data:{first_lines(list(dict.fromkeys(lines)), LISTED)}",
             "A rollback deletes none."
@@ -82,14 +82,14 @@ def refuse_kept(lines: Sequence[str]) -> Objection:
 
 def check_downtime(facts: Facts) -> Iterator[Objection]:
     """The provider replaces a ConfigMap or Secret whose data changes, and Pulumi deletes its users first."""
-    replaced = [each for each in facts.removals if each.change.deletes_first and not each.asked]
-    users = first_few([label_of(each.urn) for each in replaced if kind_of(each.urn) not in MUTABLE])
+    replaced = [removal for removal in facts.removals if removal.change.deletes_first and not removal.asked]
+    users = first_few([label_of(removal.urn) for removal in replaced if kind_of(removal.urn) not in MUTABLE])
     outage = f" The update also takes down {users} for a while." if users else ""
-    for each in replaced:
-        setting = MUTABLE.get(kind_of(each.urn))
-        if setting and any(field.startswith(CONTENT) for field in each.change.fields):
+    for removal in replaced:
+        setting = MUTABLE.get(kind_of(removal.urn))
+        if setting and any(field.startswith(CONTENT) for field in removal.change.fields):
             yield Objection(
-                f"{label_of(each.urn)} has a fixed name, so Pulumi deletes it to change its data.{outage}",
+                f"{label_of(removal.urn)} has a fixed name, so Pulumi deletes it to change its data.{outage}",
                 f"To change it in place, set `kubernetes:{setting}: true` in the stack's config, or "
                 f"`{setting}` on an explicit provider. That does not work for one that is `immutable`. "
                 "Or leave out its `metadata.name`, so that each change rolls out.",
@@ -106,7 +106,7 @@ def holds_data(cluster: ClusterView, deployed: DeployedObject) -> bool:
 
 
 def _holders(facts: Facts) -> set[str]:
-    return {each.urn for each in facts.objects if each.kind in VOLUMES or _may_hold(each)}
+    return {deployed.urn for deployed in facts.objects if deployed.kind in VOLUMES or _may_hold(deployed)}
 
 
 def _may_hold(deployed: DeployedObject) -> bool:
@@ -119,24 +119,32 @@ def _may_hold(deployed: DeployedObject) -> bool:
 def _losses(facts: Facts) -> Iterator[Loss]:
     holding, going = _holders(facts), defaultdict(list)
     # An object with a generated name is nobody else's, and its successor is another object.
-    urns = {each.urn for each in facts.removals if each.urn in holding or has_fixed_name(each.resource)}
-    for each in (each for each in facts.objects if each.urn in urns):
-        going[each.urn].append(each)
+    urns = {
+        removal.urn
+        for removal in facts.removals
+        if removal.urn in holding or has_fixed_name(removal.resource)
+    }
+    for deployed in (deployed for deployed in facts.objects if deployed.urn in urns):
+        going[deployed.urn].append(deployed)
     if not going:
         return
     own = {*facts.destroyed_too, *keys_of([*facts.objects, *deployed_releases(facts.state)])}
-    live = facts.cluster.find([each for objects in going.values() for each in objects])
-    wanted = {each.urn for each in facts.objects if not (each.external or each.outlives_stack)}
-    wanted -= {each.urn for each in facts.removals}
-    for removal in (each for each in facts.removals if each.urn in going):
+    live = facts.cluster.find([deployed for objects in going.values() for deployed in objects])
+    wanted = {
+        deployed.urn for deployed in facts.objects if not (deployed.external or deployed.outlives_stack)
+    }
+    wanted -= {removal.urn for removal in facts.removals}
+    for removal in (removal for removal in facts.removals if removal.urn in going):
         loss = Loss(removal, [], [], [], [], [])
-        for each in going[removal.urn]:
-            found = live.get(each)
+        for deployed in going[removal.urn]:
+            found = live.get(deployed)
             # If the cluster cannot tell, state's word stands.
-            if (found or each not in live) and not (each.in_release and _outlives_release(each, found)):
-                _add_object(facts, loss, each, found)
-                if _may_hold(each):
-                    _add_contents(facts, loss, each, own, wanted)
+            if (found or deployed not in live) and not (
+                deployed.in_release and _outlives_release(deployed, found)
+            ):
+                _add_object(facts, loss, deployed, found)
+                if _may_hold(deployed):
+                    _add_contents(facts, loss, deployed, own, wanted)
         yield loss
 
 
@@ -170,26 +178,32 @@ def _add_contents(
     if not is_complete and holder.kind in CONTAINERS:
         loss.data.append("whatever you may not list")
     inside = [
-        replace(holder, api_version=each.api_version, kind=each.kind, name=each.name, namespace=each.key[1])
-        for each in contents
-        if each.kind in VOLUMES or not each.is_incidental
+        replace(
+            holder,
+            api_version=content.api_version,
+            kind=content.kind,
+            name=content.name,
+            namespace=content.key[1],
+        )
+        for content in contents
+        if content.kind in VOLUMES or not content.is_incidental
     ]
-    loss.kept.extend(each.label for each in matching_objects(facts.target.stack.keep, inside))
-    for each in contents:
-        is_data = each.kind in VOLUMES or holder.kind != "Namespace"
-        if each.key in own or each.release in own:
-            loss.data.extend([each.label] * is_data)
-        elif each.is_deployed:
-            loss.foreign.append(each.label)
+    loss.kept.extend(deployed.label for deployed in matching_objects(facts.target.stack.keep, inside))
+    for content in contents:
+        is_data = content.kind in VOLUMES or holder.kind != "Namespace"
+        if content.key in own or content.release in own:
+            loss.data.extend([content.label] * is_data)
+        elif content.is_deployed:
+            loss.foreign.append(content.label)
         elif is_data:
-            loss.data.append(each.label)
-        elif not each.is_incidental:
-            loss.stray.append(each.label)
+            loss.data.append(content.label)
+        elif not content.is_incidental:
+            loss.stray.append(content.label)
     # Whoever destroys or replaces a container expects its contents to go.
     removal = loss.removal
     if facts.intent.runs_program and not (removal.asked and removal.successor) and not removal.collides:
         loss.declared.extend(
-            each.label for each in facts.objects if each.urn in wanted and holds(holder, each)
+            deployed.label for deployed in facts.objects if deployed.urn in wanted and holds(holder, deployed)
         )
 
 

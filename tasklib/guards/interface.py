@@ -139,7 +139,7 @@ class Facts:
 
     @property
     def providers_in_use(self) -> list[str]:
-        return sorted({each.provider for each in self.objects})
+        return sorted({deployed.provider for deployed in self.objects})
 
     @cached_property
     def removals(self) -> list[Removal]:
@@ -152,7 +152,7 @@ class Facts:
     @cached_property
     def field_managers(self) -> set[str]:
         """The names under which this stack's resources write to the cluster."""
-        return {str(each.recorded.get("__fieldManager")) for each in self.objects}
+        return {str(deployed.recorded.get("__fieldManager")) for deployed in self.objects}
 
 
 @dataclass(frozen=True)

@@ -38,8 +38,9 @@ def check_unseen(facts: Facts) -> Iterator[Objection]:
     at_stake = [label_of(urn) for urn in _kept(facts.target.stack.keep, facts.state, facts.objects)]
     at_stake += [deployed.label for deployed in facts.objects if _has_data(facts, deployed)]
     if at_stake:
+        labels = first_few(list(dict.fromkeys(at_stake)))
         yield Objection(
-            f"Without a preview, nothing shows whether this would delete {first_few(list(dict.fromkeys(at_stake)))}.",
+            f"Without a preview, nothing shows whether this would delete {labels}.",
             "Mend the preview, or deploy first what it lacks, with --target.",
         )
 
@@ -64,12 +65,13 @@ def objections(
     """`going` are the URNs of what is deleted or replaced. None stands for a destroy of everything."""
     if not (kept := _kept(selectors, state, objects)):
         return
-    going = {each["urn"] for each in state.resources if is_deletable(each)} if going is None else going
+    if going is None:
+        going = {resource["urn"] for resource in state.resources if is_deletable(resource)}
     lost = {urn: label for urn, label in kept.items() if urn in going}
-    for holder in (each for each in objects if each.urn in going and each.kind in CONTAINERS):
-        for each in objects:
-            if each.urn in kept and holds(holder, each):
-                lost.setdefault(each.urn, f"{kept[each.urn]}, with {holder.label}")
+    for holder in (deployed for deployed in objects if deployed.urn in going and deployed.kind in CONTAINERS):
+        for deployed in objects:
+            if deployed.urn in kept and holds(holder, deployed):
+                lost.setdefault(deployed.urn, f"{kept[deployed.urn]}, with {holder.label}")
     if lost:
         yield refuse_kept(list(lost.values()))
 
@@ -79,8 +81,8 @@ def _kept(selectors: Sequence[str], state: State, objects: Sequence[DeployedObje
     if not selectors:
         return {}
     catalog, kept = Catalog(state.resources), dict[str, str]()
-    for each in matching_objects(selectors, [each for each in objects if each.in_release]):
-        kept.setdefault(each.urn, f"{each.label}, with {label_of(each.urn)}")
+    for deployed in matching_objects(selectors, [deployed for deployed in objects if deployed.in_release]):
+        kept.setdefault(deployed.urn, f"{deployed.label}, with {label_of(deployed.urn)}")
     urns = (entry.urn for selector in selectors for entry in catalog.matches(selector))
     return kept | {urn: f"{label_of(urn)} ({urn})" for urn in urns}
 

@@ -17,7 +17,7 @@ def check(facts: Facts) -> Iterator[Objection]:
 
 
 def check_stranded(facts: Facts) -> Iterator[Objection]:
-    """If a stranded provider follows KUBECONFIG, an update would move it with no comparison of the clusters."""
+    """If a stranded provider follows KUBECONFIG, an update would move it without comparing the clusters."""
     if not facts.target.manages_kubeconfig or facts.intent.uses_state or any(check(facts)):
         return
     following = (None, "", facts.target.portable_kubeconfig)

@@ -124,33 +124,39 @@ class Inspector:
     def find(self, group: Sequence[DeployedObject]) -> dict[DeployedObject, LiveObject | None]:
         """Takes objects of one collection. The result is empty if nobody may read that."""
         live = self._ask(
-            lambda client: {each["name"]: _live(group[0], each) for each in read_metadata(client, group)}
+            lambda client: {
+                metadata["name"]: _live(group[0], metadata) for metadata in read_metadata(client, group)
+            }
         )
-        return {} if live is None else {each: live.get(each.name) for each in group}
+        return {} if live is None else {deployed: live.get(deployed.name) for deployed in group}
 
     def list_contents(self, holder: DeployedObject) -> tuple[list[LiveObject], bool]:
         if holder.kind not in CONTAINERS:
             claims = self._list(CLAIMS, holder.namespace)
-            return [each for each in claims or () if _is_owner(holder, each)], claims is not None
+            return [claim for claim in claims or () if _is_owner(holder, claim)], claims is not None
         namespace, kinds = holder.name if holder.kind == "Namespace" else None, {}
 
         def discover(client: Client) -> bool:
             """What was found before a failure counts, since an aggregated API that is down comes last."""
             served = tenancy.stored_kinds(client) if namespace else [client.discovery.by_name(holder.name)]
-            for each in filter(None, served):
-                kinds[each] = self._list(each, namespace)
+            for resource in filter(None, served):
+                kinds[resource] = self._list(resource, namespace)
             return None not in kinds.values()
 
         is_complete = bool(self._ask(discover))
-        return [each for found in kinds.values() for each in found or ()], is_complete
+        return [content for found in kinds.values() for content in found or ()], is_complete
 
     def _list(self, resource: ApiResource, namespace: str | None) -> list[LiveObject] | None:
         def read(client: Client) -> list[LiveObject]:
             try:
-                found = [each for each in list_metadata(client, path) if not each.get("deletionTimestamp")]
+                found = [
+                    metadata
+                    for metadata in list_metadata(client, path)
+                    if not metadata.get("deletionTimestamp")
+                ]
             except NotFound:
                 return []  # Its CRD has just been deleted.
-            return [_live(resource, each, resource.plural) for each in found]
+            return [_live(resource, metadata, resource.plural) for metadata in found]
 
         if (path := resource.path(namespace)) not in self._listed:
             self._listed[path] = self._ask(read)
@@ -169,7 +175,7 @@ def _live(of: ApiResource | DeployedObject, metadata: Json, plural: str = "") ->
 
 def _is_owner(holder: DeployedObject, claim: LiveObject) -> bool:
     owners = claim.metadata.get("ownerReferences") or ()
-    return any((each["kind"], each["name"]) == (holder.kind, holder.name) for each in owners)
+    return any((owner["kind"], owner["name"]) == (holder.kind, holder.name) for owner in owners)
 
 
 def _is_incidental(plural: str, metadata: Json) -> bool:

@@ -7,7 +7,6 @@ from shlex import quote
 from tasklib.errors import first_few
 from tasklib.guards.interface import Facts
 from tasklib.pulumi.changes import ChangeSet
-from tasklib.pulumi.objects import RELEASE_TYPE
 from tasklib.pulumi.removals import Removal, Resource, find_alias, is_generator
 from tasklib.pulumi.state import RELEASE_TYPE, has_fixed_name, metadata_of
 from tasklib.pulumi.urn import kind_of, label_of, name_of, type_of
@@ -32,13 +31,14 @@ def advise(facts: Facts, removal: Removal, holds_data: bool) -> Iterator[str]:
         yield f"Put {label} back. To leave it in the cluster, deploy it once with `retain_on_delete=True`."
     elif removal.change.reason:
         upgrade = f"{facts.target.stack.command('pulumi.run')} -- up --yes"
-        yield f"Do the work of those hooks by hand, delete any that failed, and upgrade it as it is: {upgrade}"
+        by_hand = "Do the work of those hooks by hand, delete any that failed"
+        yield f"{by_hand}, and upgrade it as it is: {upgrade}"
     elif removal.change.op == "replace" and removal.collides and not holds_data:
         yield f"Give {label} the option `delete_before_replace=True`."
     elif removal.change.op == "replace":
         asking = "" if new["type"] == RELEASE_TYPE else f" If its data may go, add --replace {urn}"
         yield f"Take back the change that replaces {label}.{asking}"
-    elif any(each["urn"] == new["urn"] for each in facts.state.resources):
+    elif any(resource["urn"] == new["urn"] for resource in facts.state.resources):
         forget = f"{facts.target.stack.command('pulumi.run')} -- state delete --yes {urn}"
         yield f"State also has that object as {label_of(new['urn'])}. Forget the old one: {forget}"
     else:

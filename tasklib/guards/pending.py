@@ -15,7 +15,7 @@ class InUse(Refused):
 def check(facts: Facts) -> Iterator[Objection]:
     if pending := [f"{operation} {label_of(urn)}" for operation, urn in facts.state.pending_operations]:
         holders = facts.target.backend.lock_holders(facts.target.name)
-        if running := [each for each in holders or () if each and not each.is_dead_here()]:
+        if running := [holder for holder in holders or () if holder and not holder.is_dead_here()]:
             message = f"An update by {locks.describe(running)} holds the stack, and is {', '.join(pending)}."
             yield Objection(message, "Wait for it to end.", stops="no run")
             return

@@ -84,12 +84,12 @@ def _is_replacement(change: Change) -> bool:
 
 
 def _cause(facts: Facts, change: Change) -> str | None:
-    before, after = (metadata_of(each).get("namespace") for each in (change.old, change.new))
+    before, after = (metadata_of(side).get("namespace") for side in (change.old, change.new))
     if before != after == facts.cluster.default_namespace():
         return f"the namespace changed from {before} to {after}"
     if change.old.get("provider") == change.new.get("provider"):
         return None
-    old, new = (provider_urn(each.get("provider", "")) for each in (change.old, change.new))
+    old, new = (provider_urn(side.get("provider", "")) for side in (change.old, change.new))
     if is_default_provider(new):
         whose, inputs, generated = "the default provider", facts.settings, facts.cluster.is_ours(old)
     else:

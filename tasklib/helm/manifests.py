@@ -18,7 +18,7 @@ BOOKKEEPING = re.compile(
 
 
 class _ManifestLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    """Types scalars as Go's YAML library does. It has `1e+06`, `0o644` and `y`, but neither dates nor `12:30`."""
+    """Types scalars as Go's YAML does. It has `1e+06`, `0o644` and `y`, but neither dates nor `12:30`."""
 
     yaml_implicit_resolvers: ClassVar[dict[str, Any]] = {}
 
@@ -51,7 +51,7 @@ for _name, (_pattern, _read) in _SCALARS.items():
 
 
 def objects_in(manifest: str) -> list[Json]:
-    """Lists the objects, those inside a `List` too. What we cannot read is passed over, with all that follows."""
+    """Lists the objects, those inside a `List` too. The list ends at what we cannot read."""
     objects: list[Json] = []
     with suppress(yaml.YAMLError, ValueError):
         for document in yaml.load_all(manifest, _ManifestLoader):

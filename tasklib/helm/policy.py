@@ -22,7 +22,7 @@ def is_spared_by_others(found: LiveObject) -> bool:
 
 
 def outlives_uninstall(found: LiveObject) -> bool:
-    """Whether the chart marks the object to be kept. An uninstall ignores a mark that is only in the cluster."""
+    """Whether the chart marks the object to be kept. An uninstall ignores a mark only in the cluster."""
     return found.annotations.get(POLICY) == KEEP and found.writers_of(POLICY) <= found.writers_of(
         RELEASE_NAME
     )

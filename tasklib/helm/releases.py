@@ -15,8 +15,8 @@ from tasklib.helm.records import HelmRevision, list_history, phase_of, read_revi
 from tasklib.kube.client import MERGE, STRATEGIC_MERGE, Client, Json
 from tasklib.kube.discovery import ApiResource
 from tasklib.kube.errors import ApiError
-from tasklib.kube.fields import at, count, mappings, text
-from tasklib.kube.objects import BUILT_IN_GROUPS, HOLDS_DATA
+from tasklib.kube.fields import BUILT_IN_GROUPS, at, count, mappings, text
+from tasklib.kube.objects import HOLDS_DATA
 from tasklib.pulumi.objects import DeployedObject
 
 Condition = Literal["absent", "deployed", "drifted", "failed", "pending"]
@@ -104,7 +104,7 @@ class HelmRelease:
     def list_reversions(self) -> list[tuple[Manifest, Json]]:
         """Lists the objects in which a failed revision has left what no upgrade removes, each with its patch.
 
-        An upgrade compares with the last good revision, so it does not know of fields that a failed one added.
+        An upgrade compares with the last good revision, so it misses fields that a failed one added.
         Of a custom resource it does not even restore the others.
         """
         wanted = {
@@ -129,7 +129,7 @@ class HelmRelease:
         return [manifest for path, manifest in added.items() if path not in known]
 
     def find_other_writer(self) -> tuple[str, int] | None:
-        """Names the program, such as `helm`, that may still be at work on a pending release, and for how long."""
+        """Names the program, such as `helm`, that may still work on a pending release, and for how long."""
         if self.condition != "pending":
             return None
         writes = mappings(self.bad[-1].record, "metadata", "managedFields")

@@ -8,6 +8,28 @@ Fields = Mapping[str, object]
 INT64 = range(-(2**63), 2**63)
 TRUTH = {"true": True, "false": False}
 GENERATION_KEYS = ("observedGeneration", "lastObservedGeneration", "lastGeneration")
+#: These are named one by one, since custom resources such as Gateway API's also live under k8s.io.
+BUILT_IN_GROUPS = {
+    "",
+    "apps",
+    "autoscaling",
+    "batch",
+    "policy",
+    "admissionregistration.k8s.io",
+    "apiextensions.k8s.io",
+    "apiregistration.k8s.io",
+    "certificates.k8s.io",
+    "coordination.k8s.io",
+    "discovery.k8s.io",
+    "events.k8s.io",
+    "flowcontrol.apiserver.k8s.io",
+    "networking.k8s.io",
+    "node.k8s.io",
+    "rbac.authorization.k8s.io",
+    "resource.k8s.io",
+    "scheduling.k8s.io",
+    "storage.k8s.io",
+}
 
 
 def at(value: object, *path: str) -> object:

@@ -16,35 +16,6 @@ VOLUMES = (CLAIM, "PersistentVolume", "VolumeSnapshot", "VolumeSnapshotContent")
 #: Deleting one of these deletes other objects.
 CONTAINERS = ("Namespace", DEFINITION)
 HOLDS_DATA = (*VOLUMES, *CONTAINERS)
-_UNDER_K8S_IO = (
-    *(
-        "admissionregistration",
-        "apiextensions",
-        "apiregistration",
-        "certificates",
-        "coordination",
-        "discovery",
-    ),
-    *(
-        "events",
-        "flowcontrol.apiserver",
-        "networking",
-        "node",
-        "rbac.authorization",
-        "resource",
-        "scheduling",
-        "storage",
-    ),
-)
-BUILT_IN_GROUPS = {
-    "",
-    "apps",
-    "autoscaling",
-    "batch",
-    "extensions",
-    "policy",
-    *(f"{name}.k8s.io" for name in _UNDER_K8S_IO),
-}
 
 METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
 PAGE = 500
@@ -83,26 +54,26 @@ class LiveObject:
     def writers_of(self, annotation: str) -> set[str]:
         path = "f:metadata", "f:annotations", f"f:{annotation}"
         entries = self.metadata.get("managedFields") or ()
-        return {each["manager"] for each in entries if path in _leaves(each.get("fieldsV1") or {})}
+        return {entry["manager"] for entry in entries if path in _leaves(entry.get("fieldsV1") or {})}
 
     @property
     def managers(self) -> set[str]:
-        return {each.get("manager", "") for each in self.metadata.get("managedFields") or ()}
+        return {entry.get("manager", "") for entry in self.metadata.get("managedFields") or ()}
 
     @property
     def pulumi_managers(self) -> dict[str, set[tuple[str, ...]]]:
         """The fields that each resource of a stack has applied. The provider names a manager for each."""
         return {
-            each["manager"]: set(_leaves(each.get("fieldsV1") or {}))
-            for each in self.metadata.get("managedFields") or ()
-            if each.get("manager", "").startswith("pulumi-kubernetes-")
+            entry["manager"]: set(_leaves(entry.get("fieldsV1") or {}))
+            for entry in self.metadata.get("managedFields") or ()
+            if entry.get("manager", "").startswith("pulumi-kubernetes-")
         }
 
     @property
     def is_deployed(self) -> bool:
         """Whether Pulumi or Helm put it there, as opposed to a person or an operator."""
         return not self.is_incidental and any(
-            each.startswith("pulumi") or each == "helm" for each in self.managers
+            manager.startswith("pulumi") or manager == "helm" for manager in self.managers
         )
 
     def is_shared(self, ours: Collection[str]) -> bool:
@@ -114,10 +85,10 @@ class LiveObject:
 
 def keys_of(objects: Iterable[DeployedObject]) -> Iterator[ObjectKey]:
     """Leaves out what is only read. State does not say whether a Helm release's object has a namespace."""
-    for each in (each for each in objects if not each.external):
-        yield each.kind, each.namespace, each.name
-        if each.in_release:
-            yield each.kind, None, each.name
+    for deployed in (deployed for deployed in objects if not deployed.external):
+        yield deployed.kind, deployed.namespace, deployed.name
+        if deployed.in_release:
+            yield deployed.kind, None, deployed.name
 
 
 def _leaves(fields: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
@@ -133,7 +104,7 @@ def has_any(client: Client, objects: Sequence[DeployedObject]) -> bool | None:
     answer: bool | None = False
     for group in by_collection(objects):
         try:
-            if not {each.uid for each in group}.isdisjoint(
+            if not {deployed.uid for deployed in group}.isdisjoint(
                 live["uid"] for live in read_metadata(client, group)
             ):
                 return True
@@ -144,8 +115,8 @@ def has_any(client: Client, objects: Sequence[DeployedObject]) -> bool | None:
 
 def by_collection(objects: Iterable[DeployedObject]) -> Iterable[list[DeployedObject]]:
     groups = defaultdict(list)
-    for each in objects:
-        groups[each.provider, each.api_version, each.kind, each.namespace].append(each)
+    for deployed in objects:
+        groups[deployed.provider, deployed.api_version, deployed.kind, deployed.namespace].append(deployed)
     return groups.values()
 
 

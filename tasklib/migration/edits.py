@@ -55,10 +55,10 @@ def state_edits(state: State, wanted: Mapping[str, Mapping[str, str]]) -> list[E
     """`wanted` gives, for each provider to move, the settings of ACCESS that it is to have."""
     return [
         edit
-        for each in state.resources
-        if each["urn"] in wanted
+        for resource in state.resources
+        if resource["urn"] in wanted
         for section in ("inputs", "outputs")
-        for edit in _edits(each["urn"], section, each.get(section) or {}, wanted[each["urn"]], "")
+        for edit in _edits(resource["urn"], section, resource.get(section) or {}, wanted[resource["urn"]], "")
     ]
 
 
@@ -74,7 +74,7 @@ def edited_file(file: StackFile, edits: Iterable[Edit]) -> StackFile:
 def edited_state(state: State, edits: Iterable[Edit]) -> State:
     """A provider that only awaits deletion is not touched: it may be of a cluster that the stack has left."""
     edited = State(deepcopy(state.document))
-    resources = {each["urn"]: each for each in edited.resources}
+    resources = {resource["urn"]: resource for resource in edited.resources}
     for edit in edits:
         if edit.provider and edit.after is None:
             del resources[edit.provider][edit.section][edit.key]
@@ -143,7 +143,7 @@ def load_backup(path: Path) -> Backup:
                 f"The backup {path} has format {found}, and this version reads format {FORMAT}.",
                 "Undo with the version of invoke-pulumi that made the move.",
             )
-        return Backup(**fields | {"edits": [Edit(**each) for each in fields["edits"]]})
+        return Backup(**fields | {"edits": [Edit(**edit) for edit in fields["edits"]]})
     except (ValueError, KeyError, TypeError, AttributeError):
         raise UsageError(f"The backup {path} is damaged.", "Restore that file, or remove it.") from None
 

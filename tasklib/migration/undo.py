@@ -48,8 +48,8 @@ def _refuse_new_providers(target: Target, state: State, saved: Backup) -> None:
         value = state.providers.get(resource["urn"], {}).get("kubeconfig")
         if value == target.portable_kubeconfig and (resource["urn"], resource.get("id")) not in earlier:
             raise Refused(
-                f"An update has added the provider {name_of(resource['urn'])} since the move. It has no earlier "
-                "kubeconfig to go back to.",
+                f"An update has added the provider {name_of(resource['urn'])} since the move. "
+                "It has no earlier kubeconfig to go back to.",
                 "Set the kubeconfig that you want with plain Pulumi, and read its preview for replacements.",
             )
 

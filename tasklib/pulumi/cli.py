@@ -104,7 +104,7 @@ class Pulumi:
         if all_projects:
             arguments.append("--all")
         stacks: list[dict[str, Any]] = json.loads(self._capture(*arguments))
-        if any("/" not in each["name"] for each in stacks):
+        if any("/" not in stack["name"] for stack in stacks):
             raise _legacy_layout()
         return stacks
 

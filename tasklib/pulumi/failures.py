@@ -142,7 +142,7 @@ class Diagnostics:
 
     def causes(self) -> list[str]:
         """A program that just exits, or does not compile, has said why on its standard error."""
-        is_open = all(each.startswith("error in compiling Go") for each in self._errors)
+        is_open = all(error.startswith("error in compiling Go") for error in self._errors)
         found = (self._stated if is_open else []) or self._errors
         return list(dict.fromkeys(found)) or [*filter(None, [" ".join(self._standard_error)])]
 
@@ -180,7 +180,7 @@ def explain(
             if re.search(pattern, line):
                 hint = re.sub(r"\{([\w.-]+)\}", lambda task: stack.command(task[1]), advice)
                 commands = (
-                    [AGAIN] if each == AGAIN else stack.argv(each) for tasks in mending for each in tasks
+                    [AGAIN] if task == AGAIN else stack.argv(task) for tasks in mending for task in tasks
                 )
                 error: TasklibError = kind(_headline(command, line), hint, commands)
                 return error

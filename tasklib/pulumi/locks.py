@@ -41,7 +41,7 @@ class Holder:
 
 
 def describe(found: Sequence[Holder | None]) -> str:
-    return ", ".join(str(each) for each in found if each) or "another update"
+    return ", ".join(str(holder) for holder in found if holder) or "another update"
 
 
 def holders(output: str) -> list[Holder]:

@@ -61,18 +61,22 @@ def deployed_objects(state: State) -> list[DeployedObject]:
 
 def deployed_releases(state: State) -> list[DeployedObject]:
     releases = (pair for pair in _in_cluster(state) if pair[0]["type"] == RELEASE_TYPE)
-    return [each for resource, provider in releases for each in _own_objects(resource, provider)]
+    return [deployed for resource, provider in releases for deployed in _own_objects(resource, provider)]
 
 
 def installs_cut_short(state: State) -> list[Mapping[str, Any]]:
     """Lists the Helm releases that a killed update was creating, and that state therefore lacks."""
-    known = {each["urn"] for each in state.resources}
+    known = {resource["urn"] for resource in state.resources}
     pending = state.deployment.get("pending_operations") or ()
-    created = {each["resource"]["urn"]: each["resource"] for each in pending if each["type"] == "creating"}
+    created = {
+        operation["resource"]["urn"]: operation["resource"]
+        for operation in pending
+        if operation["type"] == "creating"
+    }
     return [
-        each
-        for urn, each in created.items()
-        if each["type"] == RELEASE_TYPE and urn not in known and _plain(each, "inputs", "name")
+        resource
+        for urn, resource in created.items()
+        if resource["type"] == RELEASE_TYPE and urn not in known and _plain(resource, "inputs", "name")
     ]
 
 

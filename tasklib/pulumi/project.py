@@ -101,9 +101,9 @@ def check_size(value: Any, subject: str, depth: int = 0) -> None:
         if depth > MAX_DEPTH:
             raise _too_deep(subject)
         lists = (
-            each.values() if isinstance(each, dict) else each
-            for each in level
-            if isinstance(each, dict | list)
+            entry.values() if isinstance(entry, dict) else entry
+            for entry in level
+            if isinstance(entry, dict | list)
         )
         level = list(islice(chain.from_iterable(lists), room + 1))
         depth, room = depth + 1, room - len(level)

@@ -34,14 +34,18 @@ def find_removals(
     state: State, changes: ChangeSet, settings: Mapping[str, Any], replacing: Collection[str] = ()
 ) -> list[Removal]:
     """`settings` are the default provider's, which a preview does not show."""
-    deployed, found = {each["urn"] for each in state.resources}, {}
+    deployed, found = {resource["urn"] for resource in state.resources}, {}
     by_name = defaultdict(list)
     created: dict[str, dict[str, Resource]] = defaultdict(dict)
-    for each in changes.by_urn.values():
-        if each.new.get("custom") and each.op != "read" and (each.op == "create" or each.urn in deployed):
-            by_name[_kind(each.urn), metadata_of(each.new).get("name")].append(each.new)
-        if each.op == "create":
-            created[_kind(each.urn)][each.urn] = each.new
+    for change in changes.by_urn.values():
+        if (
+            change.new.get("custom")
+            and change.op != "read"
+            and (change.op == "create" or change.urn in deployed)
+        ):
+            by_name[_kind(change.urn), metadata_of(change.new).get("name")].append(change.new)
+        if change.op == "create":
+            created[_kind(change.urn)][change.urn] = change.new
     for old, change in _deletions(state, changes):
         namesakes = by_name[_kind(old["urn"]), old["id"].rpartition("/")[2]]
         twin = next((new for new in namesakes if _is_in_place_of(old, new, state, changes, settings)), None)
@@ -53,7 +57,7 @@ def find_removals(
             found[old["urn"]] = Removal(old, change, not twin, twin or {}, collides=bool(twin))
         if twin:
             created[_kind(old["urn"])].pop(twin["urn"], None)
-    for dropped in [each for each in found.values() if each.asked and not each.successor]:
+    for dropped in [removal for removal in found.values() if removal.asked and not removal.successor]:
         candidates = created[_kind(dropped.urn)]
         if like := next((urn for urn, new in candidates.items() if _is_like(dropped.resource, new)), None):
             found[dropped.urn] = replace(dropped, asked=False, successor=candidates.pop(like))
@@ -93,14 +97,16 @@ def is_deletable(resource: Resource) -> bool:
 def _deletions(state: State, changes: ChangeSet) -> Iterator[tuple[Resource, Change]]:
     """An alias changes a resource's URN in the steps, so its ID has the last word."""
     by_id = defaultdict(list)
-    for each in filter(is_deletable, state.resources):
-        by_id[_kind(each["urn"]), each["id"]].append(each)
+    for resource in filter(is_deletable, state.resources):
+        by_id[_kind(resource["urn"]), resource["id"]].append(resource)
     # A replacement under an alias is two changes, and the one that knows the new resource must win.
-    for change in sorted(changes.by_urn.values(), key=lambda each: bool(each.new)):
+    for change in sorted(changes.by_urn.values(), key=lambda step: bool(step.new)):
         if change.op in ("delete", "replace"):
             same_id = by_id[_kind(change.urn), change.old.get("id")]
             aliased = same_id[:1] if change.op == "replace" and len(same_id) == 1 else []
-            for resource in [each for each in same_id if each["urn"] == change.old["urn"]] or aliased:
+            for resource in [
+                candidate for candidate in same_id if candidate["urn"] == change.old["urn"]
+            ] or aliased:
                 yield resource, change
 
 

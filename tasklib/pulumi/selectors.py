@@ -71,9 +71,9 @@ class Catalog:
     def __init__(self, resources: Iterable[Mapping[str, Any]]) -> None:
         self._by_urn = {resource["urn"]: _entry(resource) for resource in resources}
         self.entries = [
-            each
-            for each in self._by_urn.values()
-            if each.type != STACK_TYPE and not is_default_provider(each.urn)
+            entry
+            for entry in self._by_urn.values()
+            if entry.type != STACK_TYPE and not is_default_provider(entry.urn)
         ]
         self._by_name: dict[str, list[Selectable]] = defaultdict(list)
         self._by_live_name: dict[str, list[Selectable]] = defaultdict(list)
@@ -109,14 +109,16 @@ class Catalog:
 
     def shortest(self, entry: Selectable) -> str:
         typed = (f"{entry.kind}/{name}" for name in (entry.name, *entry.live_names))
-        return next((each for each in (entry.name, *typed) if self._named(each) == [entry]), entry.urn)
+        return next(
+            (spelling for spelling in (entry.name, *typed) if self._named(spelling) == [entry]), entry.urn
+        )
 
     def neighbours(self, urn: str) -> list[Selectable]:
         """Lists the others that Pulumi would select too, as it reads any `*` in a URN as a wildcard."""
         if "*" not in urn:
             return []
         pattern = urn_pattern(urn)
-        return [each for each in self.entries if each.urn != urn and pattern.fullmatch(each.urn)]
+        return [entry for entry in self.entries if entry.urn != urn and pattern.fullmatch(entry.urn)]
 
     def _named(self, selector: str) -> list[Selectable]:
         if selector in self._by_urn:
@@ -136,8 +138,8 @@ class Catalog:
         # Only `*` is special, since names may hold `?` and `[`.
         glob = re.sub(r"[?\[]", r"[\g<0>]", selector)
         kind, slash, name = glob.partition("/")
-        kinds = {each.kind for each in self.entries} if slash else set()
-        kinds = {each for each in kinds if fnmatch.filter(spellings(each), kind.lower())}
+        kinds = {entry.kind for entry in self.entries} if slash else set()
+        kinds = {known for known in kinds if fnmatch.filter(spellings(known), kind.lower())}
         # Every URN holds the stack's and the project's name, and every type token words like `apps`.
         on_urns, on_types = selector.startswith("urn:") or "::" in selector, ":" in selector
         return [
@@ -154,7 +156,7 @@ class Catalog:
             if entry.urn not in found:
                 found[entry.urn] = entry
                 if entry.component:
-                    found.update((each.urn, each) for each in self._descendants(entry))
+                    found.update((descendant.urn, descendant) for descendant in self._descendants(entry))
         return list(found.values())
 
     def _descendants(self, entry: Selectable) -> Iterator[Selectable]:
@@ -167,10 +169,10 @@ class Catalog:
         letters = set(name or selector)
         near = sorted(self.entries, key=lambda entry: len(letters ^ set(entry.name)))[:SUGGESTION_CANDIDATES]
         same_name = [f"{entry.kind}/{entry.name}" for entry in self._by_name.get(name, ())]
-        known = (f"{each.kind}/{each.name}" if slash else self.shortest(each) for each in near)
+        known = (f"{entry.kind}/{entry.name}" if slash else self.shortest(entry) for entry in near)
         guess = did_you_mean(f"{spelled_out(kind)}{slash}{name}", same_name or known)
         if not guess and not slash:
-            guess = did_you_mean(selector, (each.name for each in near))
+            guess = did_you_mean(selector, (entry.name for entry in near))
         return f"{guess or ''} `inv pulumi.urns` lists every resource.".lstrip()
 
 
@@ -178,7 +180,7 @@ def matching_objects(selectors: Sequence[str], objects: Sequence[DeployedObject]
     """Serves objects that have no URN of their own, such as a Helm release's."""
     catalog = Catalog(map(as_resource, objects if selectors else ()))
     urns = {entry.urn for selector in selectors for entry in catalog.matches(selector)}
-    return [each for each in objects if as_resource(each)["urn"] in urns]
+    return [deployed for deployed in objects if as_resource(deployed)["urn"] in urns]
 
 
 def _entry(resource: Mapping[str, Any]) -> Selectable:

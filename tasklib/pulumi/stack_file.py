@@ -135,7 +135,7 @@ class StackFile:
         return config if isinstance(config, dict) else {}
 
     def _as_written(self, key: str) -> str:
-        return next((each for each in self._written if qualify(each, self.project) == key), key)
+        return next((written for written in self._written if qualify(written, self.project) == key), key)
 
     def _edited(self, key: str, edit: Callable[[str], str]) -> "StackFile":
         # JSON may be indented with tabs, which YAML's parser refuses; inside a string they are escaped.

@@ -53,7 +53,9 @@ def _narrowed(key: str, value: Any) -> Any:
     if key == "__inputs":  # A Helm release always has this copy. What is secret in it is marked again.
         return json.loads(value["plaintext"])
     if key in ("containers", "initContainers"):  # One secret variable marks the whole list.
-        nameless = json.loads(value["plaintext"], object_hook=lambda each: each | {"name": None, "key": None})
+        nameless = json.loads(
+            value["plaintext"], object_hook=lambda fields: fields | {"name": None, "key": None}
+        )
         return {**value, "plaintext": json.dumps(nameless)}
     return value
 
@@ -113,12 +115,16 @@ class State:
     @cached_property
     def resources(self) -> list[dict[str, Any]]:
         """Leaves out the old halves of replacements, which share a URN with their successors."""
-        return [each for each in self.deployment.get("resources") or [] if not each.get("delete")]
+        return [resource for resource in self.deployment.get("resources") or [] if not resource.get("delete")]
 
     @cached_property
     def providers(self) -> dict[str, dict[str, Any]]:
         """The inputs of each Kubernetes provider, by URN."""
-        return {each["urn"]: inputs_of(each) for each in self.resources if each["type"] == PROVIDER_TYPE}
+        return {
+            resource["urn"]: inputs_of(resource)
+            for resource in self.resources
+            if resource["type"] == PROVIDER_TYPE
+        }
 
     @property
     def encryption(self) -> dict[str, str]:
@@ -134,11 +140,11 @@ class State:
     def pending_operations(self) -> list[tuple[str, str]]:
         """Pairs of operation and URN that an interrupted update left half done."""
         pending = self.deployment.get("pending_operations") or []
-        return [(each["type"], each["resource"]["urn"]) for each in pending]
+        return [(operation["type"], operation["resource"]["urn"]) for operation in pending]
 
     @property
     def wrapped_outputs(self) -> dict[str, Any]:
-        root = next((each for each in self.resources if each["type"] == STACK_TYPE), {})
+        root = next((resource for resource in self.resources if resource["type"] == STACK_TYPE), {})
         return root.get("outputs") or {}
 
     def list_dependents(self, urns: Collection[str]) -> set[str]:

@@ -65,7 +65,8 @@ class Checkout:
             raise self._refusal("there is no git work tree here")
         if not repository.obtain(commit):
             raise Refused(
-                f"Release {release.number} ran commit {commit[:8]}, which is not here and could not be fetched.",
+                f"Release {release.number} ran commit {commit[:8]}, "
+                "which is not here and could not be fetched.",
                 "If it was never pushed, --config-only keeps today's program and restores only the config.",
                 [["git", *repository.fetch_arguments(commit)], self._rollback()],
             )

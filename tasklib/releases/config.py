@@ -76,9 +76,9 @@ def plain_parts(decrypted: Any, versions: list[Any]) -> Any:
     """
 
     def masked(value: Any, known: list[Any], in_clear: str = "") -> Any:
-        known = [each for each in known if each is not None]
+        known = [ciphertext for ciphertext in known if ciphertext is not None]
         if isinstance(value, Mapping):
-            inside = {key: [value_at(each, (key,)) for each in known] for key in value}
+            inside = {key: [value_at(ciphertext, (key,)) for ciphertext in known] for key in value}
             return {key: masked(item, inside[key], in_clear) for key, item in value.items()}
         if known and not holds_secret(known):
             return value
@@ -114,7 +114,7 @@ def edits(now: Any, wanted: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, 
 def _merged(now: Any, then: Any) -> Any:
     """None stands for a value that is missing."""
     if then is None:
-        return now if all(is_secret(each) for _, each in leaves({"": now})) else None
+        return now if all(is_secret(leaf) for _, leaf in leaves({"": now})) else None
     if not holds_secret([now, then]):
         return then
     if is_secret(now) or is_secret(then):
@@ -132,12 +132,12 @@ def _merged_list(now: list[Any], then: list[Any]) -> list[Any]:
         return blanked(value_at(item, ("name",)) or item)
 
     def successor(index: int, item: Any) -> Any:
-        alike = [each for each in now if label(each) == label(item)]
+        alike = [element for element in now if label(element) == label(item)]
         is_unique = len(alike) == 1 == list(map(label, then)).count(label(item))
         return alike[0] if is_unique else now[index] if len(now) == len(then) else None
 
-    successors = [successor(*each) for each in enumerate(then)]
+    successors = [successor(*element) for element in enumerate(then)]
     gone = [item for item, found in zip(then, successors, strict=True) if found is None]
-    if gone and holds_secret([gone, [each for each in now if each not in successors]]):
+    if gone and holds_secret([gone, [element for element in now if element not in successors]]):
         return now
     return list(map(_merged, successors, then))

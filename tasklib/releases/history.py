@@ -77,7 +77,8 @@ class Release:
 
     def repeats(self, other: "Release") -> bool:
         mine, theirs = (
-            (each.commit, each.stamp.revision.dirty, each.config, each.succeeded) for each in (self, other)
+            (update.commit, update.stamp.revision.dirty, update.config, update.succeeded)
+            for update in (self, other)
         )
         return mine == theirs and not self.stamp.restores
 
@@ -129,9 +130,9 @@ def before_current(releases: Sequence[Release]) -> Sequence[Release]:
 
 def find_objects(updates: Sequence[Mapping[str, Any]], release: Release) -> dict[str, Any]:
     """Gives the objects in a release's config, which are decrypted if history was asked for secrets."""
-    own = (each for each in updates if each["kind"] == "update" and _read(each, 0).key == release.key)
-    config = next((each.get("config") or {} for each in own), {})
-    return {key: each["objectValue"] for key, each in config.items() if "objectValue" in each}
+    own = (update for update in updates if update["kind"] == "update" and _read(update, 0).key == release.key)
+    config = next((update.get("config") or {} for update in own), {})
+    return {key: setting["objectValue"] for key, setting in config.items() if "objectValue" in setting}
 
 
 def _read(update: Mapping[str, Any], number: int) -> Release:
@@ -141,8 +142,8 @@ def _read(update: Mapping[str, Any], number: int) -> Release:
         time=update["startTime"],
         stamp=Stamp.read(update.get("environment") or {}),
         config={
-            key: SECRET if each["secret"] else each.get("objectValue", each.get("value"))
-            for key, each in values.items()
+            key: SECRET if setting["secret"] else setting.get("objectValue", setting.get("value"))
+            for key, setting in values.items()
         },
         succeeded=update.get("result") == "succeeded",
         changed=any(count for op, count in counts.items() if op not in UNCHANGING),

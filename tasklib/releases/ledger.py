@@ -60,7 +60,7 @@ class Releases:
         return socket.gethostname()
 
     def is_deployed_by(self, update: Release, config_digest: str) -> bool:
-        """Whether the update ran the program and config that are here, from a commit that will do for a rollback."""
+        """Whether the update ran this program and config, from a commit that will do for a rollback."""
         theirs, ours = update.stamp.revision, self.read_revision()
         if (theirs.files, update.stamp.config, theirs.dirty) != (ours.files, config_digest, ours.dirty):
             return False

@@ -48,8 +48,8 @@ class Program:
 
     def _included(self) -> list[str]:
         root, main = self._stack.root.resolve(), self._project.program_dir.resolve()
-        watched = (os.path.relpath(root / each, self._folder) for each in self._stack.watch)
-        globs = (f":(glob){each}{below}" for each in watched for below in ("", "/**"))
+        watched = (os.path.relpath(root / pattern, self._folder) for pattern in self._stack.watch)
+        globs = (f":(glob){path}{below}" for path in watched for below in ("", "/**"))
         return [".", f":(literal){os.path.relpath(main, self._folder)}", *globs]
 
     def _digest(self) -> str:
@@ -59,8 +59,10 @@ class Program:
             paths = [self._folder / name for name in names if not any(map(_is_left_out, name.parts))]
         else:
             root = self._stack.root.resolve()
-            patterns = (os.path.relpath(root / each, root) for each in self._stack.watch)
-            watched = (path for each in patterns for path in (root.glob(each) if each != "." else [root]))
+            patterns = (os.path.relpath(root / pattern, root) for pattern in self._stack.watch)
+            watched = (
+                path for pattern in patterns for path in (root.glob(pattern) if pattern != "." else [root])
+            )
             paths = [self._folder, self._project.program_dir.resolve(), *watched]
         return hashed_name({os.path.relpath(file, self._folder): _hash(file) for file in _files_in(paths)})
 

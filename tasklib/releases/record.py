@@ -90,7 +90,10 @@ class Record(_Frozen):
         return any(entry.verdict == "ready" for entry in self.releases)
 
     def with_run(self, entry: Entry, run: LastRun | None, *, changed: bool) -> Self:
-        """Notes a run. It is a release if it changed something, or differs from the last in commit, config or verdict."""
+        """Notes a run.
+
+        It is a release if it changed something, or differs from the last in commit, config or verdict.
+        """
         last, releases = self.last, self.releases
         if changed or not (last and last.deploys_the_same(entry) and last.verdict == entry.verdict):
             numbered = entry.model_copy(update={"number": last.number + 1 if last else 1})

@@ -48,14 +48,14 @@ class Connection:
         self._contexts: dict[tuple[Any, ...], Context] = {}
 
     def log_in(self) -> None:
-        """Leaves a good credential. The user stands in for an account that `bootstrap: auto` has yet to make."""
+        """Leaves a good credential. The user stands in for an account that bootstrap has yet to make."""
         if self._managed:
             self.account.log_in(or_as_user=self._target.stack.auto_bootstrap)
         else:
             self.default_client().get("/api")
 
     def list_objects(self) -> list[DeployedObject]:
-        """Lists the stack's objects. Only Helm's record knows those that a chart has inside a `kind: List`."""
+        """Lists the stack's objects. Only Helm's record knows those inside a chart's `kind: List`."""
         objects = list(self._state.named_objects())
         for release in deployed_releases(self._state.read()):
             if LIST_KEY in (release.recorded.get("resourceNames") or ()):
@@ -89,7 +89,7 @@ class Connection:
         """Finds where the stack's own config leads, when the kubeconfig is not ours to manage."""
         if explicit := self._explicit_contexts():
             server = self.account.context.endpoint.server
-            return next((each for each in explicit if each.endpoint.server == server), explicit[0])
+            return next((client for client in explicit if client.endpoint.server == server), explicit[0])
         settings = self._config.read_provider_settings()
         for key in (key for key in ACCESS if isinstance(settings.get(key), dict)):
             settings[key] = self._reveal(settings[key])
@@ -172,7 +172,7 @@ class Connection:
 
     def _explicit_contexts(self) -> list[Context]:
         """If no object is under a default provider, the ambient context says nothing about the stack."""
-        in_use, found = sorted({each.provider for each in self._state.named_objects()}), []
+        in_use, found = sorted({deployed.provider for deployed in self._state.named_objects()}), []
         for provider in () if any(map(is_default_provider, in_use)) else in_use:
             with suppress(AccessError):  # An `up` may be what mends this provider.
                 found.append(self.find_context(provider))
@@ -183,7 +183,7 @@ class Connection:
         environ = {**self._target.environ, **imports.variables}
         kubeconfig = kubeconfig or imports.files.get("KUBECONFIG")
         if kubeconfig is None:
-            listed = [base / each for each in environ.get("KUBECONFIG", "").split(pathsep) if each]
+            listed = [base / path for path in environ.get("KUBECONFIG", "").split(pathsep) if path]
             document = documents.read(listed or [documents.default_path(environ)])
         elif is_inline(kubeconfig):
             document = documents.parse(kubeconfig, "The inline text", base)

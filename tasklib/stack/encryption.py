@@ -63,15 +63,18 @@ class Encryption:
         """Works like `encrypt`, but refuses a key that anybody could use."""
         target = self._target
         if self._config.read().settings.get("encryptionsalt") == OPEN_SALT:
+            run = target.stack.command("pulumi.run")
             raise UsageError(
                 f"{target.name} was made in the sandbox with no passphrase, so it keeps no secret.",
-                f"Give it one: {target.stack.command('pulumi.run')} -- stack change-secrets-provider passphrase",
+                f"Give it one: {run} -- stack change-secrets-provider passphrase",
             )
         return self.encrypt(plaintext)
 
     def decrypt(self, ciphertexts: Sequence[str], file: StackFile, pulumi: Pulumi | None = None) -> list[str]:
         """Uses the key of `file`. `pulumi` is for a file that is another stack's."""
-        config = {f"{SCRATCH_KEY}{number}": {"secure": each} for number, each in enumerate(ciphertexts)}
+        config = {
+            f"{SCRATCH_KEY}{number}": {"secure": ciphertext} for number, ciphertext in enumerate(ciphertexts)
+        }
         copy = self._config.write_copy(replace(file, text=json.dumps({**file.key, "config": config})))
         listed = json.loads(
             (pulumi or self.open()).ask("config", "--json", "--show-secrets", f"--config-file={copy}")

@@ -47,7 +47,7 @@ class Engine:
         variables: Mapping[str, str] | None = None,
         **following: Any,
     ) -> Outcome:
-        """Runs `up`, `preview`, `refresh` or `destroy` with this run's config. `following` is for `run_engine`."""
+        """Runs `up`, `preview`, `refresh` or `destroy` with this run's config, through `run_engine`."""
         arguments = [*self._config.write_overlay(), *arguments]
         try:
             return run_engine(self.open(variables), self._state.folder, command, arguments, **following)
@@ -64,7 +64,7 @@ class Engine:
         self.write("import", *self._config.write_overlay(), *arguments)
 
     def hand_over(self, command: str, arguments: Arguments) -> None:
-        """Gives a command of the engine our terminal, and no flags but the stack, its config and the user's own."""
+        """Gives an engine command our terminal, and no flags but the stack, its config and the user's."""
         words = [command, "--stack", self._target.name, *self._config.write_overlay(), *arguments.words]
         try:
             # `watch` must not outlive a reader that goes away, since it would never end.
@@ -73,7 +73,7 @@ class Engine:
             self._state.forget()
 
     def run_hook(self, argv: Sequence[str], variables: Mapping[str, str]) -> int:
-        """Runs a command in the folder of stacks.yaml with the stack's environment, and returns its exit code."""
+        """Runs a command beside stacks.yaml with the stack's environment, and returns its exit code."""
         target, pulumi = self._target, self.open()
         environ = {**target.environ, **pulumi.environ, **target.task_variables(), **variables}
         environ["TASKLIB_NAMESPACE"] = self._connect().find_namespace() if target.stack.cluster else ""

@@ -27,11 +27,13 @@ class SecretValues:
         with suppress(TasklibError):  # An administrator may have no access to the backend.
             if any(secret_texts(self._state.read().deployment)):
                 self._runtime.redactor.add_later(self._decrypt)
-            if secret_objects := [each for each in self._state.named_objects() if each.kind == "Secret"]:
+            if secret_objects := [
+                deployed for deployed in self._state.named_objects() if deployed.kind == "Secret"
+            ]:
                 self._runtime.redactor.add_later(lambda: self._read_from_cluster(secret_objects))
 
     def register_with_config(self) -> None:
-        """A program may put a secret of its config into a pod as plain text, so that state does not mark it."""
+        """A program may put a secret of its config into a pod as plain text, which state does not mark."""
         self.register()
         try:
             secrets = self._encryption.decrypt_config()
@@ -68,8 +70,10 @@ class SecretValues:
 
     def _read_from_cluster(self, objects: list[DeployedObject]) -> Iterator[str]:
         """This needs no passphrase, and also finds what a Helm chart has generated."""
-        for each in objects:
+        for secret_object in objects:
             with suppress(TasklibError):
-                if client := self._connect().client_in_flight(each.provider):
-                    secret = client.get(f"/api/v1/namespaces/{each.namespace}/secrets/{each.name}")
+                if client := self._connect().client_in_flight(secret_object.provider):
+                    secret = client.get(
+                        f"/api/v1/namespaces/{secret_object.namespace}/secrets/{secret_object.name}"
+                    )
                     yield from (secret.get("data") or {}).values()

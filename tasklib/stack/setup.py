@@ -61,7 +61,7 @@ class StackSetup:
         pulumi.ask("stack", "rm", "--yes")
 
     def lacks_kubeconfig_value(self) -> bool:
-        """Whether the stack file can simply be given the portable value: state has that, or has no objects."""
+        """Whether the stack file can be given the portable value: state has that, or has no objects."""
         portable = self._target.portable_kubeconfig
         if self._config.read().config.get(KUBECONFIG_KEY) == portable or self._config.fetch_stored():
             return False
@@ -111,7 +111,7 @@ class StackSetup:
         return pulumi
 
     def open_keyed(self) -> Pulumi:
-        """Returns a CLI that can decrypt history. It would write a new key into a stack file that has none."""
+        """Returns a CLI that can decrypt history. It would write a new key into a stack file without one."""
         return self.open_stand_in(self._encryption.read_keyed_file().key)
 
     def _list_foreign(self, file: StackFile) -> list[str]:
@@ -120,7 +120,9 @@ class StackSetup:
             return []
         source = self._config.copy.read_source()
         is_shared = source.key_id and source.key_id == file.key_id
-        return [] if is_shared else [each for each in source.ciphertexts if each in file.ciphertexts]
+        if is_shared:
+            return []
+        return [ciphertext for ciphertext in source.ciphertexts if ciphertext in file.ciphertexts]
 
     def _decrypt_in_source(self, ciphertexts: list[str]) -> list[str]:
         stack, file = self._target.stack, self._config.copy.read_source()

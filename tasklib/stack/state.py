@@ -94,7 +94,7 @@ class StateStore:
         return self._load()[0]
 
     def named_objects(self) -> list[DeployedObject]:
-        """Lists what state names, with no request. `Connection.list_objects` has all of the stack's objects."""
+        """Lists what state names, with no request. `Connection.list_objects` has all the objects."""
         return self._load()[1] if self.target.stack.cluster else []
 
     def require(self) -> State:

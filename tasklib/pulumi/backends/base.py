@@ -24,7 +24,7 @@ class Environment:
 def read_environment(opened: Mapping[str, Any]) -> Environment:
     values = _plain({"value": opened.get("properties") or {}})
     sections = (values.get(name) or {} for name in ("pulumiConfig", "environmentVariables", "files"))
-    return Environment(*({key: _text(value) for key, value in each.items()} for each in sections))
+    return Environment(*({key: _text(value) for key, value in section.items()} for section in sections))
 
 
 def _plain(wrapped: Mapping[str, Any]) -> Any:

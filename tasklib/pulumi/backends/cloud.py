@@ -113,6 +113,8 @@ def _explanation(error: HTTPError) -> str:
     try:
         with error:
             body = json.load(error)
-        return "; ".join(each["summary"] for each in body.get("diagnostics") or ()) or str(body["message"])
+        return "; ".join(diagnostic["summary"] for diagnostic in body.get("diagnostics") or ()) or str(
+            body["message"]
+        )
     except (ValueError, KeyError):
         return error.reason

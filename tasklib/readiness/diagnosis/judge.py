@@ -10,14 +10,14 @@ from tasklib.errors import UsageError
 from tasklib.kube.client import Client, Json
 from tasklib.kube.discovery import ApiResource
 from tasklib.kube.errors import Forbidden, NotFound
-from tasklib.kube.fields import Fields, mappings, text
+from tasklib.kube.fields import BUILT_IN_GROUPS, Fields, mappings, text
 from tasklib.kube.watch import CHANGED_AT, Collection
 from tasklib.readiness.cache import ROUNDING, NotLoaded, View
 from tasklib.readiness.diagnosis.related import warnings_of
 from tasklib.readiness.diagnosis.services import judge_autoscaler, judge_claim, judge_service
 from tasklib.readiness.diagnosis.workloads import WORKLOADS, judge_workload
 from tasklib.readiness.health import ALWAYS, Health, failed, pending, ready
-from tasklib.readiness.rules import BUILT_IN_GROUPS, RULES, assess, expressions
+from tasklib.readiness.rules import RULES, assess, expressions
 from tasklib.readiness.rules.custom import awaits_report, says_ready
 from tasklib.readiness.rules.expressions import Wanted, as_declared, lines_to_add, rule_for
 from tasklib.readiness.rules.verdict import EXISTS, Verdict

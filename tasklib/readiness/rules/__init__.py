@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from tasklib.kube.fields import Fields, at, is_behind, mapping, text
+from tasklib.kube.fields import BUILT_IN_GROUPS, Fields, at, is_behind, mapping, text
 from tasklib.readiness.rules import infrastructure, workloads
 from tasklib.readiness.rules.custom import by_convention
 from tasklib.readiness.rules.verdict import BEHIND, EXISTS, Verdict, verdict
@@ -28,20 +28,6 @@ RULES: dict[tuple[str, str], Callable[[Fields], Verdict]] = {
     ("certificates.k8s.io", "CertificateSigningRequest"): infrastructure.signing_request,
     ("networking.k8s.io", "Ingress"): infrastructure.address,
     ("policy", "PodDisruptionBudget"): infrastructure.disruption_budget,
-}
-
-#: These are named one by one, since custom resources such as Gateway API's also live under k8s.io.
-BUILT_IN_GROUPS = {group for group, _ in RULES} | {
-    "admissionregistration.k8s.io",
-    "coordination.k8s.io",
-    "discovery.k8s.io",
-    "events.k8s.io",
-    "flowcontrol.apiserver.k8s.io",
-    "node.k8s.io",
-    "rbac.authorization.k8s.io",
-    "resource.k8s.io",
-    "scheduling.k8s.io",
-    "storage.k8s.io",
 }
 
 

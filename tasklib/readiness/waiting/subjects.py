@@ -134,7 +134,7 @@ def why_not_gone(obj: Json) -> Health:
         return pending("still there, and not being deleted")
     # A namespace lists in its conditions what is left in it, and which finalizers hold that.
     conditions = mappings(obj, "status", "conditions") if obj["kind"] == "Namespace" else []
-    left = tuple(text(each, "message") for each in conditions if each.get("status") == "True")
+    left = tuple(text(condition, "message") for condition in conditions if condition.get("status") == "True")
     return replace(pending(assess(obj).message), evidence=left)
 
 
