@@ -7,13 +7,14 @@ from pathlib import Path
 import yaml
 from support.stacks_yaml import stack_with
 
-from tasklib.guards.interface import DEPLOY, Facts, Place, Running
+from tasklib.guards.interface import DEPLOY, Facts, Place
 from tasklib.pulumi.backends import choose_backend
-from tasklib.pulumi.event_log import EventLog
+from tasklib.pulumi.changes import EventLog
 from tasklib.pulumi.objects import deployed_objects
 from tasklib.pulumi.project import Project
 from tasklib.pulumi.stack_file import StackFile
 from tasklib.pulumi.state import PROVIDER_TYPE, State
+from tasklib.releases.history import Release
 from tasklib.releases.program import Revision
 from tasklib.releases.record import Record
 from tasklib.stack.target import Target
@@ -66,10 +67,12 @@ def step(op, old=None, new=None, **more):
 
 
 def preview_of(*steps):
+    """The change set of a preview that has reached the end of the program."""
     log = EventLog()
-    for line in (*steps, json.dumps({"summaryEvent": {}})):
+    for line in steps:
         log.read(line)
-    return log
+    log.changes.is_complete = True
+    return log.changes
 
 
 def target_with(settings="", environ=None, *, backend="file:///state", directory=Path("/repo/pulumi/web")):
@@ -112,11 +115,11 @@ class PlainCluster:
         return provider not in self.foreign
 
     def server_without(self, provider, objects):
-        has_none = all(each.name in self.absent for each in objects)
+        has_none = all(deployed.name in self.absent for deployed in objects)
         return self.recorded_place(provider).server if has_none else None
 
     def missing_rights(self, objects, needed):
-        self.asked.append((needed, [f"{each.namespace}/{each.name}" for each in objects]))
+        self.asked.append((needed, [f"{deployed.namespace}/{deployed.name}" for deployed in objects]))
         return self.refusal
 
     def find(self, objects):
@@ -131,7 +134,7 @@ class PlainRevisions:
     """By default there is neither a record nor git."""
 
     record: Record = field(default_factory=Record)
-    running: Running | None = None
+    running: Release | None = None
     own: Revision = field(default_factory=Revision)
     has_running: bool | None = True
     on_branch: bool | None = True
@@ -160,7 +163,7 @@ def facts_of(*resources, stack="", environ=None, config=None, **fields):
     target = fields.pop("target", None) or target_with(stack, environ)
     config = {"kubernetes:kubeconfig": PORTABLE} if config is None else config
     state = fields.pop("state", None) or state_of(
-        *{each["urn"]: each for each in (DEFAULT, *resources)}.values()
+        *{resource["urn"]: resource for resource in (DEFAULT, *resources)}.values()
     )
     prefix = "kubernetes:"
     defaults = {
@@ -175,4 +178,4 @@ def facts_of(*resources, stack="", environ=None, config=None, **fields):
 
 
 def objections(guard, facts):
-    return [each.message for each in guard.check(facts)]
+    return [objection.message for objection in guard.check(facts)]
