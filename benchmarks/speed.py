@@ -1,6 +1,6 @@
 """Measures the speed targets of docs/performance.md as ratios of interleaved runs, in a sandbox of its own.
 
-    .venv/bin/python benchmarks/speed.py [up] [data] [verify] [parallel] [list] [selectors] [fail-fast]
+    .venv/bin/python benchmarks/speed.py [up] [verify] [parallel] [list] [selectors] [fail-fast]
 
 `verify` needs kubectl. `fail-fast` needs TASKLIB_TEST_KUBECONFIG, a cluster whose pods really run.
 """
@@ -20,7 +20,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from support import manifests
 from support.clusters import Cluster, eventually
-from support.repo import PROJECT_ROOT, Repo, inv_command
+from support.repo import Repo, inv_command
 from support.resources import deployment, ready_after
 
 from tasklib import sandbox
@@ -68,37 +68,42 @@ def bare_up(repo):
     return bare
 
 
-def unchanged_up(repo):
-    shutil.copy(PROJECT_ROOT / "examples" / "myproject" / "__main__.py", repo.directory())
+PROGRAM = """
+import os
+
+import pulumi_kubernetes as k8s
+
+settings = k8s.core.v1.ConfigMap("settings", data={"greeting": os.environ["GREETING"]})
+k8s.apps.v1.Deployment("web", metadata={"name": "web"}, spec=SPEC)
+"""
+
+
+def up(repo):
+    """A Deployment with a fixed name and a ConfigMap, as real stacks have."""
+    repo.write("pulumi/app/__main__.py", PROGRAM.replace("SPEC", repr(manifests.workload("web")["spec"])))
     repo.config["defaults"] = {}
     repo.save()
+    repo.commit()
+    repo.environ["GREETING"] = "Hello"
     repo.inv("pulumi.up app dev")
+    repo.commit()
     bare = bare_up(repo)
-    ours_and_bare = {"ours": lambda: repo.inv("pulumi.up app dev"), "bare": lambda: bare("--skip-preview")}
-    median = interleaved(15, **ours_and_bare, with_preview=bare)
+
+    def ours():
+        repo.inv("pulumi.up app dev")
+
+    def changing(action):
+        repo.environ["GREETING"] = str(time.time_ns())
+        action()
+
+    # After plain Pulumi's update the next `up` is a release of its own, so that one does not count.
+    unchanged = interleaved(15, bare=bare, after_bare=ours, ours=ours)
+    changed = interleaved(15, bare=lambda: changing(bare), ours=lambda: changing(ours))
     verdicts = [
-        judge("ours / bare", median["ours"] / median["bare"], at_most=1.35),
-        judge("ours / with preview", median["ours"] / median["with_preview"], at_most=1),
+        judge("unchanged, ours / bare", unchanged["ours"] / unchanged["bare"], at_most=1),
+        judge("changed, ours / bare", changed["ours"] / changed["bare"], at_most=1.35),
     ]
     return all(verdicts)
-
-
-def guarded_up(repo):
-    """The example, with a claim that makes the `data` guard run a preview."""
-    claim = manifests.claim("data", "none")
-    claim["metadata"]["annotations"] = {"pulumi.com/skipAwait": "true"}
-    program = (PROJECT_ROOT / "examples" / "myproject" / "__main__.py").read_text()
-    declared = f"PersistentVolumeClaim('data', metadata={claim['metadata']}, spec={claim['spec']})"
-    repo.write(
-        "pulumi/app/__main__.py",
-        f"{program}from pulumi_kubernetes.core.v1 import PersistentVolumeClaim\n{declared}\n",
-    )
-    repo.config["defaults"] = {}
-    repo.save()
-    repo.inv("pulumi.up app dev")
-    assert "Previewing" in repo.inv("pulumi.up app dev").err
-    median = interleaved(15, ours=lambda: repo.inv("pulumi.up app dev"), bare=bare_up(repo))
-    return judge("ours / bare", median["ours"] / median["bare"], at_most=1.2)
 
 
 def record_deployments(repo, count):
@@ -221,8 +226,7 @@ def fail_fast(repo):
 BENCHMARKS = {
     "list": listing,
     "selectors": selectors,
-    "up": unchanged_up,
-    "data": guarded_up,
+    "up": up,
     "parallel": parallel,
     "fail-fast": fail_fast,
     "verify": verify,

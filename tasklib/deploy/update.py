@@ -126,7 +126,11 @@ class Update:
     def _is_needless(self, facts: Facts) -> bool:
         """Whether the preview is empty, and the program and config are those of the newest update."""
         session, arguments = self._session, self.arguments
-        asks_for_more = not arguments.is_whole or arguments.is_on("refresh") or arguments.is_on("plan")
+        asks_for_more = (
+            not arguments.is_whole
+            or any(map(arguments.is_on, ("refresh", "plan")))
+            or session.options.arguments
+        )
         if not self._request.is_release or self._request.restores or asks_for_more:
             return False
         if not facts.changes.is_surely_empty or facts.state.pending_operations:

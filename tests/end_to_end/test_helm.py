@@ -11,10 +11,9 @@ import yaml
 from support import manifests
 from support.clusters import eventually, unique
 from support.interrupts import record_signals
-from support.resources import config_file, helm_chart, helm_release
+from support.resources import config_file, config_map, helm_chart, helm_release
 
-from tasklib.deploy.helm_repair import OUTDATED
-from tasklib.kube.objects import POLICY
+from tasklib.helm.policy import POLICY
 from tasklib.helm.records import list_history, read_revision, status_of
 from tasklib.pulumi.state import SECRET_KEY, SECRET_SIGNATURE
 
@@ -121,7 +120,7 @@ def test_a_failed_hook_shows_its_log_and_fails_every_run_until_it_has_passed(liv
         finding = found(ran)["Release/site"]
         assert "pre-upgrade hook Job/migrate" in finding["message"] and "no column " in finding["evidence"]
     ran_elsewhere = repo.inv(UP, "--no-verify", "--", "--target", "**::other")
-    assert "upgrades it" not in ran_elsewhere.err and OUTDATED not in str(repo.state())
+    assert "upgrades it" not in ran_elsewhere.err and "edit state" not in str(ran_elsewhere.json["actions"])
     assert statuses(repo) == ["deployed", "failed", "failed"]
 
     repo.cluster.patch("configmap", "page", repo.namespace, {"data": {"COLUMN": "id"}})
@@ -298,3 +297,66 @@ def test_a_chart_and_a_yaml_file_fail_fast_and_drift_as_plain_objects_do(live_re
     assert sorted(each["op"] for each in ran.json["drift"]) == ["delete", "update"]
     repo.follow(ran)
     assert "charted" in repo.live("configmap") and repo.live("deployment")["listed"]["spec"]["replicas"] == 1
+
+
+def test_a_failed_install_is_installed_anew_so_that_its_hook_runs(live_repo):
+    def setup(script):
+        job = manifests.job("setup", script)
+        job["metadata"]["annotations"] = {"helm.sh/hook": "post-install"}
+        return job
+
+    repo, page = live_repo, manifests.config_map("page")
+    repo.configure(fail_after="1s")
+    release(repo, page, setup("exit 1"))
+    repo.inv(UP, expect=None)
+    release(repo, page, setup("true"))
+    ran = repo.inv(UP)
+    assert "uninstall Release/site, so that its install hooks run again" in ran.json["actions"]
+    assert repo.live("job")["setup"]["status"]["succeeded"] == 1
+
+
+def test_an_install_that_plain_pulumi_retried_as_an_upgrade_is_not_ready_beside_its_failed_hook(live_repo):
+    repo, job = live_repo, manifests.job("setup", "exit 1")
+    job["metadata"]["annotations"] = {"helm.sh/hook": "post-install"}
+    release(repo, manifests.config_map("page"), job)
+    repo.inv(UP, expect=None)
+    repo.pulumi("up --yes --skip-preview")
+    assert statuses(repo)[-1] == "deployed"
+    assert (
+        "hook Job/setup"
+        in found(repo.inv("pulumi.verify app dev --json", expect=5))["Release/site"]["message"]
+    )
+
+
+def test_a_list_passes_and_a_number_that_helm_respells_is_no_drift(repo):
+    inside = [manifests.config_map("page"), web(resources={"requests": {"memory": "MEMORY"}})]
+    release(repo, {"apiVersion": "v1", "kind": "List", "items": inside}, values={"memory": 1000000})
+    template = repo.directory() / "chart" / "templates" / "all.yaml"
+    template.write_text(template.read_text().replace("MEMORY", "{{ .Values.memory }}"))
+    assert found(repo.inv(UP))["Deployment/web"]["status"] == "ready"
+    assert "1e+06" in read_revision(repo.cluster.client, history(repo)[-1]).body["manifest"]
+    assert repo.inv("pulumi.drift app dev --json").json["drift"] == []
+
+
+def test_a_templated_definition_goes_with_its_release_so_its_instances_are_data(repo, request):
+    group = f"{unique('test')}.example.com"
+    request.addfinalizer(lambda: repo.cluster.delete("crd", f"databases.{group}"))
+    repo.configure(service_account=None, keep=["Database/*"])
+    release(repo, manifests.definition(group))
+    repo.inv(UP)
+    repo.cluster.create(manifests.manifest(f"{group}/v1", "Database", "db", spec={"size": 1}), repo.namespace)
+    repo.declare(config_map("page"))
+    assert "Database/db" in repo.inv(UP, expect=4).json["error"]["message"]
+
+
+def test_it_is_said_when_our_mark_keeps_an_atomic_release_from_rolling_back(live_repo):
+    repo, claim = live_repo, manifests.claim("old", "none")
+    repo.configure(fail_after="1s")
+    release(repo, claim, web(), skipAwait=True)
+    repo.inv(UP, "--no-verify")
+    release(repo, web("exit 1"), atomic=True, timeout=10)
+    ran = repo.inv(UP, "--no-fail-fast", expect=1)
+    assert "`atomic` could not roll Release/site back" in ran.json["error"]["hint"]
+    assert "old" in repo.live("pvc")
+    release(repo, web())
+    repo.follow(ran)

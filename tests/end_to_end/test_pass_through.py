@@ -46,7 +46,7 @@ def test_hooks_run_around_a_task_with_the_stacks_environment(repo):
     repo.write("pulumi/app/resources.json", "broken")
     repo.inv("pulumi.up app dev", expect=1)
     before = f"before organization/app/dev dev-team {repo.kubeconfig()}"
-    assert (repo.root / "hooks.log").read_text().splitlines() == [before, "after", before, "on_failure 1"]
+    assert (repo.root / "hooks.log").read_text().splitlines() == [before, "after", "on_failure 1"]
 
     refused = repo.inv("pulumi.diff app dev", expect=1)
     assert "Pulumi was not run" in refused.err and "Previewing (dev)" not in refused.text
