@@ -56,7 +56,7 @@ def objects_in(manifest: str) -> list[Json]:
     with suppress(yaml.YAMLError, ValueError):
         for document in yaml.load_all(manifest, _ManifestLoader):
             if isinstance(document, dict) and "kind" in document:
-                objects += (document.get("items") or ()) if document["kind"] == "List" else [document]
+                objects += document["items"] if isinstance(document.get("items"), list) else [document]
     return [obj for obj in objects if "name" in (obj.get("metadata") or {})]
 
 

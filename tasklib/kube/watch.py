@@ -34,7 +34,7 @@ class Collection:
 
 
 @dataclass(frozen=True)
-class Update:
+class Observed:
     objects: Sequence[Json]
     #: If set, the objects are the whole collection, and not a change to it.
     complete: bool = False
@@ -55,13 +55,13 @@ class Reflector:
         """The number of seconds to wait before the next `fetch`."""
         return 0.1 if self._version else 1.0
 
-    def fetch(self) -> Iterator[Update]:
+    def fetch(self) -> Iterator[Observed]:
         """Make one list or watch. After a KubeError, or a version that has expired, the next is a list."""
         version, self._version = self._version, None
         if version:
             yield from self._watch(version)
         else:
-            yield Update(self._list(), complete=True)
+            yield Observed(self._list(), complete=True)
 
     def close(self) -> None:
         """End an open watch, from any thread."""
@@ -108,7 +108,7 @@ class Reflector:
         except Forbidden:
             raise denial from None
 
-    def _watch(self, version: str) -> Iterator[Update]:
+    def _watch(self, version: str) -> Iterator[Observed]:
         query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(WATCH_SECONDS)}
         try:
             with self._client.open(
@@ -129,7 +129,7 @@ class Reflector:
                 raise
             self._can_watch = error.status in (404, 410)  # Otherwise we poll with lists.
 
-    def _follow(self, response: urllib3.BaseHTTPResponse) -> Iterator[Update]:
+    def _follow(self, response: urllib3.BaseHTTPResponse) -> Iterator[Observed]:
         # A connection that drops, even within a line, is resumed from the last whole event.
         with suppress(urllib3.exceptions.HTTPError, ValueError):
             for line in response:
@@ -139,7 +139,7 @@ class Reflector:
                     return
                 self._version = event["object"]["metadata"]["resourceVersion"]
                 if event["type"] != "BOOKMARK":
-                    yield Update([self._trim(event["object"])], deleted=event["type"] == "DELETED")
+                    yield Observed([self._trim(event["object"])], deleted=event["type"] == "DELETED")
 
     def _path(self, name: str | None = None) -> str:
         return self._collection.resource.path(self._collection.namespace, name)

@@ -16,7 +16,7 @@ from tasklib.kube.client import Client, Json
 from tasklib.kube.discovery import ApiResource
 from tasklib.kube.errors import ApiError, Forbidden, is_transient
 from tasklib.kube.fields import mapping, text
-from tasklib.kube.watch import CHANGED_AT, Collection, Reflector, Update
+from tasklib.kube.watch import CHANGED_AT, Collection, Observed, Reflector
 from tasklib.redaction import Redactor
 
 EVERYTHING = ("all",)
@@ -127,12 +127,12 @@ class CacheEntry:
     #: Until this time, a refusal is put down to a restart of the server.
     grace_ends: float = 0
 
-    def apply(self, update: Update | Answer | Exception) -> set[Hashable]:
+    def apply(self, update: Observed | Answer | Exception) -> set[Hashable]:
         """Return the index keys that the update touched."""
         if isinstance(update, Exception):
             self.error = update
             return {WHOLE}
-        if isinstance(update, Update) and not update.complete:
+        if isinstance(update, Observed) and not update.complete:
             return self.index.remove(update.objects) if update.deleted else self.index.put(update.objects)
         self.loaded = True
         self.error = None
@@ -149,7 +149,7 @@ class Cache:
 
     def __init__(self) -> None:
         self._entries: dict[Hashable, CacheEntry] = {}
-        self._updates: queue.SimpleQueue[tuple[CacheEntry, Fetcher, Update | Answer | Exception]]
+        self._updates: queue.SimpleQueue[tuple[CacheEntry, Fetcher, Observed | Answer | Exception]]
         self._updates = queue.SimpleQueue()
         self._following = threading.Event()
 

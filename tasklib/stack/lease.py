@@ -124,7 +124,8 @@ class Lease:
         while True:
             found, now = place.read(), time.time() + place.client.skew
             holder = LeaseHolder.read(found, now)
-            if self._is_held and (holder is None or holder.id != self.id):
+            was_ours = self._is_held or self.id == self._inherited
+            if was_ours and (holder is None or holder.id != self.id):
                 if not found:
                     place.write({}, found, dry=True)  # This raises if the lease went with its namespace.
                 self.is_lost = True
