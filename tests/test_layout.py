@@ -1,8 +1,10 @@
 """The rules of docs/architecture.md that a machine can check."""
 
 import ast
+import re
 import subprocess
 import sys
+from collections import defaultdict
 from graphlib import TopologicalSorter
 
 import pytest
@@ -88,6 +90,42 @@ def test_imports_point_down_only():
             if upward or ONLY_IN.get(top, layer) != layer:
                 wrong.append(f"{file.relative_to(PACKAGE)} imports {'.'.join([top, *rest])}")
     assert wrong == []
+
+
+def nodes_of(*kinds):
+    for file in PACKAGE.rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, kinds):
+                yield str(file.relative_to(PACKAGE)), node
+
+
+def test_no_two_classes_share_a_name():
+    files = defaultdict(list)
+    for file, node in nodes_of(ast.ClassDef):
+        files[node.name].append(file)
+    assert {name: found for name, found in files.items() if len(found) > 1} == {}
+
+
+def test_nothing_below_the_deploy_imports_the_session():
+    below = LAYERS[LAYERS.index("deploy") + 1 :]
+    importers = [
+        file.relative_to(PACKAGE)
+        for file in PACKAGE.rglob("*.py")
+        if any(
+            name[-1] == "Session" or name[:3] == ["tasklib", "deploy", "session"] for name in imports_of(file)
+        )
+    ]
+    assert importers
+    assert [file for file in importers if file.parts[0].removesuffix(".py") in below] == []
+
+
+def test_few_functions_take_a_session():
+    takers = [
+        f"{file}: {function.name}"
+        for file, function in nodes_of(ast.FunctionDef, ast.AsyncFunctionDef)
+        if re.search(r"\bSession\b", ast.unparse(function.args))
+    ]
+    assert 0 < len(takers) <= 50, "\n".join([f"{len(takers)} functions do:", *sorted(takers)])
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,9 @@ import pytest
 
 from tasklib.errors import PulumiError
 from tasklib.events import Finding, Note, OutputLine, Step, Verdicts, Warn
-from tasklib.results import Result
 from tasklib.pulumi.state import SECRET_KEY, SECRET_SIGNATURE, secret_texts
 from tasklib.redaction import Redactor
+from tasklib.results import DoctorCheck, DoctorResult, MintResult, Result
 from tasklib.runtime import Runtime
 
 SECRET = 'open "sesame"'
@@ -53,14 +53,20 @@ def test_no_event_leaves_with_a_secret(event):
     assert "sesame" not in repr(redactor(SECRET).event(event))
 
 
-def test_no_result_leaves_with_a_secret_but_an_answer_stays_exact():
+def test_no_result_leaves_with_a_secret():
     runtime = Runtime(redactor=redactor(SECRET))
-    with pytest.raises(PulumiError) as caught, runtime.recording("up") as result:
+    with pytest.raises(PulumiError) as caught, runtime.recording(DoctorResult("doctor")) as result:
         result.readiness = [Finding("Pod/a", "failed", SECRET)]
-        result.details = {"checks": [{"message": SECRET}], "contents": SECRET}
+        result.checks = [DoctorCheck("backend", None, "failed", SECRET, SECRET)]
+        result.steps = [{"step": "login", "stack": "web/dev", "error": {"message": SECRET, "hint": SECRET}}]
         raise PulumiError(SECRET, SECRET)
-    assert result.details.pop("contents") == SECRET
     assert "sesame" not in repr((result, str(caught.value), caught.value.hint))
+
+
+def test_an_answer_stays_exact():
+    with Runtime(redactor=redactor(SECRET)).recording(MintResult("kube.mint")) as result:
+        result.contents = SECRET
+    assert result.contents == SECRET
 
 
 def test_a_fault_of_ours_shows_no_secret():
@@ -104,9 +110,8 @@ def test_names_are_not_secret_where_only_the_provider_has_marked_them(recorded, 
     assert list(secret_texts(recorded)) == expected
 
 
-@pytest.mark.parametrize(("hint", "expected"), [("Mend it. ", "Mend it."), ("", None)])
-def test_a_command_that_holds_a_secret_is_not_offered(hint, expected):
-    result = Result("up")
-    result.error = PulumiError("failed", f"{hint}To go on: inv open-sesame", [["inv", "open-sesame"]])
+@pytest.mark.parametrize("advice", ["Mend it.", None])
+def test_a_command_that_holds_a_secret_is_not_offered(advice):
+    result = Result("up", error=PulumiError("failed", advice, [["inv", "open-sesame"]]))
     redactor("open-sesame").clean(result)
-    assert (result.error.hint, result.error.commands) == (expected, [])
+    assert (result.error.hint, result.error.commands) == (advice, [])

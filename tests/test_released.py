@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 from invoke.parser import ParserContext
 
-from tasklib import api
 from tasklib.tasks import ns
 
 RELEASED = Path(__file__).with_name("released")
@@ -23,9 +22,3 @@ def test_a_task_keeps_its_arguments_and_flags(words):
     flags = [f"{name}{'=' * flag.takes_value}" for name, flag in context.flags.items()]
     assert [each for each in arguments if not each.startswith("--")] == positional
     assert set(arguments) <= {*positional, *flags, *context.inverse_flags}
-
-
-@pytest.mark.parametrize("words", lines("fields.txt"), ids=lambda words: words[0])
-def test_a_public_class_keeps_its_fields_in_their_order(words):
-    name, *fields = words
-    assert list(getattr(api, name).__dataclass_fields__)[: len(fields)] == fields

@@ -113,7 +113,7 @@ def test_the_suggested_rules_grant_what_is_missing(cluster, client, web, namespa
         planned("storage.k8s.io/v1", "StorageClass", None),
     ]
     hint = rights.refusal(rights.missing(client, objects, "write"), web, "deployer").hint
-    suggested = yaml.safe_load("\n".join(hint.splitlines()[1:-1]))["rbac"]
+    suggested = yaml.safe_load("\n".join(hint.splitlines()[1:]))["rbac"]
     rules = [{key: tuple(v) if isinstance(v, list) else v for key, v in each.items()} for each in suggested]
     rbac.apply(cluster.client, replace(web, rbac=tuple(RbacRule(**each) for each in rules)), namespace)
     assert rights.missing(client, objects, "write") == []
@@ -124,7 +124,7 @@ def test_the_suggested_commands_grant_what_is_missing(client, admin_file, enviro
     objects = [planned("v1", "ConfigMap", namespace)]
     for verbs in ("read", "delete"):  # a second round must not collide with the first
         missing = rights.missing(client, objects, verbs)
-        for line in rights.refusal(missing, access.stack(), rights.whoami(client)).hint.splitlines()[1:-1]:
+        for line in rights.refusal(missing, access.stack(), rights.whoami(client)).hint.splitlines()[1:]:
             result = access.kubectl({**environ, "KUBECONFIG": str(admin_file)}, *shlex.split(line)[1:])
             assert result.returncode == 0, result.stderr
         eventually(lambda verbs=verbs: rights.missing(client, objects, verbs) == [])

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from support.stacks_yaml import HEAD, full_example, stack_with, web_with, workspace
+from support.stacks_yaml import HEAD, full_example, problems, stack_with, web_with, workspace
 
 from tasklib.config.stack import (
     AdmissionCheck,
@@ -102,6 +102,15 @@ def test_the_most_specific_level_wins(winner):
             "hooks",
             {"up": Hooks(after=(("c", "1"), ("d",))), "diff": Hooks(after=(("b",),))},
         ),
+        (
+            "build: [make]",
+            "build: [[helm, template], [cue, 1]]",
+            "build",
+            (("helm", "template"), ("cue", "1")),
+        ),
+        ("build: [make, '{project}-{stage}']", "{}", "build", (("make", "web-dev"),)),
+        ("build: [make]", "build: []", "build", ()),
+        ("", "{}", "build", ()),
         ("ignore: [a]", "ignore: [b]", "ignore", ("b",)),
         ("ready: [{crd: a}]", "ready: []", "ready", ()),
         ("timeout: 1m", "timeout: null", "timeout", 300),
@@ -279,3 +288,12 @@ def test_a_mistyped_stage_is_no_empty_list_of_stacks():
     with pytest.raises(UsageError) as caught:
         workspace(full_example()).stacks("prd")
     assert caught.value.hint.startswith("Did you mean prod")
+
+
+@pytest.mark.parametrize("written", ["make all", "[[]]", "{before: [make]}"])
+def test_build_is_refused_where_a_hook_would_be(written):
+    (of_build,), (of_hook,) = (
+        [line for line in problems(web_with(settings)) if line.startswith("3")]
+        for settings in (f"build: {written}", f"hooks: {{up: {{before: {written}}}}}")
+    )
+    assert of_build.partition("build")[2] == of_hook.partition("hooks.up.before")[2] != ""

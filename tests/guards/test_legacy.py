@@ -62,15 +62,15 @@ def test_a_task_that_takes_such_a_stack_is_only_warned():
         ({"context": "eu"}, None),
     ],
 )
-def test_a_stranded_provider_stops_a_refresh_and_makes_an_update_preview(inputs, reason):
+def test_a_stranded_provider_stops_a_refresh_but_not_an_update(inputs, reason):
     own = provider("own", **inputs)
     refresh, up = (facts_of(own, recorded("page", by=own), intent=each) for each in (REFRESH, DEPLOY))
     assert [reason in each for each in objections(legacy.GUARD, refresh)] == [True] * bool(reason)
-    assert (objections(legacy.GUARD, up), legacy.doubts(up)) == ([], [own["urn"]] * bool(reason))
+    assert objections(legacy.GUARD, up) == []
 
 
 @pytest.mark.parametrize(("planned", "count"), [(PORTABLE, 1), (None, 1), ("/its/own.yaml", 0)])
 def test_a_stranded_provider_may_not_start_to_follow_our_kubeconfig(planned, count):
     own = provider("own", kubeconfig=GONE)
     preview = preview_of(step("update", own, provider("own", kubeconfig=planned)))
-    assert len(objections(legacy.STRANDED, facts_of(own, recorded("page", by=own), preview=preview))) == count
+    assert len(objections(legacy.STRANDED, facts_of(own, recorded("page", by=own), changes=preview))) == count

@@ -10,13 +10,12 @@ from tasklib.options import OVERRIDES, Options
 
 
 @pytest.mark.parametrize("intent", [DEPLOY, PREVIEW, REFRESH, DRIFT, DESTROY])
-def test_no_guard_objects_to_a_stack_that_is_in_order_or_wants_a_preview_of_it(intent):
+def test_no_guard_objects_to_a_stack_that_is_in_order(intent):
     settings = recorded("settings")
     settings["inputs"]["metadata"]["annotations"] = {"pulumi.com/autonamed": "true"}
-    facts = facts_of(settings, intent=intent, preview=preview_of(step("same", settings, settings)))
+    facts = facts_of(settings, intent=intent, changes=preview_of(step("same", settings, settings)))
 
     assert [message for guard in GUARDS for message in objections(guard, facts)] == []
-    assert [doubt for guard in GUARDS if guard.preview for doubt in guard.preview.doubts(facts)] == []
 
 
 def test_allow_takes_only_the_guards_that_can_be_overridden():

@@ -13,7 +13,7 @@ from support.facts import (
 )
 
 from tasklib.guards.interface import DESTROY
-from tasklib.guards.replacement import GUARD, doubts
+from tasklib.guards.replacement import GUARD, may_replace
 
 PAGE, OLD = recorded("page"), recorded("page", namespace="old")
 OWN = provider("own", kubeconfig="/own.yaml")
@@ -21,19 +21,19 @@ CONFIG = {"kubernetes:kubeconfig": PORTABLE}
 
 
 @pytest.mark.parametrize(
-    ("resources", "fields", "doubt"),
+    ("resources", "fields", "expected"),
     [
-        ([PAGE, recorded("node", "Node", None)], {}, None),
-        ([OLD], {}, "is in old, not web"),
-        ([OLD], {"intent": DESTROY}, None),
-        ([OLD | {"external": True}], {}, None),
-        ([PAGE], {"config": CONFIG | {"kubernetes:namespace": "web"}}, "namespace goes from None to web"),
-        ([provider(kubeconfig=PORTABLE, version="4.0.0"), PAGE], {}, None),
-        ([OWN, recorded("page", by=OWN)], {"cluster": PlainCluster(foreign=(OWN["urn"],))}, "/own.yaml"),
+        ([PAGE, recorded("node", "Node", None)], {}, False),
+        ([OLD], {}, True),
+        ([OLD], {"intent": DESTROY}, False),
+        ([OLD | {"external": True}], {}, False),
+        ([PAGE], {"config": CONFIG | {"kubernetes:namespace": "web"}}, True),
+        ([provider(kubeconfig=PORTABLE, version="4.0.0"), PAGE], {}, False),
+        ([OWN, recorded("page", by=OWN)], {"cluster": PlainCluster(foreign=(OWN["urn"],))}, True),
     ],
 )
-def test_state_raises_a_doubt_only_where_a_setting_may_have_changed(resources, fields, doubt):
-    assert [doubt in each for each in doubts(facts_of(*resources, **fields))] == [True] * bool(doubt)
+def test_state_alone_shows_whether_a_setting_may_have_changed(resources, fields, expected):
+    assert may_replace(facts_of(*resources, **fields)) is expected
 
 
 def listed(namespace):
@@ -60,13 +60,13 @@ def listed(namespace):
     ],
 )
 def test_only_a_replacement_that_a_setting_causes_is_an_objection(steps, cause):
-    said = objections(GUARD, facts_of(OWN, OLD, preview=preview_of(*steps)))
+    said = objections(GUARD, facts_of(OWN, OLD, changes=preview_of(*steps)))
     assert [each.startswith("1 resource would") and cause in each for each in said] == [True] * bool(cause)
 
 
 def test_the_default_providers_setting_is_named_with_the_count():
     steps = (step("replace", recorded(name), recorded(name, by=DEFAULT | {"id": "2"})) for name in "ab")
-    facts = facts_of(PAGE, config=CONFIG | {"kubernetes:namespace": "web"}, preview=preview_of(*steps))
+    facts = facts_of(PAGE, config=CONFIG | {"kubernetes:namespace": "web"}, changes=preview_of(*steps))
     (said,) = objections(GUARD, facts)
     assert "2 resources would be replaced (ConfigMap/a" in said
     assert "the default provider has another setting for namespace" in said

@@ -6,13 +6,15 @@ from datetime import UTC, datetime
 import pytest
 from support.facts import DEFAULT, PlainRevisions, facts_of, objections, state_of
 
-from tasklib.guards import other_backend, revision
-from tasklib.guards.interface import DEPLOY, DESTROY, PREVIEW, Running
+from tasklib.guards import backend, revision
+from tasklib.guards.interface import DEPLOY, DESTROY, PREVIEW
 from tasklib.pulumi.state import State
+from tasklib.releases.history import Release, Stamp
 from tasklib.releases.program import Revision
 from tasklib.releases.record import Entry, Record
 
-OWN, RUNNING = Revision("a" * 40), Running("b" * 40, "by alice at noon")
+OWN = Revision("a" * 40)
+RUNNING = Release(1, "2025-01-01T12:00:00Z", Stamp("id", "alice", Revision("b" * 40)), {}, True)
 STRICT = "deploy_from: main"
 
 
@@ -20,7 +22,7 @@ STRICT = "deploy_from: main"
     ("stack", "answers", "expected", "refuses"),
     [
         ("", {}, None, False),
-        ("", {"has_running": False}, "commit bbbbbbbb, deployed by alice at noon", False),
+        ("", {"has_running": False}, "commit bbbbbbbb, deployed by alice at 2025-01-01 12:00 UTC", False),
         ("", {"has_running": None}, None, False),
         ("", {"has_running": False, "running": None}, None, False),
         ("", {"has_running": False, "own": Revision()}, None, False),
@@ -37,15 +39,17 @@ STRICT = "deploy_from: main"
 def test_what_the_revision_guard_objects_to(stack, answers, expected, refuses):
     facts = facts_of(stack=stack, revisions=PlainRevisions(**({"own": OWN, "running": RUNNING} | answers)))
 
-    found = [(expected in each.message, each.stops != "no run") for each in revision.check(facts)]
+    said = [*revision.check_source(facts), *revision.check_running(facts)]
+    found = [(expected in objection.message, objection.stops != "no run") for objection in said]
 
     assert found == ([(True, refuses)] if expected else [])
     for intent in (replace(DEPLOY, rolls_back=True), PREVIEW, DESTROY):
-        assert objections(revision.GUARD, replace(facts, intent=intent)) == []
+        for guard in (revision.SOURCE, revision.RUNNING):
+            assert objections(guard, replace(facts, intent=intent)) == []
 
 
 @pytest.mark.parametrize(
-    ("backend", "state", "objects"),
+    ("deployed_from", "state", "objects"),
     [
         ("s3://other", State({}), True),
         ("s3://other", state_of(), True),
@@ -53,7 +57,7 @@ def test_what_the_revision_guard_objects_to(stack, answers, expected, refuses):
         ("/state", State({}), False),
     ],
 )
-def test_a_record_from_another_backend_counts_for_a_stack_that_is_unknown_here(backend, state, objects):
+def test_a_record_from_another_backend_counts_for_a_stack_that_is_unknown_here(deployed_from, state, objects):
     entry = Entry(
         id="a",
         time=datetime.now(UTC),
@@ -64,8 +68,13 @@ def test_a_record_from_another_backend_counts_for_a_stack_that_is_unknown_here(b
         config="",
         verdict="ready",
     )
-    facts = facts_of(state=state, revisions=PlainRevisions(Record(backend=backend, releases=[entry])))
+    facts = facts_of(state=state, revisions=PlainRevisions(Record(backend=deployed_from, releases=[entry])))
 
-    found = objections(other_backend.GUARD, facts)
+    found = objections(backend.RECORD, facts)
 
     assert ["from s3://other, by alice" in each for each in found] == [True] * objects
+    assert objections(backend.RECORD, replace(facts, intent=DESTROY)) == []
+
+
+def test_a_new_stack_with_no_release_in_the_cluster_is_new():
+    assert objections(backend.RECORD, facts_of(state=State({}))) == []

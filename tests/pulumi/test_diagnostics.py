@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tasklib.config.stack import Stack
-from tasklib.pulumi.event_log import EventLog
+from tasklib.pulumi.changes import EventLog
 from tasklib.pulumi.failures import Diagnostics, explain
 
 CHAINED = """Program failed with an unhandled exception:

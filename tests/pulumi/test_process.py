@@ -9,7 +9,7 @@ from support.clusters import eventually
 from support.deployed import in_background
 
 from tasklib.errors import Interrupted, UsageError
-from tasklib.pulumi.event_log import EventLog
+from tasklib.pulumi.changes import EventLog
 from tasklib.pulumi.process import Command, Tail, capture, stream
 from tasklib.pulumi.run_folder import RunFolder
 from tasklib.runtime import Runtime
@@ -48,10 +48,10 @@ def test_a_short_command_that_takes_the_lock_is_left_to_finish(tmp_path, takes_l
 
 def test_the_engine_takes_an_interrupt_only_between_its_first_event_and_its_summary():
     log = EventLog()
-    running = [log.running]
+    running = [log.is_running]
     for kind in ("preludeEvent", "summaryEvent", "cancelEvent"):
         log.read(json.dumps({kind: {}}))
-        running.append(log.running)
+        running.append(log.is_running)
     assert running == [False, True, False, False]
 
 

@@ -10,9 +10,9 @@ from support.stacks_yaml import stack_with
 
 from tasklib.git import Repository
 from tasklib.pulumi.project import read_project
-from tasklib.releases.dependencies import Dependencies
+from tasklib.releases.checkout import Dependencies
 from tasklib.releases.program import Program
-from tasklib.releases.revert import Revert
+from tasklib.releases.undo import Revert
 from tasklib.runtime import Runtime
 
 IDENTITY = {f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}

@@ -15,7 +15,7 @@ def update(id=None, *, commit=A, version="1", changed=True, kind="update", resul
     """An entry of `pulumi stack history --json`. Without an id, plain Pulumi made it."""
     environment = {"git.head": commit, "git.dirty": "true"}
     if id:
-        environment["exec.agent"] = Stamp(id, "me", Revision(commit), restores).as_flag().partition("=")[2]
+        environment["exec.agent"] = Stamp(id, "me", Revision(commit), restores).as_agent()
     return {
         "version": 0,
         "kind": kind,
@@ -91,11 +91,18 @@ def test_the_record_gives_nothing_that_would_be_run():
     )
 
 
+def test_a_run_that_had_nothing_to_update_gives_its_verdict_to_the_update_that_it_judged():
+    first, second = record_of(a="ready", idle="not-ready").releases
+    record = Record(releases=[first, second.model_copy(update={"update": "a"})])
+
+    assert listed([update("a")], record) == [(1, "a", "ready"), (2, "a", "not-ready")]
+
+
 @pytest.mark.parametrize("by", ["me", "a b&c=d?e", "Zoë <z@example.com>"])
 def test_a_stamp_comes_back_as_it_was_given(by):
     stamp = Stamp("id", by, Revision(A, True, "files"), "2025-01-01T00:00:00.000Z")
 
-    assert Stamp.read({"exec.agent": stamp.as_flag().partition("=")[2], "git.head": B}) == stamp
+    assert Stamp.read({"exec.agent": stamp.as_agent(), "git.head": B}) == stamp
 
 
 def test_a_release_that_only_the_record_knows_has_its_own_objects():

@@ -23,7 +23,9 @@ from tasklib.workflows.promote import may_be_partial
 )
 def test_a_version_that_came_with_a_partial_update_is_in_doubt(story, was_whole, expected):
     pairs = (word.split(":") for word in story.split())
-    releases = [Release(0, "", Stamp(), {"v": version}, True, verdict or None) for version, verdict in pairs]
+    releases = [
+        Release(0, "", Stamp(), {"v": version}, True, verdict=verdict or None) for version, verdict in pairs
+    ]
     record = Some(last_run=Some(inputs="digest" if was_whole else None))
 
     assert may_be_partial(releases, record, [("v",)]) is expected

@@ -19,6 +19,7 @@ from tasklib.releases.record import (
     RecordStore,
     parse,
 )
+from tasklib.stack.config_map import StackConfigMap
 
 NOW = datetime(2025, 1, 1, tzinfo=UTC)
 RUN = LastRun(started=NOW, state_time="t", inputs="i", needs=None, objects=())
@@ -30,8 +31,11 @@ def entry(id, **fields):
 
 
 def after_up(record, id, verdict="ready", changed=False, **fields):
-    record = record.with_update(entry(id, **fields), changed=changed)
-    return record.with_verdict(entry(id, verdict=verdict, **fields), RUN, newest=record.last.id)
+    return record.with_run(entry(id, verdict=verdict, **fields), RUN, changed=changed)
+
+
+def store_in(cluster, namespace):
+    return RecordStore(StackConfigMap(cluster.client, namespace, "releases", "app", "dev"))
 
 
 def listed(record):
@@ -56,23 +60,6 @@ def test_what_makes_an_up_a_release(difference, is_release):
 
     second = [(2, "second", difference.get("verdict", "ready"))]
     assert listed(record) == [(1, "first", "ready"), *second * is_release]
-    assert record.last_run == RUN
-
-
-@pytest.mark.parametrize("changed", [True, False])
-def test_a_run_that_is_slow_to_verify_does_not_become_the_last_release(changed):
-    record = after_up(Record(), "first").with_update(entry("slow"), changed=changed)
-    newest = record.last.id
-    record = after_up(record, "fast", commit="b" * 40)
-
-    stale = RUN.model_copy(update={"inputs": "stale"})
-    record = record.with_verdict(entry("slow", verdict="not-ready"), stale, newest=newest)
-
-    assert [each[1:] for each in listed(record)] == [
-        ("first", "ready"),
-        *[("slow", "not-ready")] * changed,
-        ("fast", "ready"),
-    ]
     assert record.last_run == RUN
 
 
@@ -114,10 +101,10 @@ def test_a_damaged_record_reads_as_an_empty_one(text):
 
 
 def test_no_writer_loses_anothers_release(cluster, namespace):
-    store = RecordStore(cluster.client, namespace, "app", "dev")
+    store = store_in(cluster, namespace)
 
     def write(id):
-        store.update(lambda record: record.with_update(entry(id), changed=True))
+        store.update(lambda record: after_up(record, id, changed=True))
 
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(write, "abcdef"))
@@ -127,13 +114,13 @@ def test_no_writer_loses_anothers_release(cluster, namespace):
 
 
 def test_a_record_is_not_somebody_elses_object_in_a_namespace(cluster, namespace):
-    RecordStore(cluster.client, namespace, "app", "dev").update(lambda record: after_up(record, "a"))
+    store_in(cluster, namespace).update(lambda record: after_up(record, "a"))
 
     assert not is_occupied(cluster.client, cluster.get("namespace", namespace))
 
 
 def test_a_damaged_record_is_replaced_but_a_later_format_is_not(cluster, namespace):
-    store = RecordStore(cluster.client, namespace, "app", "dev")
+    store = store_in(cluster, namespace)
 
     def overwrite(text):
         (name,) = (

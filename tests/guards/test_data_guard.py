@@ -9,6 +9,7 @@ from support.facts import (
     NAMESPACE,
     PlainCluster,
     facts_of,
+    objections,
     preview_of,
     provider,
     recorded,
@@ -17,13 +18,13 @@ from support.facts import (
 )
 
 from tasklib.deploy.selection import select_objects
-from tasklib.deploy.verification import is_ignored
+from tasklib.deploy.verify import is_ignored
 from tasklib.guards import GUARDS
 from tasklib.guards.data import holds_data
 from tasklib.guards.interface import DEPLOY, DESTROY, PREVIEW, REFRESH
+from tasklib.guards.keep import UNSEEN
 from tasklib.kube.objects import LiveObject
-from tasklib.pulumi.event_log import EventLog
-from tasklib.pulumi.objects import RELEASE_TYPE
+from tasklib.pulumi.state import RELEASE_TYPE
 
 CLAIM = "PersistentVolumeClaim"
 DATA_GUARDS = [each for each in GUARDS if each.name == "data"]
@@ -95,9 +96,9 @@ def judge(resources, steps, cluster=None, **fields):
     """With no steps, the run is a whole destroy."""
     facts = facts_of(*resources, cluster=cluster or Holding(), **fields)
     if steps is None:
-        facts = replace(facts, intent=DESTROY, preview=EventLog.destroying(facts.state))
-    else:
-        facts = replace(facts, preview=preview_of(*steps))
+        facts = replace(facts, intent=DESTROY)
+        steps = [step("delete", resource) for resource in facts.state.resources]
+    facts = replace(facts, changes=preview_of(*steps))
     found = [objection for guard in DATA_GUARDS for objection in guard.check(facts)]
     verdict = REFUSED if any(each.stops != "no run" for each in found) else NAMED if found else SILENT
     return verdict, "\n".join(f"{each.message}\n{each.advice}" for each in found)
@@ -350,25 +351,21 @@ def test_verdicts(resources, steps, cluster, verdict, words):
 @pytest.mark.parametrize(
     ("managers", "cluster", "verdict"),
     [
-        ({}, Holding(), SILENT),
+        ({}, Holding(), NAMED),
         ({"before-first-apply": "spec"}, Holding(), NAMED),
-        ({"before-first-apply": "spec", OURS: "labels"}, Holding(), NAMED),
+        ({THEIRS: "labels"}, Holding(), NAMED),
         ({"before-first-apply": "spec", "a-controller": "labels"}, Holding(), SILENT),
-        ({"kubectl-create": "labels", OURS: "annotations"}, Holding(), SILENT),
-        ({"kubectl-create": "labels", OURS: "annotations"}, WITH_THEIRS, NAMED),
-        # What an interrupted update leaves in its own new namespace may be missing from state.
-        ({OURS: "labels"}, WITH_THEIRS, SILENT),
+        ({"kubectl-create": "labels"}, Holding(), SILENT),
+        ({"kubectl-create": "labels"}, WITH_THEIRS, NAMED),
     ],
 )
-def test_whose_a_namespace_is_after_an_update_that_nothing_previewed(managers, cluster, verdict):
+def test_whose_a_namespace_is_that_the_update_would_create(managers, cluster, verdict):
     cluster = replace(cluster, live={NAMESPACE: live("Namespace", NAMESPACE, managers)})
-    made = SPACE | {"outputs": SPACE["outputs"] | {"__fieldManager": OURS}}
-    assert judge([made], [step("create", None, SPACE)], cluster)[0] == verdict
+    assert judge([PAGE], [step("create", None, SPACE)], cluster)[0] == verdict
 
 
 def test_selectors_and_the_other_stacks_of_a_run_are_taken_into_account():
     assert judge([DISK], replacing(DISK), replacing=[DISK["urn"]])[0] == NAMED
-    assert judge([DISK], replacing(DISK), unselected=[DISK["urn"]])[0] == SILENT
     assert judge([SPACE], None, WITH_THEIRS, destroyed_too={("Secret", NAMESPACE, "theirs")})[0] == SILENT
 
 
@@ -441,28 +438,33 @@ def test_what_an_upgrade_must_spare(held, cluster, expected):
 
 
 @pytest.mark.parametrize(
-    ("resources", "fields", "need"),
+    ("resources", "fields", "at_stake"),
     [
-        ([generated(PAGE), generated(WEB), generated(recorded("web", "Service")), BUCKET], {}, None),
+        ([PAGE, WEB, BUCKET, SET, DB, CRD, SPACE], {}, None),
         ([release("db", "db-0123abcd", Service="db")], {}, None),
-        ([PAGE], {}, "wanted"),
-        ([UNNAMED], {}, "required"),
-        ([HELM], {}, "required"),
-        ([generated(SPACE)], {}, "required"),
-        ([UNNAMED], {"stack": "hooks: {up: {before: [make]}}"}, "wanted"),
-        ([BUCKET], {"stack": "keep: [files]"}, "required"),
+        ([UNNAMED], {}, f"{CLAIM}/disk"),
+        ([HELM], {}, f"{CLAIM}/disk"),
+        ([DISK], {"intent": DESTROY}, f"{CLAIM}/disk"),
+        ([SPACE], {"cluster": WITH_DISK}, "Namespace/web"),
+        ([SPACE], {"cluster": Holding(may_list=False)}, "Namespace/web"),
+        ([SPACE], {"cluster": WITH_THEIRS}, None),
+        ([DB], {"cluster": WITH_DISK}, "Db/one"),
+        ([CRD], {"cluster": WITH_DB}, "dbs.acme.io"),
+        (
+            [recorded("set", "StatefulSet", api_version="apps/v1", spec={"volumeClaimTemplates": [{}]})],
+            {},
+            "StatefulSet/set",
+        ),
+        ([BUCKET], {"stack": "keep: [files]"}, "Bucket/files"),
         ([DISK | {"retainOnDelete": True}], {}, None),
+        ([DISK], {"changes": preview_of()}, None),
         ([DISK], {"intent": PREVIEW}, None),
         ([DISK], {"intent": REFRESH}, None),
-        ([DISK], {"intent": replace(DEPLOY, deletes=False)}, None),
     ],
 )
-def test_a_preview_is_asked_for_only_if_state_holds_something_to_lose(resources, fields, need):
-    facts = facts_of(*resources, **fields)
-    asked = [
-        each.preview.required for each in DATA_GUARDS if each.preview and list(each.preview.doubts(facts))
-    ]
-    assert ("required" if any(asked) else "wanted" if asked else None) == need
+def test_a_run_without_a_preview_is_refused_only_if_there_is_something_to_lose(resources, fields, at_stake):
+    said = objections(UNSEEN, facts_of(*resources, **fields))
+    assert [at_stake in message for message in said] == [True] * bool(at_stake)
 
 
 def test_a_rollback_deletes_no_data():
@@ -473,3 +475,8 @@ def test_a_rollback_deletes_no_data():
         judge([PAGE, DISK], [step("delete", PAGE), step("same", DISK, DISK)], intent=rolling_back)[0]
         == SILENT
     )
+
+
+def test_a_rollback_does_not_leave_the_stack_empty():
+    verdict, text = judge([PAGE], [step("delete", PAGE)], intent=replace(DEPLOY, rolls_back=True))
+    assert (verdict, "declares no resource" in text) == (REFUSED, True)

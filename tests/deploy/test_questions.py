@@ -2,12 +2,12 @@ from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
-from support.facts import NAME, target_with
+from support.facts import NAME, preview_of, recorded, step, target_with
 
-from tasklib.deploy.questions import Question, question_for
+from tasklib.deploy.questions import Consent, Question, question_for
 from tasklib.errors import Refused
 from tasklib.options import Options
-from tasklib.runtime import Runtime
+from tasklib.runtime import Action, Runtime
 
 PROTECTED = "protected: true"
 
@@ -56,3 +56,23 @@ def test_confirm_must_name_this_very_stack(stack):
 def test_only_a_yes_or_the_name_goes_on(name, answer, goes_on):
     with nullcontext() if goes_on else pytest.raises(Refused, match="nothing was changed"):
         Question("Go?", name).ask(person(answer))
+
+
+@pytest.mark.parametrize(
+    ("created", "actions", "asks_again"),
+    [
+        ("page", ["hook", "update"], False),
+        ("page", ["update"], False),
+        ("other", ["update"], True),
+        ("page", ["repair", "update"], True),
+    ],
+)
+def test_a_run_that_looks_again_asks_again_only_if_it_would_do_something_else(created, actions, asks_again):
+    asked = []
+    observer = SimpleNamespace(ask=lambda prompt: asked.append(prompt) or "y", emit=lambda event: None)
+    consent = Consent(Question("Go?"), Runtime(observer, {}))
+
+    for name, descriptions in (("page", ["hook", "update"]), (created, actions)):
+        consent.confirm(preview_of(step("create", new=recorded(name))), list(map(Action, descriptions)))
+
+    assert len(asked) == 1 + asks_again

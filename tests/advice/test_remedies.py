@@ -4,13 +4,14 @@ from types import SimpleNamespace as Some
 
 import pytest
 
+from tasklib.advice.causes import Cause, Trouble, cause_of
+from tasklib.advice.next_steps import Advisor, spelled
+from tasklib.advice.remedies import REMEDIES, remedy_for
 from tasklib.config.stack import Stack
-from tasklib.deploy.next_steps import advising, spell_out
-from tasklib.deploy.remedies import FailedStep, remedy_for_steps
 from tasklib.errors import AGAIN, UP, PulumiError
-from tasklib.results import Result
 from tasklib.options import Options
 from tasklib.pulumi.failures import explain
+from tasklib.results import PromoteResult
 
 STACK = Stack("app", "dev", Path(), Path())
 DEFAULT = "urn:pulumi:dev::app::pulumi:providers:kubernetes::default_4_24_1"
@@ -28,20 +29,20 @@ CONFLICT = 'Server-Side Apply field conflict detected. It had an apply conflict:
     ],
 )
 def test_a_plain_up_finishes_a_promotion_only_once_the_file_is_written(command, is_written, expected):
-    session = Some(stack=STACK, options=Options(), target=Some(name="", backend=Some(lock_holders=list)))
-    result = Result("promote", details={"source": "test"} | ({"file": "path"} if is_written else {}))
+    state = Some(target=Some(stack=STACK, name="", backend=Some(lock_holders=list)))
+    result = PromoteResult("promote", source="test", file="path" if is_written else None)
 
-    with pytest.raises(PulumiError) as raised, advising(session, None, result):
+    with pytest.raises(PulumiError) as raised, Advisor(state, None, Options()).advising(None, result):
         raise PulumiError("Failed.", "Why.", [command])
 
     assert list(map(shlex.join, raised.value.commands)) == expected
 
 
-def spelled(command, task="pulumi.up", **options):
-    error = PulumiError("Failed.", "Why.", [command])
-    spell_out(error, STACK, task, Options(**options))
-    assert error.hint == "".join(["Why.", *(f" To go on: {shlex.join(each)}" for each in error.commands)])
-    return [shlex.join(each).replace("inv pulumi.", "") for each in error.commands]
+def spelled_out(command, task="pulumi.up", **options):
+    commands = spelled([command], STACK, task, Options(**options))
+    lines = list(map(shlex.join, commands))
+    assert PulumiError("Failed.", "Why.", commands).hint == " To go on: ".join(["Why.", *lines])
+    return [line.replace("inv pulumi.", "") for line in lines]
 
 
 @pytest.mark.parametrize(
@@ -75,12 +76,13 @@ def spelled(command, task="pulumi.up", **options):
     ],
 )
 def test_a_command_keeps_the_runs_own_flags_but_not_its_consent(command, options, expected):
-    assert spelled(command, **options) == ([expected] if expected else [])
+    assert spelled_out(command, **options) == ([expected] if expected else [])
 
 
 def step(kind, text, **more):
-    return FailedStep(
-        f"urn:pulumi:dev::app::kubernetes:apps/v1:{kind}::web", text, provider=DEFAULT, name="web", **more
+    urn = f"urn:pulumi:dev::app::kubernetes:apps/v1:{kind}::web"
+    return Trouble(
+        cause_of(urn, "web", text), f"{kind}/web", urn, name="web", text=text, provider=DEFAULT, **more
     )
 
 
@@ -113,22 +115,26 @@ def step(kind, text, **more):
     ],
 )
 def test_a_remedy_has_commands_only_where_they_lose_nothing(failed, says, last_flag):
-    why, commands = remedy_for_steps(STACK, [failed])
+    why, commands = remedy_for(STACK, [failed])
     assert says in why
     assert last_flag in commands[-1] if last_flag else commands == []
 
 
 def test_what_a_pod_says_of_its_tables_is_not_taken_for_an_object_to_import():
     said = 'Container "main" terminated: relation "users" already exists'
-    assert remedy_for_steps(STACK, [step("Job", said)]) is None
+    assert step("Job", said).cause is None
 
 
 def test_one_step_that_needs_a_person_leaves_no_commands():
     steps = [step("Deployment", CONFLICT.format("kubectl", field)) for field in (".spec.x", ".spec.replicas")]
-    assert remedy_for_steps(STACK, steps)[1] == []
-    assert remedy_for_steps(STACK, [step("Deployment", "something new")]) is None
+    assert remedy_for(STACK, steps)[1] == []
+    assert step("Deployment", "something new").cause is None
 
 
 @pytest.mark.parametrize("said", ["error: [429] Too Many Requests", "error: [500] Internal Server Error"])
 def test_a_server_in_trouble_is_tried_again(said):
     assert explain(STACK, "up", 255, said).commands == [[AGAIN]]
+
+
+def test_every_cause_has_a_remedy():
+    assert set(REMEDIES) == set(Cause)

@@ -3,11 +3,11 @@
 import pytest
 from support.facts import urn
 
-from tasklib.deploy.remedies import FailedStep, combined, remedy_for_steps
-from tasklib.deploy.stuck import remedies_for, remedies_for_upgrade
+from tasklib.advice.causes import Trouble, cause_of, troubles_of_findings, troubles_of_upgrade
+from tasklib.advice.remedies import remedy_for
 from tasklib.errors import UP
 from tasklib.events import Finding
-from tasklib.pulumi.objects import RELEASE_TYPE
+from tasklib.pulumi.state import RELEASE_TYPE
 
 PLAIN, RELEASE = urn("kubernetes:core/v1:Pod", "web"), urn(RELEASE_TYPE, "site")
 
@@ -16,9 +16,10 @@ def finding(resource, owner=RELEASE, status="failed", **more):
     return Finding(resource, status, "broken", "web", owner, **more)
 
 
-def steps(remedies):
+def steps(troubles):
     """Shows a deletion as what it deletes, and `up` as its flags."""
-    return [" ".join(each[1:] if each[0] == UP else each[3:-3]) for each in combined(list(remedies))[1]]
+    _, commands = remedy_for(None, troubles)
+    return [" ".join(command[1:] if command[0] == UP else command[3:-3]) for command in commands]
 
 
 @pytest.mark.parametrize(
@@ -33,7 +34,7 @@ def steps(remedies):
     ],
 )
 def test_only_what_outlasts_its_cause_is_made_anew(found, expected):
-    assert steps(remedies_for([found])) == expected
+    assert steps(troubles_of_findings([found])) == expected
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,7 @@ def test_only_what_outlasts_its_cause_is_made_anew(found, expected):
 )
 def test_what_helm_cannot_patch_is_deleted_unless_it_holds_data(kind, said, unused, expected):
     message, found = f'cannot patch "db" with kind {kind}: {said}', [finding(f"{kind}/db", status="ready")]
-    assert steps(remedies_for_upgrade(message, found, lambda _: unused)) == expected
+    assert steps(troubles_of_upgrade(message, found, lambda _: unused)) == expected
 
 
 @pytest.mark.parametrize(
@@ -66,5 +67,12 @@ def test_what_helm_cannot_patch_is_deleted_unless_it_holds_data(kind, said, unus
 )
 def test_an_object_is_not_handed_to_a_release_that_could_not_keep_it(more, said, words):
     text = f'with install: Pod "web" in namespace "web" exists and cannot be imported: {said}'
-    why, commands = remedy_for_steps(None, [FailedStep(RELEASE, text, **more)])
+    trouble = Trouble(cause_of(RELEASE, more["name"], text), "Release/site", RELEASE, text=text, **more)
+    why, commands = remedy_for(None, [trouble])
     assert (words in why, commands) == (True, [])
+
+
+def test_an_atomic_rollback_that_our_mark_has_stopped_is_explained():
+    text = 'an error occurred while rolling back: no PersistentVolumeClaim with the name "disk" found'
+    why, _ = remedy_for(None, [Trouble(cause_of(RELEASE, "site", text), "Release/site", RELEASE, text=text)])
+    assert "Helm stops at PersistentVolumeClaim/disk" in why

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tasklib.pulumi.config_keys import parse_key
+from tasklib.pulumi.config_keys import parse_key, spell_key
 from tasklib.pulumi.stack_file import StackFile
-from tasklib.releases.config import SECRET, differences, plain_parts, restored, spell_key, value_at
+from tasklib.releases.config import SECRET, differences, plain_parts, restored, value_at
 
 ROTATED = {"secure": "new"}
 
