@@ -119,6 +119,9 @@ class HooksSpec(Section):
     before: fields.Commands | None = _key("Commands to run first, each a list of arguments.")
     after: fields.Commands | None = _key("Commands to run after success.")
     on_failure: fields.Commands | None = _key("Commands to run after a failure.")
+    on_success: fields.Commands | None = _key(
+        "Commands to run once the task has succeeded. They cannot fail it."
+    )
 
 
 class Settings(Section):

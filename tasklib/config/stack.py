@@ -103,6 +103,7 @@ class Hooks:
     before: tuple[Argv, ...] = ()
     after: tuple[Argv, ...] = ()
     on_failure: tuple[Argv, ...] = ()
+    on_success: tuple[Argv, ...] = ()
 
 
 @dataclass(frozen=True)
