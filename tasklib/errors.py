@@ -27,7 +27,9 @@ class Failure(BaseException):
     #: The `Result` of the workflow that raised this, with what it had found and done by then.
     result: "Any" = None
 
-    def __init__(self, message: str, advice: str | None = None, commands: Iterable[Sequence[str]] = ()) -> None:
+    def __init__(
+        self, message: str, advice: str | None = None, commands: Iterable[Sequence[str]] = ()
+    ) -> None:
         """Run in order, the commands get the stack out of this state and finish the task.
 
         They hold no --allow, no --confirm and no step that loses data.
@@ -40,7 +42,9 @@ class Failure(BaseException):
     @property
     def hint(self) -> str | None:
         """The advice and then the commands, unless one of those has yet to be spelled out."""
-        if not self.commands or any(word in (AGAIN, UP, KUBECTL) for command in self.commands for word in command):
+        if not self.commands or any(
+            word in (AGAIN, UP, KUBECTL) for command in self.commands for word in command
+        ):
             return self.advice
         return f"{self.advice or ''} To go on: {' && '.join(map(shlex.join, self.commands))}".lstrip()
 

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from tasklib.errors import Interrupted, TasklibError
-
 Status = Literal["ready", "progressing", "failed", "suspended", "unverified"]
 Cause = Literal["missing", "deleting"]
 
@@ -100,8 +98,6 @@ class Verdicts:
 
 
 Event = Step | Note | Warn | Planned | Progress | OutputLine | ResourceStep | Verdicts
-
-
 
 
 class Observer(Protocol):

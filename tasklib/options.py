@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from tasklib.config.values import format_duration, parse_duration
 from tasklib.errors import UsageError, did_you_mean
 from tasklib.pulumi import arguments as pulumi_arguments
-from datetime import datetime
 
 CONSENT = ("allow", "confirm")
 #: --allow takes the names of these guards.
@@ -25,8 +25,6 @@ def _spelled(name: str, value: object) -> list[str]:
         return [f"--{name}" if value else f"--no-{name}"]
     text = format_duration(value) if isinstance(value, int | float) else str(value)
     return [f"--{name}={text}"] if text.startswith("-") else [f"--{name}", text]
-
-
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,9 @@ class Options:
     skip_unchanged: bool = flag(False, "Only verify, if nothing has changed since the last ready release.")
     to: str | None = flag(None, "The number of the release, from pulumi.history.")
     config_only: bool = flag(False, "Restore only the release's config, and keep today's program.")
-    skip_preview: bool = flag(False, "Deploy with no preview, and so with the guards blind.")
+    skip_preview: bool = flag(
+        False, "Deploy with no preview, so the guards are blind. Refused where data or `keep:` is at stake."
+    )
     #: `stacks.destroy` lists here the kind, namespace and name of the objects of all its stacks.
     destroyed_too: frozenset[tuple[str, str | None, str]] = frozenset()
     #: `stacks.prune` destroys a stack only if it has not been updated since this time.
@@ -87,7 +87,6 @@ class Options:
             word for index, word in enumerate(added) if word != "--refresh" or word not in added[:index]
         ]
         return [*words, *(["--", *self.arguments] if self.arguments else [])]
-
 
     def __post_init__(self) -> None:
         if not all(selector.strip() for selector in (*self.replace, *self.target, *self.exclude)):

@@ -9,9 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from tasklib.events import Event, Finding, Note, OutputLine, Step, Verdicts, Warn
-from tasklib.results import Result
-from dataclasses import fields, is_dataclass
-from tasklib.results import DoctorCheck, StackRow
+from tasklib.results import DoctorCheck, Result, StackRow
 
 HIDDEN = "[secret]"
 #: Hiding anything shorter would garble ordinary words, and so give the secret away.

@@ -3,20 +3,16 @@
 import os
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import wraps
 from typing import TypeVar
 
-from tasklib.errors import Interrupted, TasklibError, UsageError
-from tasklib.events import Event, Note, Observer, Planned, Silent
-from tasklib.results import Result
+from tasklib.errors import Failure, Interrupted, TasklibError, UsageError
+from tasklib.events import Event, Note, Observer, Planned, Silent, Step
 from tasklib.redaction import Redactor
-from collections.abc import Sequence
-from tasklib.errors import Failure
-from tasklib.events import Step
-from tasklib.results import new_result
+from tasklib.results import Result, new_result
 
 T = TypeVar("T")
 Owner = TypeVar("Owner")

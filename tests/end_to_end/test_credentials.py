@@ -22,8 +22,8 @@ from support.guarded import (
 from support.loopback import Server, self_signed
 from support.relay import Relay
 
-from tasklib.results import Result
 from tasklib.report.answers import exporter
+from tasklib.results import Result
 
 pytestmark = pytest.mark.xdist_group("credentials")
 
