@@ -12,7 +12,18 @@ from tasklib.pulumi import arguments as pulumi_arguments
 
 CONSENT = ("allow", "confirm")
 #: --allow takes the names of these guards.
-OVERRIDES = ("backend", "cluster", "data", "replace", "revision", "rights", "unreachable")
+OVERRIDES = (
+    "backend",
+    "cluster",
+    "config",
+    "data",
+    "downtime",
+    "replace",
+    "revision",
+    "rights",
+    "rollback",
+    "unreachable",
+)
 
 
 def flag(default: Any, help: str, parse: Callable[[str], object] | None = None) -> Any:
@@ -63,6 +74,7 @@ class Options:
     skip_unchanged: bool = flag(False, "Only verify, if nothing has changed since the last ready release.")
     to: str | None = flag(None, "The number of the release, from pulumi.history.")
     config_only: bool = flag(False, "Restore only the release's config, and keep today's program.")
+    rerun_jobs: bool = flag(False, "Also run again the Jobs that had completed in that release.")
     skip_preview: bool = flag(
         False, "Deploy with no preview, so the guards are blind. Refused where data or `keep:` is at stake."
     )

@@ -126,7 +126,11 @@ class DeployResult(EngineResult):
     rollback: RollbackReport | None = field(default=None, metadata=IF_SET)
     #: After a failure, the command that returns to the last ready release.
     rollback_command: list[str] | None = field(default=None, metadata=IF_SET)
-    #: After a rollback, the commands that undo the change in git too.
+    #: The release that runs now, however the task has ended. It is null if none is known.
+    running: "ReleaseRow | None" = None
+    #: The resources that a rollback has left as they are, each with the reason.
+    left_alone: dict[str, str] | None = field(default=None, metadata=IF_SET)
+    #: After a rollback, the commands that put the config back. It is empty if more than config differs.
     undo: list[list[str]] | None = field(default=None, metadata=IF_SET)
 
 

@@ -31,8 +31,8 @@ CAN_WAIT = tuple(
     f"pulumi.{name}" for name in ("up", "diff", "destroy", "refresh", "drift", "rollback", "promote")
 )
 #: After these tasks `up` would undo what was asked for, so UP is the task itself. It lacks these flags.
-MISSING_FLAGS = {
-    "pulumi.rollback": {"--target"},
+MISSING_FLAGS: dict[str, set[str]] = {
+    "pulumi.rollback": set(),
     "pulumi.destroy": {"--target", "--replace"},
     "pulumi.promote": {"--target", "--replace"},
 }
@@ -142,7 +142,10 @@ class Advisor:
         except KubeError as lost:
             if not isinstance(lost, ApiError) or lost.is_overload:
                 hint = lost.hint or "Check that the cluster is running."
-                return AccessError(f"The cluster went away while Pulumi ran. {lost.message}", hint, [[AGAIN]])
+                # After a rollback that could not be finished, the task itself would deploy the bad version.
+                was_going_back = isinstance(result, DeployResult) and result.rollback
+                again = self._target.stack.argv("pulumi.rollback") if was_going_back else [AGAIN]
+                return AccessError(f"The cluster went away while Pulumi ran. {lost.message}", hint, [again])
         return None
 
     def _list_unused_claims(self, beside: Finding) -> list[str]:

@@ -14,12 +14,16 @@ from tasklib.runtime import Action, Runtime
 class DeployAction(Action):
     #: It writes neither state nor the cluster, so it does not matter yet whether state has moved.
     is_local: bool = False
+    #: It follows the verdict, which no other run can take away any more.
+    is_unchecked: bool = False
     #: It may change what the run has seen, so the run looks again before it goes on.
     looks_again: bool = False
     #: It runs even after an earlier action has failed or was interrupted.
     always: bool = False
     #: An action whose description has an "if" decides with this, when its turn comes.
     is_due: Callable[[], bool] = lambda: True
+    #: An action that always runs is first told with this what has gone wrong before it.
+    note_failure: Callable[[BaseException], None] = lambda failure: None
 
 
 class LookAgain(Exception):
@@ -37,7 +41,7 @@ def act(actions: Sequence[DeployAction], hold: Hold, runtime: Runtime, result: E
     def take(action: DeployAction) -> None:
         if not action.is_due():
             return
-        if not hold.is_current(with_state=not action.is_local):
+        if not action.is_unchecked and not hold.is_current(with_state=not action.is_local):
             raise LookAgain
         result.actions.append(action.description)
         runtime.carry_out(action)
@@ -63,6 +67,7 @@ def _clean_up(
     for action in actions:
         try:
             with runtime.cancellation.shielded():
+                action.note_failure(cause)
                 take(action)
         except LookAgain:
             continue

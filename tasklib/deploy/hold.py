@@ -29,6 +29,8 @@ class Hold:
         self._patience = lock_timeout or 0.0
         self._waiting_since: float | None = None
         self.is_taken = False
+        #: The run has got as far as wanting the stack, so its backend and cluster are the right ones.
+        self.was_asked_for = False
         self.lease: Lease | None = None
         #: This is the update that was the newest when the run looked.
         self._seen: Future[Release | None] | None = None
@@ -62,7 +64,7 @@ class Hold:
 
     @contextmanager
     def _keeping(self, lease: Lease | None) -> Iterator[None]:
-        self.is_taken, self.lease = True, lease
+        self.is_taken, self.was_asked_for, self.lease = True, True, lease
         try:
             yield
         finally:

@@ -15,7 +15,11 @@ from tasklib.stack import lease
 from tasklib.stack.engine import Engine
 from tasklib.stack.target import Target
 
-Moment = Literal["before", "after", "on_failure"]
+Moment = Literal["before", "after", "on_failure", "on_success"]
+
+
+class HookFailed(PulumiError):
+    pass
 
 
 class HookRunner:
@@ -56,6 +60,7 @@ class HookRunner:
                 partial(self._run, moment, argv, exit_code),
                 title=f"Hook {moment}: {join(argv)}",
                 # A `before` hook may have changed what the program reads.
+                is_unchecked=moment == "on_success",
                 looks_again=moment == "before" and number == len(commands),
             )
             for number, argv in enumerate(commands, 1)
@@ -66,6 +71,10 @@ class HookRunner:
         variables = {"TASKLIB_TASK": self._task, "TASKLIB_EXIT_CODE": str(exit_code)}
         if self._hold.lease:
             variables[lease.VARIABLE] = self._hold.lease.id
-        if code := self._engine.run_hook(argv, variables):
-            done = {"before": "Pulumi was not run.", "after": f"The {self._task} itself succeeded."}
-            raise PulumiError(f"The {moment} hook `{join(argv)}` exited with {code}.", done.get(moment))
+        if not (code := self._engine.run_hook(argv, variables)):
+            return
+        message = f"The {moment} hook `{join(argv)}` exited with {code}."
+        if moment == "on_success":
+            self._runtime.emit(Warn(message))
+            return
+        raise HookFailed(message, "Pulumi was not run." if moment == "before" else None)

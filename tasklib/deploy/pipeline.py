@@ -13,6 +13,7 @@ from tasklib.deploy.update import Update
 from tasklib.deploy.verdict import Conclusion
 from tasklib.guards import GUARDS
 from tasklib.guards.interface import Facts, Guard
+from tasklib.pulumi.changes import EventLog
 from tasklib.pulumi.failures import Locked
 from tasklib.results import EngineResult
 from tasklib.runtime import Action
@@ -34,9 +35,13 @@ class Deployment:
         self._conclusion = Conclusion(session, request, self._review, self._update, result)
         self.facts: Facts | None = None
 
+    @property
+    def log(self) -> EventLog:
+        return self._update.log
+
     def run(self) -> None:
         session = self._session
-        with session.holding(self._request.intent), self._setup, self._hooks:
+        with session.holding(self._request.intent), self._setup, self._hooks, self._update.stuck_pods:
             self._setup.build()
             while True:
                 try:
@@ -62,6 +67,7 @@ class Deployment:
             *self._conclusion.plan_verification(),
             *self._hooks.plan("after"),
             *self._conclusion.plan_record(),
+            *self._hooks.plan("on_success"),
         ]
 
     def show(self) -> None:
@@ -83,7 +89,7 @@ class Deployment:
             self.facts, changes, result = facts, facts.changes, self._result
             result.changes, result.resources = changes.counts, changes.as_rows()
             result.outputs_changed = changes.outputs_changed if self._request.intent.runs_program else None
-            session.runtime.carry_out(*self._hooks.plan("after"))
+            session.runtime.carry_out(*self._hooks.plan("after"), *self._hooks.plan("on_success"))
 
     def rehearse(self) -> None:
         """Only asks the guards what they would say to the run."""
@@ -113,6 +119,7 @@ class Deployment:
             *self._conclusion.plan_verification(),
             *self._hooks.plan("after"),
             *self._conclusion.plan_record(),
+            *self._hooks.plan("on_success"),
         ]
 
     def _outline_of_show(self) -> list[Action]:

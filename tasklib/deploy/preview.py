@@ -1,17 +1,17 @@
 """Looks at the stack, and at what the program would change. Nothing that this writes stays."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from tasklib.advice.causes import IMMUTABLE
-from tasklib.deploy import repairs, selection
+from tasklib.deploy import holding_back, repairs, selection
 from tasklib.deploy.request import Request
 from tasklib.deploy.session import Session
 from tasklib.deploy.setup import Setup
 from tasklib.errors import PulumiError
 from tasklib.events import Note, OutputLine, Step, Warn
-from tasklib.guards.interface import Facts
+from tasklib.guards.interface import Facts, Restoring
 from tasklib.guards.review import Review
 from tasklib.pulumi import cli
 from tasklib.pulumi.arguments import Arguments
@@ -20,6 +20,8 @@ from tasklib.pulumi.engine import Outcome
 from tasklib.pulumi.failures import Locked
 from tasklib.pulumi.objects import planned_object
 from tasklib.pulumi.state import State
+from tasklib.pulumi.urn import label_of
+from tasklib.releases.history import Release
 from tasklib.results import Result
 from tasklib.runtime import Action
 
@@ -28,6 +30,8 @@ NOT_THERE = re.compile(
     r"resource '(?P<read>[^'/]+)[^']*' does not exist|namespaces \"(?P<namespace>[^\"]+)\" not found"
     r"|no matches for kind|ensure CRDs are installed|failed to determine if the following GVK is namespaced"
 )
+#: Pulumi says this of a resource that depends on one which is neither in state nor a target.
+UNTARGETED = "not specified in --target list"
 
 
 class Previewer:
@@ -39,6 +43,7 @@ class Previewer:
         #: These are all of Pulumi's arguments, with the selectors as the last preview has resolved them.
         self.arguments = request.arguments
         self._replaced: list[str] = []
+        self._restoring: Restoring | None = None
         #: A change set holds until state moves or a hook runs.
         self._last: tuple[State, bool, ChangeSet] | None = None
 
@@ -48,7 +53,7 @@ class Previewer:
         self._require_flags()
         if not (self._intent.runs_program or self._request.is_handed_over):
             session.state.require()
-        facts = session.gather(self._intent)
+        facts = replace(session.gather(self._intent), promotes=self._request.promotes)
         review.judge(facts, "place")
         if self._intent.runs_program:
             session.config.require_source()
@@ -67,7 +72,7 @@ class Previewer:
         else:
             changes = self._find_changes(facts)
             self._last = facts.state, hooks_have_run, changes
-        facts = replace(facts, changes=changes, replacing=self._replaced)
+        facts = replace(facts, changes=changes, replacing=self._replaced, restoring=self._restoring)
         facts, warnings = repairs.with_repairs(facts, self.arguments)
         for warning in warnings:
             self._review.warn(warning)
@@ -96,7 +101,7 @@ class Previewer:
 
     def _require_flags(self) -> None:
         options, flags = self._session.options, self._request.arguments.words
-        if options.exclude:
+        if options.exclude and not self._request.restores:
             flags.append("--exclude")
         if options.target_dependents:
             flags.append("--target-dependents")
@@ -125,6 +130,8 @@ class Previewer:
 
     def _find_changes(self, facts: Facts) -> ChangeSet:
         options, planned = self._session.options, None
+        if self._request.restores and not options.skip_preview:
+            return self._find_way_back(facts, self._request.restores)
         selector = selection.find_unresolved(options, facts.state)
         if selector and self._intent.runs_program and not options.skip_preview:
             # Pulumi cannot be given a selector that only the program can resolve.
@@ -150,8 +157,62 @@ class Previewer:
         shown = not self._intent.writes or options.preview or self._request.question is not None
         return self._run(facts, arguments, title, shown=shown)
 
+    def _find_way_back(self, facts: Facts, release: Release) -> ChangeSet:
+        """Previews the whole of the old program, and then again without what cannot go back."""
+        session, options, title = (
+            self._session,
+            self._session.options,
+            f"Previewing {self._session.target.name}",
+        )
+        unselected = self._request.arguments.without("config-file")
+        # The API server refuses some changes that will be held back, such as a smaller claim.
+        outcome, is_checked = self._preview(
+            unselected,
+            title,
+            shown=False,
+            is_retried=lambda log: bool(log.changes.failed or log.diagnostics.by_resource),
+        )
+        whole = self._require(facts, outcome, shown=False)
+        arguments = self.resolve_selectors(whole)
+        facts = replace(facts, changes=whole, replacing=self._replaced)
+        held = holding_back.choose_held(facts, arguments, rerun_jobs=options.rerun_jobs)
+        self.arguments = holding_back.without_held(arguments, whole, held)
+        self._restoring = Restoring(
+            release,
+            wanted=session.releases.read_record().read_inventory(release.key),
+            whole=whole,
+            found=session.releases.take_inventory(
+                whole, session.config, release.stamp, session.target.checkout_root
+            ),
+            held=held,
+            match="anything" if options.config_only else "resources" if options.config else "inputs",
+            is_unfinished=self._request.is_unfinished,
+        )
+        shown = options.preview or self._request.question is not None
+        if is_checked and not shown and self.arguments == unselected:
+            return whole
+        for urn, reason in held.items():
+            self._review.warn(Warn(f"{label_of(urn)} stays as it is, since {reason}."))
+        outcome, _ = self._preview(self.arguments, "Previewing what can go back", shown=shown)
+        if UNTARGETED in "".join(outcome.output) and (refusal := holding_back.refusal_for_jobs(whole, held)):
+            raise refusal
+        return self._require(facts, outcome, shown=shown)
+
     def _run(self, facts: Facts, arguments: Arguments, title: str, *, shown: bool) -> ChangeSet:
-        """Raises if the preview fails, unless that is only for want of what this very run creates."""
+        return self._require(facts, self._preview(arguments, title, shown=shown)[0], shown=shown)
+
+    def _preview(
+        self,
+        arguments: Arguments,
+        title: str,
+        *,
+        shown: bool,
+        is_retried: Callable[[EventLog], bool] | None = None,
+    ) -> tuple[Outcome, bool]:
+        """Also returns whether the API server's dry run has passed.
+
+        Some failures are retried without that.
+        """
         session = self._session
         command = "preview" if self._intent.runs_program else self._request.command
         words = arguments.for_preview().without("preview-only").words
@@ -159,11 +220,15 @@ class Previewer:
             words.append("--preview-only")
         session.runtime.emit(Step(title))
         outcome = session.engine.run(command, words, arguments.variables, quiet=not shown)
-        if outcome.error and _failed_only_to_replace(outcome.log):
-            session.runtime.emit(Step("Previewing again, without the API server's dry run"))
-            variables = {**arguments.variables, "PULUMI_K8S_ENABLE_SERVER_SIDE_APPLY": "false"}
-            again = session.engine.run(command, words, variables, quiet=not shown)
-            outcome = outcome if again.error else again
+        if not (outcome.error and (is_retried or _failed_only_to_replace)(outcome.log)):
+            return outcome, not outcome.error
+        session.runtime.emit(Step("Previewing again, without the API server's dry run"))
+        variables = {**arguments.variables, "PULUMI_K8S_ENABLE_SERVER_SIDE_APPLY": "false"}
+        again = session.engine.run(command, words, variables, quiet=not shown)
+        return outcome if again.error else again, False
+
+    def _require(self, facts: Facts, outcome: Outcome, *, shown: bool) -> ChangeSet:
+        """Raises if the preview has failed, unless that is only for want of what this very run creates."""
         if shown:
             self._result.link = outcome.link
         if outcome.error and not self._lacks_only_what_is_coming(facts, outcome):

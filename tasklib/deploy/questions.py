@@ -61,7 +61,7 @@ def question_for(
 ) -> Question | None:
     """Only a protected stack is asked about, unless `always`. Refuses at once if no answer can be had."""
     protected = target.stack.protected
-    if options.confirm not in (None, target.name):
+    if options.confirm not in (None, target.name, target.stack.stage):
         raise Refused(
             f"--confirm names {options.confirm!r}, but this stack is {target.name}.",
             "Check the project and the stage.",

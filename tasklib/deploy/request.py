@@ -25,6 +25,12 @@ class Request:
     question: Question | None = None
     #: A rollback returns to this release.
     restores: Release | None = None
+    #: The update before that rollback did not get to its end.
+    is_unfinished: bool = False
+    #: Nobody has asked for that rollback by hand, so the release that it leaves may be tried again.
+    is_automatic: bool = False
+    #: A promotion copies from this release of another stage.
+    promotes: Release | None = None
     #: A promotion writes these values into the stack file.
     promoted: Mapping[KeyPath, Any] = field(default_factory=dict)
     #: This is a digest of the outputs of the stack's needs, if the caller has read them.

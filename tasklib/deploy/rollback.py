@@ -1,34 +1,48 @@
 """Deploys an earlier release again: its program and plain config, with today's secrets and guards."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from tasklib.advice.grown_claims import advise_on_grown_claims, list_unshrinkable
 from tasklib.advice.next_steps import spelled
 from tasklib.deploy.pipeline import Deployment
 from tasklib.deploy.questions import Question, question_for
-from tasklib.deploy.records import read_releases
 from tasklib.deploy.request import resolve
 from tasklib.deploy.session import Session
-from tasklib.errors import AGAIN, UP, NotReady, Overtaken, Refused, TasklibError, UsageError, first_few
-from tasklib.events import Warn
+from tasklib.errors import (
+    AGAIN,
+    UP,
+    AccessError,
+    NotReady,
+    Overtaken,
+    Refused,
+    TasklibError,
+    UsageError,
+    first_few,
+)
+from tasklib.events import Note, Warn
 from tasklib.guards.interface import DEPLOY
 from tasklib.options import Options
 from tasklib.pulumi.config_keys import spell_key
-from tasklib.releases.checkout import Checkout
+from tasklib.releases.checkout import Checkout, ProgramLost
 from tasklib.releases.config import differences, holds_secret, restored
-from tasklib.releases.history import Release, before_current, last_ready
-from tasklib.releases.undo import Undo
+from tasklib.releases.history import (
+    Release,
+    is_unfinished_rollback,
+    list_ways_back,
+    list_ways_back_from_failure,
+)
+from tasklib.releases.undo import Undo, list_kept_keys
 from tasklib.results import DeployResult, error_text
 from tasklib.runtime import Action
-from tasklib.stack.config import PLACEMENT_KEYS
 from tasklib.stack.target import Target
 
 ROLL_BACK = replace(DEPLOY, rolls_back=True)
-#: These overrides are about the place. Those that accept a loss were given for the failed update alone.
-INHERITED_OVERRIDES = ("cluster", "rights")
+#: An override that accepts a loss was given for the failed update alone. These are not of that kind.
+INHERITED_OVERRIDES = ("cluster", "rights", "rollback")
 INHERITED_OPTIONS = ("timeout", "settle", "strict", "fail_fast", "lock_timeout", "spans_clusters")
 
 
@@ -64,6 +78,14 @@ class Rollback:
             return "the last ready release was not deployed from a clean git commit"
         return None
 
+    def offer(self) -> None:
+        """Gives the result of a failed deploy the command that goes back, if one surely would."""
+        with suppress(TasklibError):
+            ways_back = list_ways_back_from_failure(self._read_history())
+            if release := self._find_restorable(ways_back):
+                flags = [] if release is ways_back[0] else ["--to", str(release.number)]
+                self._result.rollback_command = self._session.stack.argv("pulumi.rollback", *flags)
+
     def follow(self, failure: TasklibError) -> None:
         """Rolls back a failed deploy, under its lease. The failure's message gains how that went."""
         session, result = self._session, self._result
@@ -71,15 +93,17 @@ class Rollback:
             **{name: getattr(session.options, name) for name in INHERITED_OPTIONS},
             allow=[name for name in session.options.allow if name in INHERITED_OVERRIDES],
         )
-        session.runtime.emit(Warn(failure.message))
         second = DeployResult("rollback")
         try:
-            history = read_releases(session)
-            if (release := last_ready(history)) is None:
-                raise Refused("Pulumi's history has no ready release.", self._see_history)
-            release = self._restore(release, options, None, second)
+            history = self._read_history()
+            if not (ways_back := list_ways_back_from_failure(history)):
+                failure.add_advice("Nothing was rolled back, since no ready release differs from this one.")
+                return
+            session.runtime.emit(Warn(failure.message))
+            self._restore(ways_back[0], history, options, second, is_automatic=True)
         except TasklibError as error:
-            error.commands = spelled(error.commands, session.stack, "pulumi.rollback", options)
+            commands = error.commands or ([[AGAIN]] if isinstance(error, AccessError) else [])
+            error.commands = spelled(commands, session.stack, "pulumi.rollback", options)
             result.rollback = {"ok": False, "error": error_text(error)}
             if isinstance(error, Overtaken):
                 error.message = f"{failure.message} {error.message}"
@@ -89,32 +113,52 @@ class Rollback:
             return
         finally:
             result.actions += [f"to roll back, {description}" for description in second.actions]
-        result.rolled_back_to, result.rollback = release.number, {"ok": True, "error": None}
+        result.rolled_back_to, result.rollback = second.rolled_back_to, {"ok": True, "error": None}
         result.outputs, result.secrets = second.outputs, [*result.secrets, *second.secrets]
-        failure.message += f" Rolled back to release {release.number}, which is ready."
+        result.undo, result.left_alone = second.undo, second.left_alone
+        failure.message += f" Rolled back to release {second.rolled_back_to}, which is ready."
         if isinstance(failure, NotReady):  # Its advice was about objects that have now gone back.
             failure.advice = "Mend the cause above or, if it only needed more time, raise --timeout."
             failure.commands = [[UP]]
-        self._explain_undo(release, history)
+
+    @contextmanager
+    def telling_what_runs(self) -> Iterator[None]:
+        """However the task ends, its result says which release runs now."""
+        try:
+            yield
+        finally:
+            session = self._session
+            # A run that was refused the stack, or its cluster, must not go there for this.
+            with session.runtime.cancellation.shielded(), suppress(TasklibError):
+                if session.hold.was_asked_for and session.state.read().resources:
+                    session.state.has_moved()
+                    if running := session.releases.read_latest(session.releases.read_record()):
+                        self._result.running = session.releases.as_row(running)
 
     def _run(self, question: Question | None) -> None:
         session = self._session
         session.state.require()
-        with session.holding(ROLL_BACK):
-            history = read_releases(session)
+        with self.telling_what_runs(), session.holding(ROLL_BACK):
+            history = self._read_history()
             release = self._choose(history)
             session.hold.commit()  # After another run's update, this choice might be the wrong one.
             text = f"{session.target.name} is protected. Return to release {release.number}?"
-            release = self._restore(release, session.options, question and Question(text), self._result)
-        self._explain_undo(release, history)
+            self._restore(
+                release, history, session.options, self._result, question=question and Question(text)
+            )
+
+    def _read_history(self) -> list[Release]:
+        """Raises if the verdicts cannot be read, since that would look like having no ready release."""
+        releases = self._session.releases
+        return releases.read_history(releases.read_record_as_user())
 
     def _choose(self, history: Sequence[Release]) -> Release:
         name, wanted = self._session.target.name, self._session.options.to
         if wanted is None:
-            if release := last_ready(before_current(history)):
-                return release
+            if ways_back := list_ways_back(history):
+                return ways_back[0]
             hint = f"Choose one yourself with --to N. {self._see_history}"
-            raise Refused(f"{name} has no earlier release that is known to have been ready.", hint)
+            raise Refused(f"{name} has no earlier release that was ready and differs from what runs.", hint)
         release = next((release for release in history if release.number == int(wanted)), None)
         if release is None:
             raise UsageError(f"{name} has no release {wanted}.", self._see_history)
@@ -122,38 +166,90 @@ class Rollback:
             self._session.runtime.emit(Warn(f"Release {release.number} is not known to have been ready."))
         return release
 
+    def _find_restorable(self, releases: Sequence[Release]) -> Release | None:
+        repository = self._session.releases.repository
+        return next(
+            (
+                release
+                for release in releases
+                if release.is_restorable and repository.obtain(str(release.commit))
+            ),
+            None,
+        )
+
     def _restore(
-        self, release: Release, options: Options, question: Question | None, result: DeployResult
-    ) -> Release:
-        """Deploys the release, and returns it with all that could be found of its config."""
-        session = self._session
+        self,
+        release: Release,
+        history: Sequence[Release],
+        options: Options,
+        result: DeployResult,
+        *,
+        question: Question | None = None,
+        is_automatic: bool = False,
+    ) -> None:
+        session, current = self._session, history[-1]
         if session.config.fetch_stored():
             raise UsageError(
                 f"The backend keeps the config of {session.target.name}, so an earlier one cannot be used.",
                 "Restore the stack's ESC environment and revert the commit, then deploy with `pulumi.up`.",
             )
-        release = session.releases.with_plain_parts(release, session.config.find(), session.setup.open_keyed)
-        rewrite = partial(restored, old=release.config, kept=PLACEMENT_KEYS)
+        kept = list_kept_keys(release, session.config, session.target.project.name)
+        rewrite = partial(restored, old=release.config, kept=kept)
         self._warn_of_secrets(release, rewrite(session.config.resolve()).typed_config)
+        deployment = None
         try:
             with self._open_program(release, options) as target:
                 # The passphrase is handed on, so that nobody is asked for it twice.
                 target = replace(target, environ={**session.encryption.open().environ, **target.environ})
-                request = replace(resolve(target, options, "up", "up", ROLL_BACK, question), restores=release)
-                Deployment(session.derive(target, options, rewrite), request, result).run()
+                request = replace(
+                    resolve(target, options, "up", "up", ROLL_BACK, question),
+                    restores=release,
+                    is_unfinished=not current.succeeded or is_unfinished_rollback(current),
+                    is_automatic=is_automatic,
+                )
+                deployment = Deployment(session.derive(target, options, rewrite), request, result)
+                deployment.run()
+        except ProgramLost as error:
+            self._offer_another(error, release, history)
+            raise
         except TasklibError as error:
+            if deployment and (failed := list_unshrinkable(deployment.log)):
+                advise_on_grown_claims(
+                    error,
+                    failed,
+                    differences(release.config, current.config),
+                    session.connect(),
+                    session.target.project.name,
+                )
             for command in error.commands:
-                if {AGAIN, UP} & set(command):  # Without --to, trying again would go further back.
+                if {AGAIN, UP} & set(
+                    command
+                ) and "--to" not in command:  # Without --to, trying again would go further back.
                     command += ["--to", str(release.number)]
             raise
         result.rolled_back_to = release.number
-        return release
+        text, result.undo = Undo(session.config, session.releases, release).explain()
+        if text:
+            session.runtime.emit(Note(text))
+
+    def _offer_another(self, error: ProgramLost, lost: Release, history: Sequence[Release]) -> None:
+        config_only = ["--to", str(lost.number), "--config-only"]
+        error.advice = (
+            f"`{' '.join(config_only)}` deploys that release's config with the program that is here now."
+        )
+        earlier = [release for release in list_ways_back(history) if release.number < lost.number]
+        if release := self._find_restorable(earlier):
+            error.add_advice(f"Release {release.number} is the newest ready one that can be restored whole.")
+            error.commands = [[AGAIN, "--to", str(release.number)]]
+        elif lost.config != history[-1].config:
+            error.commands = [[AGAIN, *config_only]]
 
     def _open_program(self, release: Release, options: Options) -> AbstractContextManager[Target]:
         session = self._session
         if options.config_only:
             return nullcontext(session.target)
-        checkout = Checkout(session.target, release, session.releases.repository, session.cli.open())
+        former = session.releases.read_record().former_projects
+        checkout = Checkout(session.target, release, session.releases.repository, session.cli.open(), former)
         return checkout.open(session.folder.new_path("checkout").resolve())
 
     def _warn_of_secrets(self, release: Release, config: dict[str, Any]) -> None:
@@ -168,8 +264,3 @@ class Rollback:
                 "Old secrets never come back, so these keys are as the stack file has them today, or missing."
             )
             self._session.runtime.emit(Warn(text, hint))
-
-    def _explain_undo(self, release: Release, history: Sequence[Release]) -> None:
-        session = self._session
-        undo = Undo(session.target, session.config, session.releases, release, session.options.config_only)
-        self._result.undo = undo.explain(history, session.runtime)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from functools import cache, partial, wraps
-from typing import Concatenate, ParamSpec, Self
+from typing import Any, Concatenate, ParamSpec, Self
 
 from tasklib import sandbox
 from tasklib.advice.next_steps import Advisor
@@ -20,6 +20,7 @@ from tasklib.guards.interface import Facts, Guard, Intent
 from tasklib.guards.live import LiveCluster, LiveRevisions
 from tasklib.guards.review import Review
 from tasklib.options import Options
+from tasklib.pulumi.config_keys import qualify
 from tasklib.pulumi.stack_file import StackFile
 from tasklib.pulumi.state import State
 from tasklib.releases.ledger import Releases
@@ -71,7 +72,6 @@ class Session:
     def _assemble(self, target: Target, cli: Cli, options: Options, rewrite: Rewrite) -> None:
         state, runtime = self.state, self.runtime
         self.target, self.cli, self.options = target, cli, options
-        #: This reads the user's access to the cluster, but sends no request yet.
         self.connect = cache(self._connect)
         self.config = StackConfig(target, options.config, self.folder, runtime, rewrite)
         self.encryption = Encryption(target, cli, state, self.config, runtime)
@@ -82,7 +82,7 @@ class Session:
         self.advisor = Advisor(state, self.connect, options)
 
     def _connect(self) -> Connection:
-        account = Account(self.target, self.runtime, spans_clusters=self.options.spans_clusters)
+        account = partial(Account, self.target, self.runtime, spans_clusters=self.options.spans_clusters)
         return Connection(self.target, account, self.state, self.config, self.encryption, self.runtime)
 
     def start_sandbox(self) -> None:
@@ -95,7 +95,7 @@ class Session:
         config, cluster, revisions = (
             self.config,
             LiveCluster(self.stack, self.connect),
-            LiveRevisions(self.releases),
+            LiveRevisions(self.releases, self.config),
         )
         config.overlaid(config.read())  # Bad config is found before a backend or cluster is bothered.
         facts = Facts(self.target, intent, State({}), [], config.read(), {}, cluster, revisions)
@@ -108,9 +108,17 @@ class Session:
             file=config.find(),
             settings=config.read_provider_settings(),
             imports=config.open_imports(),
+            config=self.read_config(),
             destroyed_too=self.options.destroyed_too,
             idle_since=self.options.idle_since,
         )
+
+    def read_config(self) -> dict[str, Any]:
+        """Gives all the config that the run would deploy, by qualified key."""
+        project, given = self.target.project, dict[str, Any]()
+        for layer in (project.config, self.config.open_imports().config, self.config.resolve().config):
+            given |= {qualify(key, project.name): value for key, value in layer.items()}
+        return given
 
     def review(self, intent: Intent, guards: Sequence[Guard] = GUARDS) -> Review:
         return Review(self.stack, intent, self.options.allow, self.runtime, guards)
@@ -121,7 +129,7 @@ class Session:
 
     def check_cluster(self, *, writes: bool, guards: Sequence[Guard] = CLUSTER_GUARDS) -> bool:
         """Guards a task that uses the cluster without Pulumi's engine. Returns whether state was read."""
-        self.connect()
+        self.connect().account.context.client()  # Missing access is the error to report, if there is any.
         with_state = True
         try:
             self.state.read()

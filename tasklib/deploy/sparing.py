@@ -1,13 +1,15 @@
 """Keeps the upgrade of a Helm release from deleting data, and afterwards names what it would have deleted."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 
 from tasklib.deploy.actions import DeployAction
-from tasklib.errors import first_few, first_lines
+from tasklib.errors import AccessError, first_few, first_lines
 from tasklib.events import Note, Warn
 from tasklib.guards import data
 from tasklib.guards.interface import Facts
+from tasklib.helm.left_claims import ClaimsOfRelease
 from tasklib.helm.policy import KEEP, POLICY, is_spared_by_others, set_policy
 from tasklib.helm.records import list_release_objects
 from tasklib.helm.releases import HelmRelease, Manifest
@@ -21,7 +23,9 @@ from tasklib.stack.connection import Connection
 from tasklib.stack.state import StateStore
 
 OUTLINE = (
-    "annotate the data of a Helm release with `helm.sh/resource-policy: keep` while it is upgraded, if needed"
+    "annotate the data of a Helm release with `helm.sh/resource-policy: keep` while it is upgraded, if "
+    "needed",
+    "annotate a claim that a Helm release has left for an empty one, if there is any",
 )
 
 
@@ -32,16 +36,28 @@ class Sparing:
 
     def plan(self) -> tuple[list[DeployAction], list[DeployAction]]:
         """Returns the actions that come before the update, and those that come after it."""
-        found = self._find_unmarked()
-        if not found:
-            return [], []
-        labels = first_few([deployed.label for deployed in found])
-        marking = f"annotate {labels} with `{POLICY}: {KEEP}`, so that the upgrade cannot delete them"
-        unmarking = "take that annotation off what the release still has"
-        return (
-            [DeployAction(marking, lambda: self._mark(found))],
-            [DeployAction(unmarking, self._settle, always=True, is_due=lambda: bool(self._marked))],
-        )
+        before, after = [], []
+        if found := self._find_unmarked():
+            labels = first_few([deployed.label for deployed in found])
+            marking = f"annotate {labels} with `{POLICY}: {KEEP}`, so that the upgrade cannot delete them"
+            before.append(DeployAction(marking, lambda: self._mark(found)))
+            unmarking = "take that annotation off what the release still has"
+            after.append(
+                DeployAction(unmarking, self._settle, always=True, is_due=lambda: bool(self._marked))
+            )
+        upgraded = {change.urn for change in self._facts.changes.changing if change.op == "update"}
+        for release in deployed_releases(self._facts.state):
+            with suppress(AccessError):  # Whoever may not list claims cannot have made them.
+                claims = release.urn in upgraded and ClaimsOfRelease(
+                    self._connection.client_for(release.provider), release
+                )
+                if claims and claims.with_data:
+                    description = (
+                        f"annotate {first_few(claims.with_data)}, if {release.label} leaves that for an "
+                        "empty claim"
+                    )
+                    after.append(DeployAction(description, claims.mark_left, always=True))
+        return before, after
 
     def delete_additions(self, release: HelmRelease, additions: list[Manifest]) -> None:
         """Deletes what only a failed revision had. Once the release is good again, Helm has forgotten it."""
@@ -96,13 +112,11 @@ class Sparing:
             set(keys_of(objects)),
             set(keys_of(deployed for deployed in objects if deployed.in_release)),
         )
-        releases = {release.key: release for release in deployed_releases(self._state.read())}
-        read_policies, dropped = cache(lambda key: dict(self._read_policies(releases[key]))), []
+        releases = {release.urn: release for release in deployed_releases(self._state.read())}
+        read_policies, dropped = cache(lambda urn: dict(self._read_policies(releases[urn]))), []
         for deployed, found in self._marked.items():
-            if found.key in in_releases or found.release not in releases:
-                own_policy = (
-                    read_policies(found.release).get(found.key) if found.release in releases else None
-                )
+            if found.key in in_releases or deployed.urn not in releases:
+                own_policy = read_policies(deployed.urn).get(found.key) if deployed.urn in releases else None
                 set_policy(self._connection.client_for(deployed.provider), deployed, own_policy)
             elif found.key not in in_stack:
                 dropped.append(f"{deployed.label}, of {label_of(deployed.urn)}")

@@ -57,7 +57,7 @@ def what_changed(record: Record, state: State, inputs: str, needs: Sequence[Stat
         return "its last release is not known to be ready"
     if run.inputs != inputs:
         return "its program, settings or config have changed"
-    if not state.resources or run.state_time != state.written:
+    if not state.resources or run.state != state.digest:
         return "its state has been written since the last release"
     # A plain `up` has no time to read its needs, so then it takes one that has not been written since.
     same = (

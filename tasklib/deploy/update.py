@@ -1,12 +1,11 @@
 """Plans and runs Pulumi's own update or destroy, with the actions that must surround it."""
 
-import uuid
 from collections.abc import Collection, Sequence
 from functools import partial
 
 from tasklib.advice.causes import Cause, Trouble, troubles_of_steps
 from tasklib.advice.remedies import import_arguments
-from tasklib.deploy import repairs, sparing
+from tasklib.deploy import repairs, sparing, workloads
 from tasklib.deploy.actions import DeployAction, announced
 from tasklib.deploy.repairs import Repairs
 from tasklib.deploy.request import Request
@@ -14,6 +13,7 @@ from tasklib.deploy.selection import find_recreated
 from tasklib.deploy.session import Session
 from tasklib.deploy.sparing import Sparing
 from tasklib.deploy.watchdog import Watchdog
+from tasklib.deploy.workloads import StuckPods, plan_hand_over
 from tasklib.errors import UP, NotReady, TasklibError, UsageError, first_few
 from tasklib.events import Note
 from tasklib.guards.interface import Facts
@@ -26,7 +26,7 @@ from tasklib.pulumi.objects import DeployedObject, ObjectKey, planned_object
 from tasklib.pulumi.urn import label_of
 from tasklib.readiness.verify import Subject, await_gone
 from tasklib.releases.history import Release, Stamp
-from tasklib.releases.record import LONGEST_TEXT
+from tasklib.releases.stamping import begin_stamp, complete_stamp
 from tasklib.results import EngineResult
 from tasklib.runtime import Action
 
@@ -40,6 +40,11 @@ class Update:
         self._session, self._request, self._review, self._result = session, request, review, result
         #: Whether the stack had no resources before.
         self.is_first = False
+        #: The plan was made from these.
+        self.facts: Facts | None = None
+        #: This update was the newest before ours.
+        self.follows: Release | None = None
+        self.stuck_pods = StuckPods(session.runtime, lambda: not session.hold.has_lost_lease)
         self._reset(request.arguments)
 
     def _reset(self, arguments: Arguments) -> None:
@@ -57,13 +62,21 @@ class Update:
         """Pulumi's history has no entry for a run that ended before its engine started."""
         return bool(self.log.changes.by_urn or self.log.has_summary)
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether the user left nothing out. What a rollback cannot take back does not count."""
+        options = self._session.options
+        return self._request.arguments.is_whole and not (options.target or options.exclude)
+
     def plan(self, facts: Facts, arguments: Arguments) -> list[DeployAction]:
         self._reset(arguments)
+        self.facts = facts
+        self.follows = self._session.releases.newest_update().result() if self._request.is_release else None
         self.is_first = self.is_first or not facts.state.resources
         if self._request.command == "destroy" and not self._request.is_handed_over:
             return self._plan_destroy(facts, arguments)
         if self._is_needless(facts):
-            return []
+            return self._plan_unsticking(facts)
         if not (
             self._request.intent.deploys and self._request.intent.deletes and self._review.reaches_cluster
         ):
@@ -76,12 +89,16 @@ class Update:
         deleting, arguments = self._plan_deleting_first(facts, arguments, mending)
         spared = Sparing(facts, session.state, connection, session.runtime)
         marking, unmarking = ([], []) if "data" in session.options.allow else spared.plan()
+        sharing, unsharing = plan_hand_over(facts, connection)
         return [
             *repairing,
             *deleting,
             *marking,
+            *sharing,
+            *self._plan_unsticking(facts),
             self._running(arguments),
             *self._plan_recording_a_stop(mending),
+            *unsharing,
             *unmarking,
             *self._plan_adopting(facts),
             *self._plan_deleting_additions(facts, spared),
@@ -103,7 +120,7 @@ class Update:
             )
             before += [f"delete {deployed.label}, whose name is fixed" for deployed in replaced]
         if session.stack.cluster and intent.deploys:
-            before.append(sparing.OUTLINE)
+            before += [*sparing.OUTLINE, *workloads.OUTLINE]
         if session.stack.service_account and intent.rights == "delete":
             before.append(
                 "take the stack's own Namespace and ServiceAccount out of state, if the program declares them"
@@ -113,7 +130,7 @@ class Update:
     def describe(self, arguments: Arguments) -> Action:
         """Gives Pulumi's command line, for a dry run."""
         session, command, name = self._session, self._request.command, self._session.target.name
-        words = [*session.config.write_overlay(), *self._with_stamp(arguments).words]
+        words = [*session.config.write_overlay(), *_stamped(arguments, self._begin_stamp())]
         if self._request.is_handed_over:
             words = [command, "--stack", name, *words]
         else:
@@ -135,9 +152,12 @@ class Update:
             return False
         if not facts.changes.is_surely_empty or facts.state.pending_operations:
             return False
-        newest = session.releases.newest_update().result()
+        newest = self.follows
         if not (
-            newest and newest.succeeded and session.releases.is_deployed_by(newest, session.config.digest())
+            newest
+            and newest.succeeded
+            and newest.stamp.salt
+            and session.releases.is_deployed_by(newest, session.config.digest())
         ):
             return False
         self.unchanged_since = newest
@@ -165,25 +185,20 @@ class Update:
         finally:
             self._session.hold.note_update(None)
 
-    def _with_stamp(self, arguments: Arguments) -> Arguments:
-        if not self._request.is_release:
-            return arguments
-        session, restores = self._session, self._request.restores
-        checked_out = restores and not session.options.config_only
-        revision = restores.stamp.revision if restores and checked_out else session.releases.read_revision()
-        actor = session.releases.find_actor()[:LONGEST_TEXT]
-        self.stamp = Stamp(
-            uuid.uuid4().hex[:12],
-            actor,
-            revision,
-            restores.key if restores else None,
-            session.config.digest(),
+    def _begin_stamp(self) -> Stamp | None:
+        session, request = self._session, self._request
+        if not request.is_release:
+            return None
+        return begin_stamp(
+            session.releases, session.config, request.restores, is_checked_out=not session.options.config_only
         )
-        return arguments.with_flag("exec-agent", self.stamp.as_agent())
 
     def _run(self, arguments: Arguments) -> None:
         session, result = self._session, self._result
-        words = self._with_stamp(arguments).words
+        if stamp := self._begin_stamp():
+            landmarks = session.connect().read_landmarks() if self._review.reaches_cluster else []
+            self.stamp = complete_stamp(stamp, session.releases, session.config, landmarks)
+        words = _stamped(arguments, self.stamp)
         self.watchdog = watchdog = Watchdog(
             session, self._request.intent, watches_cluster=self._review.reaches_cluster
         )
@@ -224,6 +239,11 @@ class Update:
         description = "if Pulumi is stopped half way, record in state what it was changing"
         action = DeployAction(description, record, always=True, is_due=lambda: bool(list_unfinished()))
         return [] if self._request.is_handed_over else [action]
+
+    def _plan_unsticking(self, facts: Facts) -> list[DeployAction]:
+        if not (self._request.is_release and self._review.reaches_cluster):
+            return []
+        return self.stuck_pods.plan(facts, self._session.connect())
 
     def _plan_deleting_first(
         self, facts: Facts, arguments: Arguments, mending: Repairs
@@ -362,3 +382,7 @@ class Update:
             ("Namespace", None, stack.namespace),
             ("ServiceAccount", stack.namespace, stack.service_account or ""),
         ]
+
+
+def _stamped(arguments: Arguments, stamp: Stamp | None) -> list[str]:
+    return (arguments.with_flag("exec-agent", stamp.as_agent()) if stamp else arguments).words

@@ -1,24 +1,22 @@
 """Judges what Pulumi has done, and records the verdict as the last thing that a run does."""
 
-import uuid
 from datetime import UTC, datetime
 
 from tasklib.access import kubeconfig, rbac
 from tasklib.deploy.actions import DeployAction
+from tasklib.deploy.hooks import HookFailed
+from tasklib.deploy.recording import Recording
 from tasklib.deploy.request import Request
 from tasklib.deploy.session import Session
-from tasklib.deploy.unchanged import digest_inputs
 from tasklib.deploy.update import Update
 from tasklib.errors import AccessError, NotReady
 from tasklib.events import Note, Step, Warn
-from tasklib.files import hashed_name
 from tasklib.guards.review import Review
 from tasklib.kube.client import Client
 from tasklib.kube.errors import Forbidden, Unauthorized
-from tasklib.pulumi.urn import is_default_provider
+from tasklib.pulumi.urn import label_of
 from tasklib.readiness.verify import Subject, await_gone
-from tasklib.releases.record import LONGEST_TEXT, MOST_OBJECTS, Entry, LastRun, Record
-from tasklib.results import EngineResult, ReleaseVerdict
+from tasklib.results import DeployResult, EngineResult, ReleaseVerdict
 
 
 class Conclusion:
@@ -51,8 +49,16 @@ class Conclusion:
             description = "check that no other run has overtaken this one" + (
                 ", and record the verdict" if session.releases.are_recorded else ""
             )
-            actions.append(DeployAction(description, self._record, always=True, is_due=self._has_verdict))
-        if self._request.task == "destroy" and self._update.arguments.is_whole:
+            actions.append(
+                DeployAction(
+                    description,
+                    self._record,
+                    always=True,
+                    is_due=self._has_verdict,
+                    note_failure=self._note_failure,
+                )
+            )
+        if self._request.task == "destroy" and self._update.is_whole:
             if self._review.reaches_cluster:
                 actions.append(DeployAction("remove the record of releases", self._remove_record))
             if session.options.remove:
@@ -74,20 +80,24 @@ class Conclusion:
                 ) or session.verifier.diagnose()
             session.advisor.advise_on_steps(error, update.log, result.readiness)
             raise error
-        self._verdict = "unverified"
+        self._verdict, held = (
+            "unverified",
+            update.facts.restoring.held if update.facts and update.facts.restoring else {},
+        )
+        if held and isinstance(result, DeployResult):
+            result.left_alone = {label_of(urn): reason for urn, reason in held.items()}
         if update.unchanged_since:
             session.hold.commit()
             session.runtime.emit(
                 Note("Nothing has changed since the last release, so there is no update to run.")
             )
-        if self._request.is_release and self._review.reaches_cluster and session.options.verify:
-            try:
-                session.verifier.check(result, only=self._list_deciding())
-            except NotReady:
-                self._verdict = "not-ready"
-                raise
+        has_objects = self._review.reaches_cluster or (
+            session.stack.cluster is None and session.state.named_objects()
+        )
+        if self._request.is_release and has_objects and session.options.verify:
+            is_verified = session.verifier.check(result, only=self._list_deciding(), excused=held)
             # The program as a whole has not run if only a part of it was deployed.
-            self._verdict = "ready" if update.arguments.is_whole else "unverified"
+            self._verdict = "ready" if update.is_whole and is_verified else "unverified"
 
     def _list_deciding(self) -> set[str] | None:
         """Lists the resources that decide the exit code, so that other breakage fails no hotfix."""
@@ -105,6 +115,13 @@ class Conclusion:
         update = self._update
         return update.has_run or (update.unchanged_since is not None and self._session.hold.is_committed)
 
+    def _note_failure(self, failure: BaseException) -> None:
+        """Takes account of what has ended the run after Pulumi succeeded, such as a failed smoke test."""
+        if self._verdict != "failed" and isinstance(failure, NotReady | HookFailed):
+            self._verdict = "not-ready"
+        elif self._verdict == "ready":
+            self._verdict = "unverified"
+
     def _record(self) -> None:
         """Whatever goes wrong with the record, the deploy only warns."""
         session = self._session
@@ -114,68 +131,15 @@ class Conclusion:
         if self._update.unchanged_since and self._verdict == "unverified":
             return  # This run has learnt nothing new.
         try:
-            session.releases.open_store().update(self._with_this_run)
+            recording = Recording(
+                session, self._request, self._update, self._started, self._verdict, self._result.readiness
+            )
+            session.releases.update_record(recording.add_to)
         except AccessError as error:
             hint = (
                 "Without it, this release has no verdict. `releases: false` in stacks.yaml keeps no record."
             )
             session.runtime.emit(Warn(f"The release could not be recorded. {error.message}", hint))
-
-    def _with_this_run(self, record: Record) -> Record:
-        session, update, judged = self._session, self._update, self._update.unchanged_since
-        # A stack that had no resources has no release to return to, whatever an earlier one has left here.
-        record = Record() if update.is_first else record
-        stamp = judged.stamp if judged else update.stamp
-        assert stamp is not None
-        config = session.target.project.config | session.config.resolve().config
-        version = session.releases.version_in(config)
-        entry = Entry(
-            id=str(stamp.id),
-            time=self._started,
-            by=session.releases.find_actor()[:LONGEST_TEXT],
-            commit=stamp.revision.commit,
-            dirty=stamp.revision.dirty,
-            version=version and session.runtime.redactor.hide(version)[:LONGEST_TEXT],
-            config=hashed_name(repr(sorted(config.items()))),
-            verdict=self._verdict,
-        )
-        changed = bool(self._request.restores or update.log.changes.counts or update.log.changes.changing)
-        if judged and any(earlier.id == entry.id for earlier in record.releases):
-            entry = entry.model_copy(update={"id": uuid.uuid4().hex[:12], "update": entry.id})
-        elif judged:
-            changed = judged.changed
-        ours = record.model_copy(update={"backend": session.target.backend.identity})
-        return ours.with_run(entry, self._describe_run(entry), changed=changed)
-
-    def _describe_run(self, entry: Entry) -> LastRun:
-        session = self._session
-        is_plain = self._update.arguments.is_whole and not (
-            session.options.arguments or self._request.restores
-        )
-        run = LastRun(
-            started=self._started,
-            state_time=session.state.read().written,
-            inputs=digest_inputs(session.stack, session.releases, session.config) if is_plain else None,
-            needs=self._request.needs,
-            objects=self._list_objects(),
-        )
-        return run.model_copy(update={"checksum": run.find_checksum(entry.version)})
-
-    def _list_objects(self) -> tuple[tuple[str, str, str, str | None], ...] | None:
-        """With these, `stacks.status` needs no Pulumi process. It looks for them on the stage's cluster."""
-        session, connection = self._session, self._session.connect()
-        providers = {deployed.provider for deployed in session.state.named_objects()}
-        if not all(is_default_provider(provider) or connection.is_ours(provider) for provider in providers):
-            return None
-        objects = [
-            subject.object
-            for subject in session.verifier.list_subjects(connection.client_for)
-            if not subject.advisory
-        ]
-        listed = tuple(
-            (deployed.api_version, deployed.kind, deployed.name, deployed.namespace) for deployed in objects
-        )
-        return listed if len(listed) <= MOST_OBJECTS else None
 
     def _verify_gone(self) -> None:
         session, update, result, error = self._session, self._update, self._result, self._update.error

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from tasklib.advice.causes import troubles_of_findings
@@ -9,6 +11,7 @@ from tasklib.advice.remedies import remedy_for
 from tasklib.config.stack import Stack
 from tasklib.errors import AccessError, NotReady, first_few
 from tasklib.events import Finding, Step, Warn
+from tasklib.helm.left_claims import find_left
 from tasklib.kube.client import Client
 from tasklib.options import Options
 from tasklib.pulumi.objects import DeployedObject, as_resource, deployed_releases
@@ -42,8 +45,13 @@ class Verifier:
         self.timeout = stack.timeout if self.deadline is None else self.deadline
         self.fail_after = stack.fail_after if options.fail_fast else math.inf
 
-    def check(self, result: Result, *, only: Collection[str] | None = None) -> None:
-        """Waits for readiness. With `only`, just these URNs may fail the run, and `ready:` is left out."""
+    def check(
+        self, result: Result, *, only: Collection[str] | None = None, excused: Collection[str] = ()
+    ) -> bool:
+        """Waits for readiness, and returns whether every object could be looked at.
+
+        With `only`, just these URNs may fail the run, and `ready:` is left out. Those in `excused` may not.
+        """
         stack, options, connection = self._stack, self._options, self._connect()
         checks = None
         if stack.ready and only is None:
@@ -56,8 +64,16 @@ class Verifier:
                     Warn(f"`ignore:` lists {selector!r}, which matches no resource of this stack.")
                 )
         self._secret_values.register()
+        # Without a cluster of its own, a stack's providers may lead where this machine cannot follow.
+        subjects = self.list_subjects(
+            connection.client_for if stack.cluster else connection.answering_client, only
+        )
+        subjects = [
+            replace(subject, advisory="left alone") if subject.object.urn in excused else subject
+            for subject in subjects
+        ]
         result.readiness = verify(
-            self.list_subjects(connection.client_for, only),
+            subjects,
             checks,
             self._runtime,
             timeout=self.timeout,
@@ -65,8 +81,28 @@ class Verifier:
             fail_after=self.fail_after,
             kinds=stack.kinds,
         )
+        unseen = (
+            set()
+            if stack.cluster
+            else set(connection.list_objects()) - {subject.object for subject in subjects}
+        )
+        result.readiness += [
+            Finding(
+                deployed.label,
+                "unverified",
+                "its provider's cluster cannot be reached from here",
+                deployed.namespace,
+                deployed.urn,
+            )
+            for deployed in sorted(unseen, key=lambda deployed: deployed.label)
+        ]
+        for subject in subjects:
+            with suppress(AccessError):  # Whoever may not list claims cannot have made them.
+                if subject.object.is_release and not subject.advisory:
+                    result.readiness += find_left(subject.client, subject.object)
         if not all(finding.passes(options.strict) for finding in result.readiness):
             raise self.not_ready(result.readiness)
+        return not unseen
 
     def diagnose(self) -> list[Finding]:
         """Looks once, after Pulumi has failed. Its error is the one that counts, so this raises none."""

@@ -2,8 +2,10 @@
 
 from tasklib.guards import (
     backend,
+    claims,
     cluster,
     data,
+    downtime,
     keep,
     legacy,
     pending,
@@ -19,6 +21,7 @@ from tasklib.guards import (
 #: server that is refused.
 GUARDS = (
     backend.GUARD,
+    backend.NAME,
     cluster.PIN,
     cluster.IMPORTS,
     unreachable.GUARD,
@@ -29,19 +32,27 @@ GUARDS = (
     pending.IDLE,
     pending.GUARD,
     keep.SELECTORS,
+    backend.FILE,
     revision.SOURCE,
+    revision.PROMOTION,
     rights.DEPLOYED,
+    cluster.AMBIENT,
     revision.RUNNING,
+    revision.UNSAVED,
+    revision.REJECTED,
+    revision.VERSION,
+    rollback.GUARD,
+    rollback.NEEDLESS,
     pending.HELM,
     keep.UNSEEN,
     replacement.CONTAINER,
     legacy.STRANDED,
     replacement.GUARD,
     takeover.GUARD,
-    data.DOWNTIME,
-    rollback.GUARD,
     keep.GUARD,
     data.GUARD,
+    claims.GUARD,
+    downtime.GUARD,
     rights.PLANNED,
 )
 #: These serve the tasks that use the cluster without Pulumi's engine.

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
-from tasklib.errors import AccessError
+from tasklib.errors import AGAIN, AccessError, first_few
 from tasklib.guards.interface import Facts, Guard, Objection
+from tasklib.pulumi.config_keys import qualify, spell_key
 from tasklib.pulumi.stack_file import KUBECONFIG_KEY, is_from_service
+from tasklib.releases.config import holds_secret
 from tasklib.stack.credentials import OPEN_SALT
 
 CHECK_THE_BACKEND = (
@@ -103,5 +105,59 @@ def check_record(facts: Facts) -> Iterator[Objection]:
         )
 
 
+def check_name(facts: Facts) -> Iterator[Objection]:
+    """Refuses to deploy a project a second time because `name:` in Pulumi.yaml has changed."""
+    target = facts.target
+    if facts.state.resources or not (former := facts.revisions.find_former_name(facts.file)):
+        return
+    backend = [f"PULUMI_BACKEND_URL={url}"] if (url := target.backend.absolute_url) else []
+    # Inside a project's folder, Pulumi would insist that both names are that project's.
+    rename = ["env", *backend, "pulumi", "stack", "rename", "--cwd", "/", "--stack", former, target.name]
+    removal = (
+        [target.stack.argv("pulumi.run", "--", "stack", "rm", "--yes", "--preserve-config")]
+        if facts.state.exists
+        else []
+    )
+    yield Objection(
+        f"This project is deployed as {former}, but {target.project.file.name} now names it "
+        f"{target.project.name}. "
+        "An update would deploy a second copy beside the first.",
+        f"Put the name back, or rename the stack and give the keys in {facts.file.path.name} the new prefix.",
+        commands=[*removal, rename, [AGAIN]],
+    )
+
+
+def check_file(facts: Facts) -> Iterator[Objection]:
+    """Refuses to deploy without the stack file, which had the stack's config."""
+    is_missing = not (facts.file.path.exists() or facts.file.config or facts.file.is_copy)
+    running = (
+        facts.revisions.find_running()
+        if is_missing and facts.intent.runs_program and facts.state.resources
+        else None
+    )
+    if running is None or running.stamp.is_bare:
+        return
+    project = facts.target.project
+    defaults = {qualify(key, project.name): value for key, value in project.config.items()}
+    lost = [
+        spell_key((key,), facts.target.project.name)
+        for key, value in running.config.items()
+        # A rollback brings its own plain config, but takes its secrets from the file.
+        if key != KUBECONFIG_KEY and (holds_secret(value) or not facts.intent.rolls_back)
+        if key not in facts.config or (key in defaults and value != facts.config[key] == defaults[key])
+    ]
+    if lost:
+        yield Objection(
+            f"{facts.file.path.name} is missing, but {facts.target.name} was deployed with config: "
+            f"{first_few(lost)}. "
+            "The program's defaults would take its place.",
+            "Get that file from git, or from whoever deployed last. This makes it again from the last "
+            "update: "
+            f"{facts.target.stack.command('pulumi.run')} -- config refresh",
+        )
+
+
 GUARD = Guard("backend", check, "place", needs_cluster=False)
 RECORD = Guard("backend", check_record, "place")
+NAME = Guard("backend", check_name, "place", needs_cluster=False)
+FILE = Guard("config", check_file, needs_cluster=False)

@@ -1,11 +1,15 @@
 """The `cluster` guard. Pulumi cannot see a different cluster behind an unchanged path, so we look."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 from urllib.parse import urlsplit
 
+from tasklib.errors import first_few
 from tasklib.guards.interface import Facts, Guard, Objection
-from tasklib.pulumi.objects import DeployedObject
-from tasklib.pulumi.urn import is_default_provider, name_of
+from tasklib.kube.landmarks import are_same
+from tasklib.pulumi.objects import DeployedObject, deployed_releases
+from tasklib.pulumi.state import PROVIDER_TYPE, inputs_of, provider_urn
+from tasklib.pulumi.urn import is_default_provider, label_of, name_of, type_of
 
 
 def check_pin(facts: Facts) -> Iterator[Objection]:
@@ -36,19 +40,81 @@ def check_unmanaged(facts: Facts) -> Iterator[Objection]:
 
 
 def check_objects(facts: Facts) -> Iterator[Objection]:
+    """Refuses a cluster that has none of what the stack has deployed."""
     for provider in facts.providers_in_use:
-        objects = [
-            deployed for deployed in facts.objects if deployed.provider == provider and _is_evidence(deployed)
-        ]
-        if objects and (server := facts.cluster.server_without(provider, objects)):
-            whose = "" if is_default_provider(provider) else f" for the provider {name_of(provider)}"
+        if problem := _find_stranger(facts, provider):
             yield Objection(
-                f"{server} has none of the objects that state records{whose}, such as {objects[0].label}. "
-                "It looks like another cluster.",
+                f"{problem} It looks like another cluster.",
                 "Check where the context leads. If the cluster was "
                 "rebuilt or the objects were deleted, this creates them again: "
                 f"{facts.target.stack.command('pulumi.up')} --refresh --allow cluster",
             )
+
+
+def _find_stranger(facts: Facts, provider: str) -> str | None:
+    """Goes by the UIDs in state. A Helm release has none, so then by the stamp, or else by Helm's record."""
+    cluster, whose = (
+        facts.cluster,
+        "" if is_default_provider(provider) else f" for the provider {name_of(provider)}",
+    )
+    objects = [
+        deployed for deployed in facts.objects if deployed.provider == provider and _is_evidence(deployed)
+    ]
+    has_any = cluster.has_any(provider, objects) if objects else None
+    if has_any is not None:
+        lacks = f"has none of the objects that state records{whose}, such as {objects[0].label}."
+        return None if has_any else f"{cluster.find_server(provider)} {lacks}"
+    if is_default_provider(provider) or cluster.is_ours(provider):
+        stamped = facts.revisions.find_stamped_landmarks()
+        if (is_same := are_same(stamped, cluster.read_landmarks()) if stamped else None) is not None:
+            return (
+                None
+                if is_same
+                else f"{facts.target.name} was not deployed to {cluster.find_server(provider)}."
+            )
+    releases = [release for release in deployed_releases(facts.state) if release.provider == provider]
+    if releases and all(cluster.is_as_recorded(release) is False for release in releases):
+        return (
+            f"{cluster.find_server(provider)} does not have {releases[0].label} as state records it{whose}."
+        )
+    return None
+
+
+def check_ambient(facts: Facts) -> Iterator[Objection]:
+    """Refuses objects of a stack with `cluster: none` that would go to whichever cluster is current."""
+    if facts.target.stack.cluster:
+        return
+    planned = {resource["urn"]: resource for resource in facts.changes.planned}
+    in_state = [] if facts.intent.runs_program and not facts.removals else facts.state.resources
+    ambient: list[str] = []
+    settings: Mapping[str, Any]
+    for resource in (*planned.values(), *in_state):
+        provider = provider_urn(resource.get("provider") or "")
+        if not provider or type_of(provider) != PROVIDER_TYPE:
+            continue
+        if resource["urn"] not in planned:
+            settings = facts.state.providers.get(provider, {})
+        else:
+            settings = (
+                facts.settings if is_default_provider(provider) else inputs_of(planned.get(provider, {}))
+            )
+        if _follows_environment(facts, settings):
+            ambient.append(label_of(resource["urn"]))
+    if ambient:
+        yield Objection(
+            f"{facts.target.name} has `cluster: none`, so {first_few(list(dict.fromkeys(ambient)))} would be "
+            "on "
+            "whichever cluster is current in this shell.",
+            "Give the stack a `cluster:` in stacks.yaml, or give its provider a `kubeconfig` in the program.",
+        )
+
+
+def _follows_environment(facts: Facts, settings: Mapping[str, Any]) -> bool:
+    """The SDKs copy $KUBECONFIG into a provider that is given no kubeconfig."""
+    is_from_esc = "KUBECONFIG" in (*facts.imports.files, *facts.imports.variables)
+    if settings.get("renderYamlToDirectory") or is_from_esc or "KUBECONFIG" in facts.target.stack.env:
+        return False
+    return settings.get("kubeconfig") in (None, "", facts.target.environ.get("KUBECONFIG"))
 
 
 def check_imports(facts: Facts) -> Iterator[Objection]:
@@ -91,3 +157,4 @@ PIN = Guard("cluster", check_pin, "place")
 IMPORTS = Guard("cluster", check_imports, "place")
 UNMANAGED = Guard("cluster", check_unmanaged, "place")
 OBJECTS = Guard("cluster", check_objects, "place")
+AMBIENT = Guard("cluster", check_ambient, "changes", needs_cluster=False)

@@ -1,4 +1,4 @@
-"""The `data` guard. It refuses a loss that nobody asked for, and names the data that goes on request."""
+"""The `data` guard. Data goes only with `--allow data`, or with a destroy."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,8 @@ from tasklib.errors import first_few, first_lines
 from tasklib.guards import moves
 from tasklib.guards.interface import ClusterView, Facts, Guard, Objection
 from tasklib.helm.policy import outlives_uninstall
-from tasklib.kube.objects import CLAIM, CONTAINERS, DEFINITION, RELEASE_NAME, VOLUMES, LiveObject, keys_of
+from tasklib.kube.claims import was_bound
+from tasklib.kube.objects import CLAIM, CONTAINERS, DEFINITION, VOLUMES, LiveObject, keys_of
 from tasklib.pulumi.objects import DeployedObject, ObjectKey, deployed_releases
 from tasklib.pulumi.removals import Removal
 from tasklib.pulumi.selectors import matching_objects
@@ -18,8 +19,6 @@ from tasklib.pulumi.state import has_fixed_name, metadata_of, provider_urn
 from tasklib.pulumi.urn import is_default_provider, kind_of, label_of
 
 LISTED = 20
-MUTABLE = {"ConfigMap": "enableConfigMapMutable", "Secret": "enableSecretMutable"}
-CONTENT = ("data", "binaryData", "stringData")
 
 
 class Loss(NamedTuple):
@@ -42,6 +41,7 @@ class Loss(NamedTuple):
 
 
 def check(facts: Facts) -> Iterator[Objection]:
+    """Refuses to delete data, what takes data with it, or an object that another stack has too."""
     losses = list(_losses(facts))
     if kept := [f"{label}{_within(loss, label)}" for loss in losses for label in loss.kept]:
         yield refuse_kept(kept)
@@ -63,13 +63,24 @@ def check(facts: Facts) -> Iterator[Objection]:
         )
     asked = [loss for loss in losses if not (loss.kept or loss.foreign or loss.is_unasked)]
     if lines := [f"{label}{_within(loss, label)}" for loss in asked for label in loss.data + loss.stray]:
+        message = f"This deletes data:{first_lines(list(dict.fromkeys(lines)), LISTED)}"
+        if not facts.intent.runs_program:
+            yield Objection(
+                message, "To have that refused, list it under `keep:` in stacks.yaml.", stops="no run"
+            )
+            return
         yield Objection(
-            f"This deletes data:{first_lines(list(dict.fromkeys(lines)), LISTED)}",
-            "A rollback deletes none."
-            if facts.intent.rolls_back
-            else "To have that refused, list it under `keep:` in stacks.yaml.",
-            stops="a run that writes" if facts.intent.rolls_back else "no run",
+            message,
+            "If the program should still have it, check that this checkout is up to date. To take it out of "
+            "the stack but keep it in the cluster, first deploy it with `retain_on_delete=True`.",
         )
+
+
+def list_endangered(facts: Facts) -> set[str]:
+    """Gives the URNs of the resources whose removal would take data, or something that is not theirs."""
+    return {
+        loss.removal.urn for loss in _losses(facts) if loss.data or loss.kept or loss.foreign or loss.stray
+    }
 
 
 def refuse_kept(lines: Sequence[str]) -> Objection:
@@ -78,23 +89,6 @@ def refuse_kept(lines: Sequence[str]) -> Objection:
         "If it has moved, give it its old URN as an alias. If it may go, take it out of `keep:` in "
         "stacks.yaml.",
     )
-
-
-def check_downtime(facts: Facts) -> Iterator[Objection]:
-    """The provider replaces a ConfigMap or Secret whose data changes, and Pulumi deletes its users first."""
-    replaced = [removal for removal in facts.removals if removal.change.deletes_first and not removal.asked]
-    users = first_few([label_of(removal.urn) for removal in replaced if kind_of(removal.urn) not in MUTABLE])
-    outage = f" The update also takes down {users} for a while." if users else ""
-    for removal in replaced:
-        setting = MUTABLE.get(kind_of(removal.urn))
-        if setting and any(field.startswith(CONTENT) for field in removal.change.fields):
-            yield Objection(
-                f"{label_of(removal.urn)} has a fixed name, so Pulumi deletes it to change its data.{outage}",
-                f"To change it in place, set `kubernetes:{setting}: true` in the stack's config, or "
-                f"`{setting}` on an explicit provider. That does not work for one that is `immutable`. "
-                "Or leave out its `metadata.name`, so that each change rolls out.",
-                stops="no run",
-            )
 
 
 def holds_data(cluster: ClusterView, deployed: DeployedObject) -> bool:
@@ -139,9 +133,7 @@ def _losses(facts: Facts) -> Iterator[Loss]:
         for deployed in going[removal.urn]:
             found = live.get(deployed)
             # If the cluster cannot tell, state's word stands.
-            if (found or deployed not in live) and not (
-                deployed.in_release and _outlives_release(deployed, found)
-            ):
+            if (found or deployed not in live) and not _outlives_release(facts, deployed):
                 _add_object(facts, loss, deployed, found)
                 if _may_hold(deployed):
                     _add_contents(facts, loss, deployed, own, wanted)
@@ -153,8 +145,7 @@ def _add_object(facts: Facts, loss: Loss, deployed: DeployedObject, found: LiveO
         loss.declared.append(deployed.label)
     if deployed.kind in VOLUMES and not _never_bound(loss.removal, found):
         loss.data.append(deployed.label)
-    is_shared = found and found.is_shared(facts.field_managers) and found.key not in facts.destroyed_too
-    if is_shared and loss.removal.change.op != "replace":
+    if found and found.is_shared(facts.field_managers) and found.key not in facts.destroyed_too:
         loss.foreign.append(deployed.label)
 
 
@@ -216,16 +207,20 @@ def holds(holder: DeployedObject, other: DeployedObject) -> bool:
     return defined == (other.api_version.rpartition("/")[0], other.kind)
 
 
-def _outlives_release(deployed: DeployedObject, found: LiveObject | None) -> bool:
-    """An uninstall leaves what Helm did not annotate, and what the chart marks to be kept."""
-    if not found:
-        return deployed.outlives_stack
-    return outlives_uninstall(found) or RELEASE_NAME not in found.annotations
+def _outlives_release(facts: Facts, deployed: DeployedObject) -> bool:
+    """An uninstall deletes by name what the manifest has and does not mark to be kept, whoever owns it."""
+    if not deployed.in_release:
+        return False
+    release = next(release for release in deployed_releases(facts.state) if release.urn == deployed.urn)
+    manifest = facts.cluster.read_manifest(release)
+    return bool(manifest) and not any(
+        listed.key == deployed.key and not outlives_uninstall(listed.recorded) for listed in manifest
+    )
 
 
 def _never_bound(removal: Removal, found: LiveObject | None) -> bool:
     """Correcting a claim that failed to come up replaces it, and loses nothing."""
-    is_waiting = found and found.kind == CLAIM and "pv.kubernetes.io/bind-completed" not in found.annotations
+    is_waiting = found and found.kind == CLAIM and not was_bound(found)
     return bool(is_waiting and removal.resource.get("initErrors"))
 
 
@@ -234,5 +229,4 @@ def _within(loss: Loss, label: str) -> str:
     return "" if is_itself else f", with {label_of(loss.removal.urn)}"
 
 
-DOWNTIME = Guard("data", check_downtime, "changes")
 GUARD = Guard("data", check, "changes")

@@ -16,6 +16,7 @@ from tasklib.pulumi.removals import Removal, find_removals
 from tasklib.pulumi.stack_file import StackFile
 from tasklib.pulumi.state import State
 from tasklib.releases.history import Release
+from tasklib.releases.inventory import Inventory
 from tasklib.releases.program import Revision
 from tasklib.releases.record import Record
 from tasklib.stack.target import Target
@@ -81,8 +82,18 @@ class ClusterView(Protocol):
     def is_ours(self, provider: str) -> bool:
         """Says whether the provider connects through the generated kubeconfig."""
 
-    def server_without(self, provider: str, objects: Sequence[DeployedObject]) -> str | None:
-        """Names the provider's server if that surely has none of the objects."""
+    def find_server(self, provider: str) -> str: ...
+
+    def has_any(self, provider: str, objects: Sequence[DeployedObject]) -> bool | None:
+        """Says whether the provider's cluster has any of the objects, by UID. None is for not known."""
+
+    def read_landmarks(self) -> Sequence[str]: ...
+
+    def is_as_recorded(self, release: DeployedObject) -> bool | None:
+        """Says whether Helm's record of the release agrees with state."""
+
+    def read_manifest(self, release: DeployedObject) -> Sequence[DeployedObject]:
+        """Lists the objects of the release's newest revision. It is empty if that cannot be read."""
 
     def missing_rights(self, objects: Sequence[DeployedObject], needed: Rights) -> TasklibError | None: ...
 
@@ -106,7 +117,43 @@ class Revisions(Protocol):
     def contains(self, commit: str) -> bool | None:
         """Says whether the commit is in this checkout's history."""
 
+    def is_behind(self, commit: str) -> bool | None:
+        """Says whether this checkout is in the commit's history."""
+
+    def find_stamped_landmarks(self) -> Sequence[str]:
+        """Gives those of the cluster that the stack was last deployed to."""
+
+    def find_former_name(self, file: StackFile) -> str | None:
+        """Finds a stack in the backend that this project has deployed under another name."""
+
+    def list_committed(self, file: StackFile, since: str) -> Sequence[StackFile]:
+        """Gives the stack file as that commit has it, and then each later version in this checkout."""
+
+    def take_inventory(self, changes: ChangeSet) -> Inventory: ...
+
     def is_on_branch(self, branch: str) -> bool | None: ...
+
+
+@dataclass(frozen=True)
+class Restoring:
+    """What a rollback is to restore, and what its old program gives."""
+
+    release: Release
+    #: This is None for a release that has no inventory.
+    wanted: Inventory | None
+    #: These are the changes of the whole program, and the inventory that it would leave.
+    whole: ChangeSet
+    found: Inventory
+    #: The rollback leaves these resources as they are. Each URN has its reason.
+    held: Mapping[str, str]
+    #: How closely the program must give the release: not at all, in which resources it has, or exactly.
+    match: Literal["anything", "resources", "inputs"]
+    #: An update that did not get to its end has to be finished, even if nothing differs.
+    is_unfinished: bool
+
+    @property
+    def changed_secrets(self) -> list[str]:
+        return self.wanted.list_changed_secrets(self.found) if self.wanted else []
 
 
 @dataclass(frozen=True)
@@ -136,6 +183,13 @@ class Facts:
     destroyed_too: Collection[ObjectKey] = ()
     #: This is what Pulumi ESC gives the run. Its config is in `settings` too.
     imports: Environment = field(default_factory=Environment)
+
+    #: This is all the config that the run would deploy, by qualified key.
+    config: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    #: A promotion copies its version from this release of another stage.
+    promotes: Release | None = None
+    #: A rollback's preview has found this.
+    restoring: Restoring | None = None
 
     @property
     def providers_in_use(self) -> list[str]:

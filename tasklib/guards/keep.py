@@ -18,6 +18,10 @@ def check(facts: Facts) -> Iterator[Objection]:
     yield from objections(facts.target.stack.keep, facts.state, facts.objects, going)
 
 
+def list_kept(facts: Facts) -> set[str]:
+    return set(_kept(facts.target.stack.keep, facts.state, facts.objects))
+
+
 def check_selectors(facts: Facts) -> Iterator[Objection]:
     """A name that is mistyped or outdated protects nothing. A pattern or a type may well match nothing."""
     selectors = facts.target.stack.keep if facts.intent.deletes and facts.state.resources else ()

@@ -10,6 +10,8 @@ from tasklib.access.roles import LABEL_PREFIX
 from tasklib.config.stack import Stack
 from tasklib.errors import AccessError, TasklibError
 from tasklib.guards.interface import Place, Rights
+from tasklib.helm.records import list_release_objects
+from tasklib.helm.releases import is_as_recorded
 from tasklib.kube.client import Client, Json
 from tasklib.kube.discovery import ApiResource
 from tasklib.kube.errors import NotFound
@@ -22,11 +24,16 @@ from tasklib.kube.objects import (
     list_metadata,
     read_metadata,
 )
-from tasklib.pulumi.objects import DeployedObject
+from tasklib.pulumi.changes import ChangeSet
+from tasklib.pulumi.objects import DeployedObject, ObjectKey
+from tasklib.pulumi.stack_file import StackFile
 from tasklib.releases.history import Release
+from tasklib.releases.inventory import Inventory
 from tasklib.releases.ledger import Releases
 from tasklib.releases.program import Revision
 from tasklib.releases.record import Record
+from tasklib.releases.renames import find_former_name
+from tasklib.stack.config import StackConfig
 from tasklib.stack.connection import Connection
 
 T = TypeVar("T")
@@ -37,6 +44,7 @@ class LiveCluster:
     def __init__(self, stack: Stack, connect: Callable[[], Connection]) -> None:
         self._stack, self._connect = stack, connect
         self._inspectors: dict[str, Inspector] = {}
+        self._manifests: dict[ObjectKey, list[DeployedObject]] = {}
 
     def stage_place(self) -> Place:
         return _place(self._connect().account.context)
@@ -53,11 +61,28 @@ class LiveCluster:
     def is_ours(self, provider: str) -> bool:
         return self._connect().is_ours(provider)
 
-    def server_without(self, provider: str, objects: Sequence[DeployedObject]) -> str | None:
+    def find_server(self, provider: str) -> str:
+        return (self.stage_place() if self.is_ours(provider) else self.recorded_place(provider)).server
+
+    def has_any(self, provider: str, objects: Sequence[DeployedObject]) -> bool | None:
         for client in self._clients(provider):
             if (found := has_any(client, objects)) is not None:
-                return None if found else client.endpoint.server
+                return found
         return None
+
+    def read_landmarks(self) -> list[str]:
+        return self._connect().read_landmarks()
+
+    def is_as_recorded(self, release: DeployedObject) -> bool | None:
+        return self._inspector(release.provider).ask(lambda client: is_as_recorded(client, release))
+
+    def read_manifest(self, release: DeployedObject) -> list[DeployedObject]:
+        if release.key not in self._manifests:
+            found = self._inspector(release.provider).ask(
+                lambda client: list_release_objects(client, release)
+            )
+            self._manifests[release.key] = found or []
+        return self._manifests[release.key]
 
     def missing_rights(self, objects: Sequence[DeployedObject], needed: Rights) -> TasklibError | None:
         client = self._connect().default_client()
@@ -93,8 +118,8 @@ class LiveCluster:
 
 
 class LiveRevisions:
-    def __init__(self, releases: Releases) -> None:
-        self._releases = releases
+    def __init__(self, releases: Releases, config: StackConfig) -> None:
+        self._releases, self._config = releases, config
 
     def find_record(self) -> Record:
         with suppress(AccessError):  # The deploy itself says what is wrong with access.
@@ -110,6 +135,22 @@ class LiveRevisions:
     def contains(self, commit: str) -> bool | None:
         return self._releases.repository.contains("HEAD", commit)
 
+    def is_behind(self, commit: str) -> bool | None:
+        repository = self._releases.repository
+        return repository.contains(commit, "HEAD") if repository.obtain(commit) else None
+
+    def find_stamped_landmarks(self) -> Sequence[str]:
+        return self._releases.find_stamp().landmarks
+
+    def find_former_name(self, file: StackFile) -> str | None:
+        return find_former_name(self._releases, file)
+
+    def list_committed(self, file: StackFile, since: str) -> list[StackFile]:
+        return self._releases.list_committed(file, since)
+
+    def take_inventory(self, changes: ChangeSet) -> Inventory:
+        return self._releases.take_inventory(changes, self._config, self._releases.find_stamp())
+
     def is_on_branch(self, branch: str) -> bool | None:
         return self._releases.repository.is_on_branch(branch, "HEAD")
 
@@ -123,7 +164,7 @@ class Inspector:
 
     def find(self, group: Sequence[DeployedObject]) -> dict[DeployedObject, LiveObject | None]:
         """Takes objects of one collection. The result is empty if nobody may read that."""
-        live = self._ask(
+        live = self.ask(
             lambda client: {
                 metadata["name"]: _live(group[0], metadata) for metadata in read_metadata(client, group)
             }
@@ -143,7 +184,7 @@ class Inspector:
                 kinds[resource] = self._list(resource, namespace)
             return None not in kinds.values()
 
-        is_complete = bool(self._ask(discover))
+        is_complete = bool(self.ask(discover))
         return [content for found in kinds.values() for content in found or ()], is_complete
 
     def _list(self, resource: ApiResource, namespace: str | None) -> list[LiveObject] | None:
@@ -159,10 +200,10 @@ class Inspector:
             return [_live(resource, metadata, resource.plural) for metadata in found]
 
         if (path := resource.path(namespace)) not in self._listed:
-            self._listed[path] = self._ask(read)
+            self._listed[path] = self.ask(read)
         return self._listed[path]
 
-    def _ask(self, question: Callable[[Client], T]) -> T | None:
+    def ask(self, question: Callable[[Client], T]) -> T | None:
         for client in self._clients:
             with suppress(AccessError):
                 return question(client)

@@ -33,10 +33,12 @@ def advise(facts: Facts, removal: Removal, holds_data: bool) -> Iterator[str]:
         upgrade = f"{facts.target.stack.command('pulumi.run')} -- up --yes"
         by_hand = "Do the work of those hooks by hand, delete any that failed"
         yield f"{by_hand}, and upgrade it as it is: {upgrade}"
+    elif removal.asked and removal.collides:
+        yield f"Use our own flag, which deletes {label} before it makes it again: --replace {urn}"
     elif removal.change.op == "replace" and removal.collides and not holds_data:
         yield f"Give {label} the option `delete_before_replace=True`."
     elif removal.change.op == "replace":
-        asking = "" if new["type"] == RELEASE_TYPE else f" If its data may go, add --replace {urn}"
+        asking = "" if new["type"] == RELEASE_TYPE else f" If its data may go: --replace {urn} --allow data"
         yield f"Take back the change that replaces {label}.{asking}"
     elif any(resource["urn"] == new["urn"] for resource in facts.state.resources):
         forget = f"{facts.target.stack.command('pulumi.run')} -- state delete --yes {urn}"

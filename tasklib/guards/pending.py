@@ -42,7 +42,11 @@ def check_helm(facts: Facts) -> Iterator[Objection]:
 
 
 def check_idle(facts: Facts) -> Iterator[Objection]:
-    if facts.idle_since and not facts.state.is_older_than(facts.idle_since):
+    if not facts.idle_since:
+        return
+    # An `up` that has nothing to change writes only the record.
+    run = facts.revisions.find_record().last_run
+    if not facts.state.is_older_than(facts.idle_since) or (run and run.started >= facts.idle_since):
         yield Objection(
             f"{facts.target.name} has just been updated.", "It is no longer due for removal.", InUse
         )

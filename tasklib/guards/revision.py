@@ -1,34 +1,106 @@
-"""The `revision` guard. A checkout that is behind would undo a colleague's deploy without a word."""
+"""The `revision` guard. It keeps a deploy from undoing a newer one, or bringing back what was rolled back."""
 
 from collections.abc import Iterator
 
+from tasklib.errors import first_few
 from tasklib.guards.interface import Facts, Guard, Objection
+from tasklib.pulumi.config_keys import parse_key
+from tasklib.releases.config import plain_text, value_at
+from tasklib.releases.history import Release
+from tasklib.releases.inventory import label_of_key
 
 DEEPEN = "This clone is shallow and cannot be deepened from here. Run `git fetch --unshallow`."
 
 
 def check_running(facts: Facts) -> Iterator[Objection]:
-    """A rollback goes back on purpose, so it is let through."""
-    if not facts.intent.deploys or facts.intent.rolls_back:
+    """Refuses a checkout that is behind the running commit or, on a protected stage, has diverged from it."""
+    stack, own = facts.target.stack, facts.revisions.read_own().commit
+    running = _find_running(facts) if own else None
+    if running is None or running.commit in (None, own) or not facts.intent.writes:
         return
-    branch, own = facts.target.stack.deploy_from, facts.revisions.read_own().commit
-    running = facts.revisions.find_running() if own and facts.state.resources else None
-    if running is None or running.commit in (None, own):
-        return
-    commit = str(running.commit)
+    commit, is_strict = str(running.commit), bool(stack.deploy_from or stack.protected)
     found = facts.revisions.contains(commit)
     deployed = f"{facts.target.name} runs commit {commit[:8]}, deployed {running.describe()}"
     if found is False:
+        is_behind = facts.revisions.is_behind(commit)
+        undoes = bool(stack.deploy_from) or not facts.changes.is_empty
+        how = "This checkout is behind that" if is_behind else "That is not in this checkout's history"
         yield Objection(
-            f"{deployed}. That is not in this checkout's history, so an update may undo it.",
+            f"{deployed}. {how}, so an update may undo it.",
             "Pull or merge that commit first.",
-            stops="a run that writes" if branch else "no run",
+            stops="a run that writes" if undoes and (is_behind or is_strict) else "no run",
         )
-    elif found is None and branch:
-        yield Objection(f"{deployed}. It is not known whether this checkout has that commit.", DEEPEN)
+    elif found is None:
+        message = f"{deployed}. It is not known whether this checkout has that commit."
+        yield Objection(message, DEEPEN, stops="a run that writes" if is_strict else "no run")
+
+
+def check_unsaved(facts: Facts) -> Iterator[Objection]:
+    """Refuses to put back a committed version while a newer one runs that was never committed."""
+    running = _find_running(facts)
+    if running is None or not (running.commit and running.stamp.unsaved):
+        return
+    first, *later = facts.revisions.list_committed(facts.file, running.commit)
+    for key in running.stamp.unsaved:
+        path = parse_key(key, facts.target.project.name)
+        runs, ours = (plain_text(value_at(config, path)) for config in (running.config, facts.config))
+        was_saved = any(plain_text(value_at(file.config, path)) == runs for file in later)
+        if runs != ours == plain_text(value_at(first.config, path)) and not was_saved:
+            yield Objection(
+                f"{facts.target.name} runs {key} {runs}, deployed {running.describe()}, but that was never "
+                f"committed. This would put {ours or 'the default'} back.",
+                f"Commit {facts.file.path.name} where it was promoted, or set {key} to {runs} here.",
+            )
+
+
+def check_rejected(facts: Facts) -> Iterator[Objection]:
+    """Refuses to deploy again what a rollback by hand has taken away."""
+    rejected = (
+        facts.revisions.find_record().list_rejected()
+        if _goes_forward(facts) and facts.changes.changing
+        else []
+    )
+    for entry, taken_away in rejected:
+        if back := taken_away.list_returning(facts.revisions.take_inventory(facts.changes), facts.changes):
+            yield Objection(
+                f"Release {entry.number} was rolled back, and this would deploy it again for "
+                f"{first_few([label_of_key(key) for key in back])}.",
+                "Mend or revert the change, or deploy a new version.",
+            )
+
+
+def check_version(facts: Facts) -> Iterator[Objection]:
+    """Warns of a new version that changes nothing, since the program probably reads another key."""
+    running, key = _find_running(facts), facts.target.stack.version_key
+    if running is None or not (running.succeeded and facts.changes.is_empty):
+        return
+    path = parse_key(key, facts.target.project.name)
+    before, after = (plain_text(value_at(config, path)) for config in (running.config, facts.config))
+    if after not in (None, before):
+        yield Objection(
+            f"The new version, {after}, changes nothing, so it is not recorded as running.",
+            f"If the program does not read the config key `{key}`, set `version_key` in stacks.yaml to the "
+            "one it does.",
+            stops="no run",
+        )
+
+
+def check_promotion(facts: Facts) -> Iterator[Objection]:
+    """Refuses to promote uncommitted changes to the program that the source stage has not run."""
+    if (
+        facts.promotes
+        and (own := facts.revisions.read_own()).dirty
+        and own.files != facts.promotes.stamp.revision.files
+    ):
+        yield Objection(
+            f"The program has uncommitted changes that release {facts.promotes.number} of the source never "
+            "ran.",
+            "Stash them, or deploy them to that stage first. `git status` lists them.",
+        )
 
 
 def check_source(facts: Facts) -> Iterator[Objection]:
+    """With `deploy_from`, refuses a program that is not committed on that branch."""
     branch = facts.target.stack.deploy_from
     if not branch or not facts.intent.deploys or facts.intent.rolls_back:
         return
@@ -47,6 +119,19 @@ def check_source(facts: Facts) -> Iterator[Objection]:
             yield Objection(f"{rule}, but git can neither find nor fetch that branch's history.", advice)
 
 
+def _goes_forward(facts: Facts) -> bool:
+    """A rollback goes back on purpose, so it is let through."""
+    return facts.intent.runs_program and not facts.intent.rolls_back and bool(facts.state.resources)
+
+
+def _find_running(facts: Facts) -> Release | None:
+    return facts.revisions.find_running() if _goes_forward(facts) else None
+
+
 SOURCE = Guard("revision", check_source, needs_cluster=False)
-#: It is asked late, so that history can be read while the preview runs.
+PROMOTION = Guard("revision", check_promotion, needs_cluster=False)
+#: These are asked late, so that history can be read while the preview runs.
 RUNNING = Guard("revision", check_running, "changes", needs_cluster=False)
+UNSAVED = Guard("revision", check_unsaved, "changes", needs_cluster=False)
+REJECTED = Guard("revision", check_rejected, "changes")
+VERSION = Guard("revision", check_version, "changes", overridable=False, needs_cluster=False)

@@ -1,18 +1,80 @@
-"""An old program may give less than its release had, as when it reads files that git ignores."""
+"""The `rollback` guard. A rollback restores its release, or it changes nothing."""
 
 from collections.abc import Iterator
+from datetime import datetime
 
-from tasklib.guards.interface import Facts, Guard, Objection
+from tasklib.errors import first_few, first_lines
+from tasklib.guards.interface import Facts, Guard, Objection, Restoring
+from tasklib.pulumi.urn import label_of
+from tasklib.releases.inventory import label_of_key
+
+LISTED = 10
+ADVICE = (
+    "The program may read files that git ignores, or code from outside its checkout. Make those with "
+    "`build:` "
+    "in stacks.yaml. Or revert the change in git, and deploy that."
+)
 
 
 def check(facts: Facts) -> Iterator[Objection]:
-    if not (facts.intent.rolls_back and facts.removals):
+    """Refuses a rollback whose program does not give what the release had deployed."""
+    restoring = facts.restoring
+    if restoring is None or restoring.match == "anything":
         return
-    if not any(resource.get("provider") for resource in facts.changes.planned):
+    number = restoring.release.number
+    if restoring.wanted is None:
+        if labels := _list_unaccounted(facts, restoring):
+            message = (
+                f"Release {number} has no inventory, and may have had what this would delete: "
+                f"{first_few(labels)}."
+            )
+            yield Objection(message, ADVICE)
+        return
+    missing, added, changed = restoring.wanted.compare(restoring.found)
+    lines = [f"{label_of_key(key)} is missing" for key in missing]
+    lines += [f"{label_of_key(key)} is new" for key in added]
+    differing = [f"{label_of_key(key)} has other inputs" for key in changed]
+    # A secret that the program has turned into plain text, such as a checksum, shows as a difference.
+    is_expected = restoring.match == "resources" or restoring.changed_secrets
+    if lines or (differing and not is_expected):
         yield Objection(
-            "The old program declares no resource, so this rollback would delete them all.",
-            "It may read files that git ignores, which its temporary checkout lacks.",
+            f"The old program does not give release {number}:{first_lines(lines + differing, LISTED)}", ADVICE
         )
+    elif differing:
+        message = f"This differs from release {number}:{first_lines(differing, LISTED)}"
+        yield Objection(message, "Today's secrets, or --config, would explain that.", stops="no run")
 
 
-GUARD = Guard("data", check, "changes", needs_cluster=False)
+def _list_unaccounted(facts: Facts, restoring: Restoring) -> list[str]:
+    """History still tells how many resources the release had, and state when each was created."""
+    release = restoring.release
+    size = sum(change.op not in ("delete", "read", "discard") for change in restoring.whole.by_urn.values())
+    unaccounted = []
+    for removal in facts.removals:
+        created = removal.resource.get("created")
+        is_newer = created and datetime.fromisoformat(created) > datetime.fromisoformat(release.time)
+        if removal.change.op == "delete" and not (is_newer and release.succeeded and size >= release.size):
+            unaccounted.append(label_of(removal.urn))
+    return unaccounted
+
+
+def check_needless(facts: Facts) -> Iterator[Objection]:
+    """Refuses a rollback that would restore nothing, and names the secrets that stay as they are today."""
+    restoring = facts.restoring
+    if restoring is None:
+        return
+    number, secrets = restoring.release.number, first_few(restoring.changed_secrets, LISTED)
+    advice = (
+        f"A rollback keeps today's secrets, and these have changed since then: {secrets}." if secrets else ""
+    )
+    if facts.changes.is_empty and (secrets or not restoring.is_unfinished):
+        advice = advice or "What differs is not in the program or its plain config, or cannot go back."
+        yield Objection(
+            f"Nothing can be restored: what runs is what release {number} would deploy now.", advice
+        )
+    elif secrets:
+        yield Objection(f"Release {number} ran with other secrets.", advice, stops="no run")
+
+
+GUARD = Guard("rollback", check, "changes", needs_cluster=False)
+NEEDLESS = Guard("rollback", check_needless, "changes", overridable=False, needs_cluster=False)

@@ -8,7 +8,8 @@ from contextlib import suppress
 
 from tasklib.kube.client import Client
 from tasklib.kube.errors import NotFound
-from tasklib.kube.objects import RELEASE_NAME, LiveObject
+from tasklib.kube.fields import text
+from tasklib.kube.objects import LiveObject
 from tasklib.pulumi.objects import DeployedObject
 
 POLICY, KEEP = "helm.sh/resource-policy", "keep"
@@ -21,11 +22,9 @@ def is_spared_by_others(found: LiveObject) -> bool:
     return found.annotations.get(POLICY) == KEEP and MANAGER not in found.writers_of(POLICY)
 
 
-def outlives_uninstall(found: LiveObject) -> bool:
-    """Whether the chart marks the object to be kept. An uninstall ignores a mark only in the cluster."""
-    return found.annotations.get(POLICY) == KEEP and found.writers_of(POLICY) <= found.writers_of(
-        RELEASE_NAME
-    )
+def outlives_uninstall(manifest: object) -> bool:
+    """Whether the chart marks the object to be kept. An uninstall ignores a mark in the cluster."""
+    return text(manifest, "metadata", "annotations", POLICY).strip().lower() == KEEP
 
 
 def set_policy(client: Client, deployed: DeployedObject, policy: str | None) -> None:

@@ -11,13 +11,14 @@ from datetime import datetime
 from typing import Literal
 
 from tasklib.helm.manifests import as_stored, differences, leaves, merge_patch, objects_in
-from tasklib.helm.records import HelmRevision, list_history, phase_of, read_revision, status_of
+from tasklib.helm.records import HelmRevision, list_history, number_of, phase_of, read_revision, status_of
 from tasklib.kube.client import MERGE, STRATEGIC_MERGE, Client, Json
 from tasklib.kube.discovery import ApiResource
 from tasklib.kube.errors import ApiError
 from tasklib.kube.fields import BUILT_IN_GROUPS, at, count, mappings, text
 from tasklib.kube.objects import HOLDS_DATA
 from tasklib.pulumi.objects import DeployedObject
+from tasklib.redaction import HIDDEN
 
 Condition = Literal["absent", "deployed", "drifted", "failed", "pending"]
 #: Helm gives up after this many seconds, unless the release sets a `timeout`.
@@ -211,3 +212,15 @@ def _find_drift(client: Client, revision: HelmRevision, namespace: str | None) -
 def _may_be_respelled(path: str) -> bool:
     """Without a dry run, a quantity like 0.5 cannot be told from a change to 500m."""
     return bool(re.search(r"\.(requests|limits|hard)\.", path))
+
+
+def is_as_recorded(client: Client, release: DeployedObject) -> bool | None:
+    """Whether the cluster has the revision that state records, with its values. None is for not known."""
+    number = count(release.recorded, "status", "revision")
+    history = {number_of(record): record for record in list_history(client, release.namespace, release.name)}
+    if number not in history:
+        # An empty history may only be hidden from us, and an old revision may have been pruned.
+        return False if history and max(history) < number else None
+    wanted = dict(leaves(release.recorded.get("values")))
+    found = dict(leaves(read_revision(client, history[number]).body.get("config")))
+    return all(found.get(path) == value for path, value in wanted.items() if value != HIDDEN)

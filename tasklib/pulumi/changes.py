@@ -71,17 +71,22 @@ class ChangeSet:
 
     @property
     def outputs_changed(self) -> bool:
-        return self._outputs("old") != self._outputs("new")
+        return self.outputs("old") != self.outputs("new")
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether a preview has shown that no resource and no plain output changes."""
+        return self.is_complete and not self.changing and not self.outputs_changed
 
     @property
     def is_surely_empty(self) -> bool:
         """Whether an update would leave state as it is. The log hides secrets, so one may have changed."""
-        if not self.is_complete or self.changing or self.outputs_changed:
+        if not self.is_empty:
             return False
         kept = [change for change in self.by_urn.values() if change.op == "same"]
         if any(change.old.get(key) != change.new.get(key) for change in kept for key in BOOKKEEPING):
             return False
-        return not any(secret_texts(self._outputs("new")))
+        return not any(secret_texts(self.outputs("new")))
 
     def digest(self) -> str:
         """Sums up the changes. It leaves out generated names, which differ in each preview."""
@@ -135,7 +140,7 @@ class ChangeSet:
         repaired = replace(change, op=op, steps=steps, reason=reason)
         return replace(self, by_urn=self.by_urn | {urn: repaired}, counts=dict(counts))
 
-    def _outputs(self, side: Literal["old", "new"]) -> Mapping[str, Any]:
+    def outputs(self, side: Literal["old", "new"]) -> Mapping[str, Any]:
         for change in self.by_urn.values():
             if change.new.get("type") == STACK_TYPE:
                 return getattr(change, side).get("outputs") or {}

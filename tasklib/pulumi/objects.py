@@ -147,10 +147,12 @@ def _release_objects(resource: Mapping[str, Any], provider: str) -> Iterator[Dep
     for key, entries in names.items() if isinstance(names, dict) else ():
         qualified_kind, _, api_version = key.partition("/")
         kind = qualified_kind.partition(".")[0]
-        if kind == "List" or not isinstance(entries, list):
+        if not isinstance(entries, list):
             continue
         for entry in entries:
             namespace, _, name = entry.rpartition("/")
+            if kind == "List" or not name:
+                continue
             yield DeployedObject(
                 urn=resource["urn"],
                 provider=provider,

@@ -51,7 +51,8 @@ def find_removals(
         twin = next((new for new in namesakes if _is_in_place_of(old, new, state, changes, settings)), None)
         if change.op == "replace":
             asked = change.forced or change.urn in replacing
-            collides = bool(twin) and change.deletes_last and not asked
+            # Only our own --replace deletes the object first. Pulumi's, or a taint, would delete it last.
+            collides = bool(twin) and change.deletes_last and change.urn not in replacing
             found[old["urn"]] = Removal(old, change, asked, change.new, collides)
         else:
             found[old["urn"]] = Removal(old, change, not twin, twin or {}, collides=bool(twin))

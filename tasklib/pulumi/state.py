@@ -10,6 +10,7 @@ from functools import cached_property
 from itertools import starmap
 from typing import Any
 
+from tasklib.files import hashed_name
 from tasklib.pulumi.urn import name_of
 from tasklib.redaction import HIDDEN
 
@@ -111,6 +112,11 @@ class State:
 
     def is_older_than(self, time: datetime) -> bool:
         return not self.written or datetime.fromisoformat(self.written) < time
+
+    @cached_property
+    def digest(self) -> str:
+        """Sums up all of it. Unlike `written`, this also changes with an import or an edit."""
+        return hashed_name(self.deployment)
 
     @cached_property
     def resources(self) -> list[dict[str, Any]]:

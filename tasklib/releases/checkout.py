@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -32,8 +32,24 @@ LOCAL_PACKAGE = re.compile(
 )
 
 
+#: These variables tell a program where its libraries are.
+SEARCH_PATHS = ("PYTHONPATH", "NODE_PATH")
+
+
+class ProgramLost(Refused):
+    pass
+
+
 class Checkout:
-    def __init__(self, target: Target, release: Release, repository: Repository, pulumi: Pulumi) -> None:
+    def __init__(
+        self,
+        target: Target,
+        release: Release,
+        repository: Repository,
+        pulumi: Pulumi,
+        former_names: Sequence[str],
+    ) -> None:
+        self._former_names = former_names
         self._target, self._release, self._repository, self._pulumi = target, release, repository, pulumi
 
     @contextmanager
@@ -52,7 +68,8 @@ class Checkout:
             backend = {"PULUMI_BACKEND_URL": url} if (url := target.backend.absolute_url) else {}
             root = target.stack.root.resolve()
             root = folder / root.relative_to(top) if root.is_relative_to(top) else root
-            yield replace(target, project=project, environ={**target.environ, **backend}, checkout_root=root)
+            environ = {**target.environ, **backend, **_move_search_paths(target, top, folder)}
+            yield replace(target, project=project, environ=environ, checkout_root=root)
 
     def _find_commit(self) -> tuple[str, Path]:
         """Returns the release's commit, once that is here, and the top of the user's work tree."""
@@ -64,18 +81,17 @@ class Checkout:
         if (top := repository.find_top()) is None:
             raise self._refusal("there is no git work tree here")
         if not repository.obtain(commit):
-            raise Refused(
-                f"Release {release.number} ran commit {commit[:8]}, "
-                "which is not here and could not be fetched.",
-                "If it was never pushed, --config-only keeps today's program and restores only the config.",
-                [["git", *repository.fetch_arguments(commit)], self._rollback()],
-            )
+            raise self._refusal(f"its commit, {commit[:8]}, is not here and could not be fetched")
         return commit, top
 
     def _read_project(self, folder: Path, inside: Path) -> Project:
         name = self._target.project.name
         is_there = any((folder / inside / file).is_file() for file in PROJECT_FILES)
         project = read_project(folder / inside) if is_there else None
+        if project and project.name != name and project.name in self._former_names:
+            settings = yaml.safe_load(read_text(project.file).replace("\t", "  "))
+            project.file.write_text(json.dumps(settings | {"name": name}, default=str))
+            project = read_project(folder / inside)
         if project is None or project.name != name:
             raise self._refusal(f"{inside} did not hold the project {name} then")
         if not project.config_dir.resolve().is_relative_to(folder):
@@ -95,15 +111,20 @@ class Checkout:
             text = "The dependencies have changed since then, but the old program runs with today's."
             runtime.emit(Warn(text, "Only a requirements.txt beside the program can be installed for it."))
 
-    def _refusal(self, why: str) -> Refused:
-        return Refused(
-            f"The program of release {self._release.number} cannot be restored: {why}.",
-            "--config-only deploys that release's config with the program that is here now.",
-            [self._rollback("--config-only")],
-        )
+    def _refusal(self, why: str) -> ProgramLost:
+        return ProgramLost(f"The program of release {self._release.number} cannot be restored: {why}.")
 
-    def _rollback(self, *flags: str) -> list[str]:
-        return self._target.stack.argv("pulumi.rollback", "--to", str(self._release.number), *flags)
+
+def _move_search_paths(target: Target, top: Path, checkout: Path) -> dict[str, str]:
+    """Points what leads into the user's work tree at the checkout's copy, if that has one."""
+
+    def moved(entry: str) -> str:
+        path = Path(entry).resolve() if Path(entry).is_absolute() else None
+        copy = checkout / path.relative_to(top) if path and path.is_relative_to(top) else None
+        return str(copy) if copy and copy.exists() else entry
+
+    paths = {name: target.environ[name].split(os.pathsep) for name in SEARCH_PATHS if name in target.environ}
+    return {name: os.pathsep.join(map(moved, entries)) for name, entries in paths.items()}
 
 
 class Dependencies:

@@ -68,28 +68,6 @@ def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> dict[KeyPat
     return {path: pair for path, pair in pairs.items() if pair[0] != pair[1]}
 
 
-def plain_parts(decrypted: Any, versions: list[Any]) -> Any:
-    """Puts SECRET in place of whatever may have been secret in an object that history has decrypted.
-
-    History does not say which parts were, so a text is kept only if the object's `versions` in stack files
-    show it to be plain.
-    """
-
-    def masked(value: Any, known: list[Any], in_clear: str = "") -> Any:
-        known = [ciphertext for ciphertext in known if ciphertext is not None]
-        if isinstance(value, Mapping):
-            inside = {key: [value_at(ciphertext, (key,)) for ciphertext in known] for key in value}
-            return {key: masked(item, inside[key], in_clear) for key, item in value.items()}
-        if known and not holds_secret(known):
-            return value
-        if isinstance(value, list):  # Items move, so their place says nothing.
-            return [masked(item, [], in_clear or json.dumps(blanked(known))) for item in value]
-        return SECRET if isinstance(value, str) and (known or json.dumps(value) not in in_clear) else value
-
-    found = masked(decrypted, versions)
-    return found if holds_secret(found) else SECRET
-
-
 def restored(today: StackFile, old: Mapping[str, Any], kept: Collection[str]) -> StackFile:
     """Returns today's file with the old plain values. What is or was a secret stays as it is today."""
     file, config = today, today.typed_config

@@ -2,6 +2,7 @@
 writers cannot change. The record adds only the verdict.
 """
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -17,6 +18,7 @@ from tasklib.releases.record import COMMIT, Record
 from tasklib.results import ReleaseVerdict
 
 AGENT = "invoke-pulumi?"
+AS_JSON = ("landmarks", "plain_parts", "imported", "unsaved")
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,24 @@ class Stamp:
     restores: str | None = None
     #: This is a digest of the config.
     config: str | None = None
+    #: The digests of the release's inventory have this salt.
+    salt: str | None = None
+    #: These tell the cluster from any other.
+    landmarks: Sequence[str] = ()
+    #: History hides all of an object that holds a secret, so this has the plain parts of each such key.
+    plain_parts: Mapping[str, Any] = field(default_factory=dict)
+    #: Pulumi ESC gave these config keys.
+    imported: Sequence[str] = ()
+    #: These keys had a version in the stack file that was not committed.
+    unsaved: Sequence[str] = ()
+    #: The stack file had no config of its own.
+    is_bare: bool = False
 
     def as_agent(self) -> str:
         values = {"id": self.id, "by": self.by, **asdict(self.revision), "restores": self.restores}
-        values["config"] = self.config
+        values |= {"config": self.config, "salt": self.salt, "bare": self.is_bare}
+        for name in AS_JSON:
+            values[name] = getattr(self, name) and json.dumps(getattr(self, name), separators=(",", ":"))
         return f"{AGENT}{urlencode({key: value for key, value in values.items() if value})}"
 
     @classmethod
@@ -43,8 +59,15 @@ class Stamp:
         values = dict(parse_qsl(agent.removeprefix(AGENT))) if agent.startswith(AGENT) else {}
         commit = values.get("commit", "") if values else environment.get("git.head", "")
         dirty = "dirty" in values if values else environment.get("git.dirty") == "true"
-        revision = Revision(commit if re.fullmatch(COMMIT, commit) else None, dirty, values.get("files"))
-        return cls(values.get("id"), values.get("by"), revision, values.get("restores"), values.get("config"))
+        fields: dict[str, Any] = {
+            name: values.get(name) for name in ("id", "by", "restores", "config", "salt")
+        }
+        fields |= {name: json.loads(values[name]) for name in AS_JSON if name in values}
+        return cls(
+            revision=Revision(commit if re.fullmatch(COMMIT, commit) else None, dirty, values.get("files")),
+            is_bare="bare" in values,
+            **fields,
+        )
 
 
 @dataclass(frozen=True)
@@ -60,6 +83,12 @@ class Release:
     verdict: ReleaseVerdict | None = None
     #: The record has the version even if it shares an object with a secret. It is only ever shown.
     recorded_version: str | None = None
+    #: The config's version is not what runs, since it changed nothing.
+    ignores_version: bool = False
+    #: Two releases that have the same of this have deployed the same.
+    contents: str | None = None
+    #: It had so many resources.
+    size: int = 0
 
     @property
     def key(self) -> str:
@@ -75,6 +104,24 @@ class Release:
             f"by {self.stamp.by or 'plain Pulumi'} at {datetime.fromisoformat(self.time):%Y-%m-%d %H:%M %Z}"
         )
 
+    @property
+    def is_restorable(self) -> bool:
+        """Whether a commit has its program."""
+        return bool(self.commit) and not self.stamp.revision.dirty
+
+    def deploys_the_same(self, other: "Release") -> bool:
+        if self.key in (other.key, other.stamp.restores):
+            return True
+        if self.contents and other.contents:
+            return self.contents == other.contents
+        # Without inventories, only the same program and config are surely the same.
+        files = self.stamp.revision.files
+        return (
+            bool(files)
+            and (files, self.config) == (other.stamp.revision.files, other.config)
+            and not other.changed
+        )
+
     def repeats(self, other: "Release") -> bool:
         mine, theirs = (
             (update.commit, update.stamp.revision.dirty, update.config, update.succeeded)
@@ -83,7 +130,7 @@ class Release:
         return mine == theirs and not self.stamp.restores
 
 
-def list_releases(updates: Sequence[Mapping[str, Any]], record: Record) -> list[Release]:
+def list_releases(updates: Sequence[Mapping[str, Any]], record: Record, project: str = "") -> list[Release]:
     """Takes what `pulumi stack history --json` prints, and returns the releases with the oldest first."""
     entries = defaultdict(list)
     for entry in record.releases:
@@ -93,12 +140,16 @@ def list_releases(updates: Sequence[Mapping[str, Any]], record: Record) -> list[
         if update["kind"] != "update" or update.get("result") not in ("succeeded", "failed"):
             continue
         release = _read(update, releases[-1].number + 1 if releases else 1)
+        release = replace(release, config=_renamed(release.config, record.former_projects, project))
         for entry in entries[release.key]:
             # An update that Pulumi saw fail is no place to return to, whatever the record says.
             verdict = entry.verdict if release.succeeded or entry.is_bad else "failed"
             # The record does not count plain Pulumi's updates, and history misses a mere change of verdict.
             number = max(releases[-1].number + 1 if releases else 1, entry.number)
-            releases.append(replace(release, number=number, verdict=verdict, recorded_version=entry.version))
+            known = replace(release, number=number, verdict=verdict, contents=entry.contents)
+            releases.append(
+                replace(known, recorded_version=entry.version, ignores_version=entry.ignores_version)
+            )
         is_repeat = releases and not release.changed and release.repeats(releases[-1])
         if not entries[release.key] and not is_repeat:
             releases.append(release)
@@ -110,41 +161,74 @@ def newest_update(updates: Sequence[Mapping[str, Any]]) -> Release | None:
     return next((_read(update, 0) for update in updates if update["kind"] == "update"), None)
 
 
-def last_ready(releases: Sequence[Release]) -> Release | None:
-    """It passes over what a rollback has left behind, even if that rollback did not work."""
-    while releases and releases[-1].verdict != "ready":
-        releases = before_current(releases)
-    return releases[-1] if releases else None
+def newest_salted(updates: Sequence[Mapping[str, Any]]) -> Stamp:
+    stamps = (Stamp.read(update.get("environment") or {}) for update in updates)
+    return next((stamp for stamp in stamps if stamp.salt), Stamp())
 
 
-def before_current(releases: Sequence[Release]) -> Sequence[Release]:
-    """Lists where a rollback may go. After a rollback, that is only what came before the restored release."""
-    positions = {release.key: index for index, release in reversed(list(enumerate(releases)))}
-    index = len(releases) - 1
-    while index > 0 and (restored := positions.get(releases[index].stamp.restores or "", index)) < index:
-        if not releases[index].succeeded and releases[index].verdict != "not-ready":
-            return releases[: restored + 1]  # That rollback did not get there, so it is tried again.
-        index = restored
-    return releases[: max(index, 0)]
+def list_ways_back(releases: Sequence[Release]) -> list[Release]:
+    """Lists the ready releases that differ from what runs, newest first, but none that a rollback left."""
+    if not releases:
+        return []
+    current, first_of = (
+        releases[-1],
+        {release.key: index for index, release in reversed(list(enumerate(releases)))},
+    )
+    left_behind: set[int] = set()
+    for index, release in enumerate(releases):
+        restored = first_of.get(release.stamp.restores or "", index)
+        left_behind.update(
+            later for later in range(restored, index) if releases[later].key != release.stamp.restores
+        )
+    ready = [
+        release
+        for index, release in enumerate(releases)
+        if release.verdict == "ready" and index not in left_behind
+    ]
+    if is_unfinished_rollback(current):
+        # It did not get there, so what runs is neither the release that it left nor the one that it wanted.
+        wanted = first_of.get(current.stamp.restores or "")
+        earlier = [] if wanted is None else [releases[wanted], *list_ways_back(releases[: wanted + 1])]
+        return earlier or ready[::-1]
+    return [release for release in reversed(ready) if not release.deploys_the_same(current)]
 
 
-def find_objects(updates: Sequence[Mapping[str, Any]], release: Release) -> dict[str, Any]:
-    """Gives the objects in a release's config, which are decrypted if history was asked for secrets."""
-    own = (update for update in updates if update["kind"] == "update" and _read(update, 0).key == release.key)
-    config = next((update.get("config") or {} for update in own), {})
-    return {key: setting["objectValue"] for key, setting in config.items() if "objectValue" in setting}
+def is_unfinished_rollback(release: Release) -> bool:
+    return bool(release.stamp.restores) and release.verdict not in ("ready", "not-ready")
+
+
+def list_ways_back_from_failure(releases: Sequence[Release]) -> list[Release]:
+    """Works like `list_ways_back`, but gives none if the last ready release had deployed the very same."""
+    ways_back = list_ways_back(releases)
+    ready = [release for release in releases if release.verdict == "ready"]
+    return [] if ready and ready[-1].deploys_the_same(releases[-1]) else ways_back
 
 
 def _read(update: Mapping[str, Any], number: int) -> Release:
     values, counts = update.get("config") or {}, update.get("resourceChanges") or {}
+    stamp = Stamp.read(update.get("environment") or {})
     return Release(
         number=number,
         time=update["startTime"],
-        stamp=Stamp.read(update.get("environment") or {}),
-        config={
-            key: SECRET if setting["secret"] else setting.get("objectValue", setting.get("value"))
-            for key, setting in values.items()
-        },
+        stamp=stamp,
+        config={key: stamp.plain_parts.get(key) or _read_value(entry) for key, entry in values.items()},
         succeeded=update.get("result") == "succeeded",
         changed=any(count for op, count in counts.items() if op not in UNCHANGING),
+        size=sum(counts.get(op, 0) for op in ("same", "create", "update", "replace", "import")),
     )
+
+
+def _read_value(entry: Mapping[str, Any]) -> Any:
+    if entry["secret"]:
+        return SECRET
+    # In `objectValue`, every number has been through a float.
+    return json.loads(entry["value"]) if "objectValue" in entry else entry.get("value")
+
+
+def _renamed(config: Mapping[str, Any], former: Sequence[str], project: str) -> dict[str, Any]:
+    """Gives the keys of a project's earlier names its present one."""
+    renamed = {}
+    for key, value in config.items():
+        prefix, _, name = key.partition(":")
+        renamed[f"{project}:{name}" if prefix in former else key] = value
+    return renamed

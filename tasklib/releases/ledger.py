@@ -8,21 +8,26 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from tasklib.errors import AccessError, UsageError
+from tasklib.errors import AccessError, TasklibError, UsageError
 from tasklib.git import Repository
 from tasklib.kube.client import Client
 from tasklib.kube.errors import Forbidden
-from tasklib.pulumi.cli import Pulumi
-from tasklib.pulumi.config_keys import parse_key
+from tasklib.pulumi.changes import ChangeSet
+from tasklib.pulumi.config_keys import parse_key, spell_key
 from tasklib.pulumi.stack_file import StackFile
 from tasklib.pulumi.state import State
-from tasklib.releases.config import is_secret, plain_parts, plain_text, value_at
-from tasklib.releases.history import Release, find_objects, list_releases, newest_update
+from tasklib.releases.config import holds_secret, leaves, plain_text, value_at
+from tasklib.releases.history import Release, Stamp, list_releases, newest_salted, newest_update
+from tasklib.releases.inventory import Inventory, Source, take_inventory
 from tasklib.releases.program import Program, Revision
-from tasklib.releases.record import Record, RecordStore
+from tasklib.releases.record import Record, RecordStore, parse
+from tasklib.results import ReleaseRow
 from tasklib.runtime import Runtime, once
+from tasklib.stack.config import StackConfig
+from tasklib.stack.config_map import StackConfigMap
 from tasklib.stack.connection import Connection
 from tasklib.stack.state import StateStore
 from tasklib.stack.target import Target
@@ -30,6 +35,8 @@ from tasklib.stack.target import Target
 #: GitHub Actions and GitLab CI name the person who started a job in these.
 CI_ACTORS = ("GITHUB_ACTOR", "GITLAB_USER_LOGIN")
 RECENT_UPDATES = 10
+#: This is an entry of `pulumi stack history --json`.
+Update = dict[str, Any]
 
 
 class Releases:
@@ -40,8 +47,8 @@ class Releases:
         connect: Callable[[], Connection],
         runtime: Runtime,
     ) -> None:
-        self._target, self._state, self._connect = target, state, connect
-        self._newest: tuple[State, Future[Release | None]] | None = None
+        self.target, self.state, self._connect = target, state, connect
+        self._recent: tuple[State, Future[list[Update]], Future[Release | None]] | None = None
         self.are_recorded = target.stack.releases and target.stack.cluster is not None
         self.repository = Repository(target.project.directory, runtime)
         self.program = Program(target.stack, target.project, self.repository)
@@ -52,7 +59,7 @@ class Releases:
 
     @once
     def find_actor(self) -> str:
-        in_ci = next(filter(None, map(self._target.environ.get, CI_ACTORS)), None)
+        in_ci = next(filter(None, map(self.target.environ.get, CI_ACTORS)), None)
         if actor := in_ci or self.repository.ask("config", "user.email"):
             return actor
         with suppress(KeyError, OSError):  # A container may run under a user ID that has no name.
@@ -71,37 +78,57 @@ class Releases:
     def version_in(self, config: Mapping[str, Any]) -> str | None:
         """Is None if `version_key` is missing or a secret."""
         return plain_text(
-            value_at(config, parse_key(self._target.stack.version_key, self._target.project.name))
+            value_at(config, parse_key(self.target.stack.version_key, self.target.project.name))
         )
 
     def version_of(self, release: Release) -> str | None:
-        return self.version_in(release.config) or release.recorded_version
-
-    def read_committed(self, file: StackFile, release: Release) -> StackFile:
-        """Returns the stack file as the release's commit has it. It is empty if git cannot give that."""
-        name = os.path.relpath(file.path, self._target.project.directory)
-        is_here = release.commit and self.repository.obtain(release.commit)
-        return replace(
-            file, text=(is_here and self.repository.ask("show", f"{release.commit}:./{name}")) or ""
+        return (
+            None if release.ignores_version else self.version_in(release.config) or release.recorded_version
         )
 
-    def with_plain_parts(
-        self, release: Release, file: StackFile, open_keyed: Callable[[], Pulumi]
-    ) -> Release:
-        """History hides all of an object that holds a secret. This gives the release the rest of each."""
-        hidden = [key for key, value in release.config.items() if is_secret(value)]
-        if not hidden:
-            return release
-        configs = [file.config]
-        with suppress(UsageError):  # The file may have been broken in that commit.
-            configs.append(self.read_committed(file, release).config)
-        versions = {key: [config[key] for config in configs if key in config] for key in hidden}
-        if all(is_secret(value) for key in hidden for value in versions[key]):
-            return release
-        listed = open_keyed().ask("stack", "history", "--json", "--page-size=0", "--show-secrets")
-        decrypted = find_objects(json.loads(listed), release)
-        opened = {key: plain_parts(decrypted[key], versions[key]) for key in hidden if key in decrypted}
-        return replace(release, config={**release.config, **opened})
+    def as_row(self, release: Release) -> ReleaseRow:
+        return {
+            "number": release.number,
+            "time": release.time,
+            "by": release.stamp.by,
+            "commit": release.commit,
+            "dirty": release.stamp.revision.dirty,
+            "version": self.version_of(release),
+            "verdict": release.verdict,
+        }
+
+    def read_committed(self, file: StackFile, commit: str) -> StackFile:
+        """Returns the stack file as the commit has it.
+
+        It is empty if git cannot give that, or it was broken.
+        """
+        text = self.repository.ask(
+            "show", f"{commit}:./{os.path.relpath(file.path, self.target.project.directory)}"
+        )
+        with suppress(UsageError):
+            if (committed := replace(file, text=text or "")).config:
+                return committed
+        return replace(file, text="")
+
+    def list_committed(self, file: StackFile, since: str) -> list[StackFile]:
+        """Gives the stack file as that commit has it, and then each later version in this checkout."""
+        self.repository.obtain(since)
+        path = f":(literal){os.path.relpath(file.path, self.target.project.directory)}"
+        later = [commit for commit, _ in self.repository.list_commits(since, "HEAD", path)]
+        return [self.read_committed(file, commit) for commit in (since, *later)]
+
+    def take_inventory(
+        self, changes: ChangeSet, config: StackConfig, stamp: Stamp, checkout: Path | None = None
+    ) -> Inventory:
+        """Uses the salt of the stamp.
+
+        `checkout` is the folder of stacks.yaml, if that is not the user's own.
+        """
+        project, values = self.target.project.name, config.resolve().config
+        secrets = {spell_key(path, project): value for path, value in leaves(values) if holds_secret(value)}
+        files = (stamp.revision if checkout else self.read_revision()).files
+        folder = str((checkout or self.target.stack.root).resolve())
+        return take_inventory(changes, Source(stamp.salt or "", files, config.digest(), secrets, folder))
 
     def open_store(self, client: Client | None = None) -> RecordStore:
         """Unless given a client, it connects as the stack's own identity."""
@@ -111,42 +138,88 @@ class Releases:
     def read_record(self) -> Record:
         """Reads as the stack's own identity. Trouble with the cluster is left to the deploy to report."""
         with suppress(AccessError):
-            return self.open_store().read() if self.are_recorded else Record()
+            return self._read(self.open_store()) if self.are_recorded else Record()
         return Record()
+
+    def update_record(self, change: Callable[[Record], Record]) -> None:
+        """The record of a stack that was renamed moves to its new name."""
+        store = self.open_store()
+        former = None if store.read().releases else self._find_former(store)
+        store.update(lambda record: change(former[1] if former and not record.releases else record))
+        if former:
+            former[0].delete()
 
     def read_record_as_user(self, client: Client | None = None) -> Record:
         """Serves where the stack's account may not exist, or no token should be minted without need."""
         if not self.are_recorded:
             return Record()
         try:
-            return self.open_store(client or self._connect().account.context.client()).read()
+            return self._read(self.open_store(client or self._connect().account.context.client()))
         except Forbidden:
-            return self.open_store().read()
+            return self._read(self.open_store())
 
-    def read_history(self, record: Record, most_updates: int = 0) -> list[Release]:
+    def read_history(self, record: Record) -> list[Release]:
         """Lists the releases, with the oldest first. The stack must exist."""
-        return list_releases(self._list_updates(most_updates), record)
-
-    def newest_update(self) -> Future[Release | None]:
-        """Finds the newest update in the background, once for each state that is read."""
-        state = self._state.read()
-        if self._newest is None or self._newest[0] is not state:
-            read = self._read_newest_update if state.written else lambda: None
-            self._newest = state, self._state.background.submit(read)
-        return self._newest[1]
-
-    def read_latest(self, record: Record) -> Release | None:
-        """A bucket has a file for each update, so a long history is read only if its end has no release."""
-        releases = self.read_history(record, RECENT_UPDATES) or self.read_history(record)
-        return releases[-1] if releases else None
-
-    def _list_updates(self, most: int) -> list[dict[str, Any]]:
-        """Lists Pulumi's history, with the newest first. With 0 it lists all."""
-        return (
-            json.loads(self._state.cli.open().ask("stack", "history", "--json", f"--page-size={most}")) or []
+        recent = self._read_recent()[0].result()
+        return list_releases(
+            recent if len(recent) < RECENT_UPDATES else self._list_updates(0),
+            record,
+            self.target.project.name,
         )
 
-    def _read_newest_update(self) -> Release | None:
-        recent = self._list_updates(RECENT_UPDATES)
+    def read_latest(self, record: Record) -> Release | None:
+        """Reads all of history only if the record cannot number the release, since that may be slow."""
+        releases = list_releases(self._read_recent()[0].result(), record, self.target.project.name)
+        if not any(release.contents for release in releases):
+            releases = self.read_history(record)
+        return releases[-1] if releases else None
+
+    def newest_update(self) -> Future[Release | None]:
+        """Finds the newest update in the background."""
+        return self._read_recent()[1]
+
+    def find_stamp(self) -> Stamp:
+        """Finds the newest stamp that has a salt, passing over what plain Pulumi has deployed."""
+        recent = self._read_recent()[0].result()
+        stamp = newest_salted(recent)
+        return stamp if stamp.salt or len(recent) < RECENT_UPDATES else newest_salted(self._list_updates(0))
+
+    def _read(self, store: RecordStore) -> Record:
+        record = store.read()
+        former = None if record.releases else self._find_former(store)
+        return former[1] if former else record
+
+    def _find_former(self, store: RecordStore) -> tuple[StackConfigMap, Record] | None:
+        """Finds the record that the stack had before `pulumi stack rename`, by the updates that it names."""
+        with suppress(TasklibError):
+            for place, found in store.place.list_others().items():
+                record = parse(found)
+                if record.backend != self.target.backend.identity or not record.last:
+                    continue
+                ids = {
+                    Stamp.read(update.get("environment") or {}).id
+                    for update in self._read_recent()[0].result()
+                }
+                if ids & {entry.id for entry in record.releases}:
+                    return place, record.model_copy(
+                        update={"former_projects": (*record.former_projects, place.project)}
+                    )
+        return None
+
+    def _read_recent(self) -> tuple[Future[list[Update]], Future[Release | None]]:
+        """Reads the end of history in the background, once for each state that is read."""
+        state, background = self.state.read(), self.state.background
+        if self._recent is None or self._recent[0] is not state:
+            recent = background.submit(lambda: self._list_updates(RECENT_UPDATES) if state.written else [])
+            self._recent = state, recent, background.submit(lambda: self._find_newest(recent.result()))
+        return self._recent[1:]
+
+    def _find_newest(self, recent: list[Update]) -> Release | None:
         newest = newest_update(recent)
         return newest if newest or len(recent) < RECENT_UPDATES else newest_update(self._list_updates(0))
+
+    def _list_updates(self, most: int) -> list[Update]:
+        """Lists Pulumi's history, with the newest first. With 0 it lists all."""
+        return (
+            json.loads(self.state.cli.open().ask("stack", "history", "--json", f"--page-size={most}")) or []
+        )

@@ -1,147 +1,81 @@
-"""After a rollback only the cluster has gone back. This finds what undoes the change in git too."""
+"""After a rollback only the cluster has gone back. This says how the checkout differs from what now runs."""
 
 import json
-import os
 import shlex
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
-from tasklib.errors import UsageError, first_few
-from tasklib.events import Note, Warn
-from tasklib.git import Repository
-from tasklib.pulumi.config_keys import parse_key, qualify, spell_key
-from tasklib.pulumi.stack_file import StackFile
-from tasklib.releases.config import edits, is_secret, plain_text, restored
+from tasklib.errors import UsageError, first_lines
+from tasklib.pulumi.config_keys import KeyPath, parse_key, qualify, spell_key
+from tasklib.releases.config import edits, restored
 from tasklib.releases.history import Release
 from tasklib.releases.ledger import Releases
-from tasklib.releases.program import STACK_FILES
-from tasklib.runtime import Runtime
 from tasklib.stack.config import PLACEMENT_KEYS, StackConfig
-from tasklib.stack.target import Target
+
+LISTED = 10
+
+
+def list_kept_keys(release: Release, config: StackConfig, project: str) -> set[str]:
+    """Lists the keys that a rollback leaves alone. What ESC gives belongs with today's secrets."""
+    imported = {qualify(key, project) for key in config.open_imports().config}
+    # An older stamp does not say what was imported, so what is imported today stands for that.
+    return {
+        *PLACEMENT_KEYS,
+        *(release.stamp.imported if release.stamp.salt else imported - config.resolve().config.keys()),
+    }
 
 
 @dataclass(frozen=True)
 class Undo:
-    target: Target
     config: StackConfig
     releases: Releases
     #: The rollback has returned to this release.
     release: Release
-    config_only: bool
 
-    def explain(self, history: Sequence[Release], runtime: Runtime) -> list[list[str]]:
-        """Says what git still holds, and returns the commands. `history` is as it was before the rollback."""
-        bad = next((release.commit for release in reversed(history) if not release.stamp.restores), None)
-        head, commands, how = self.releases.read_revision().commit, [], ""
-        if head and bad and self.releases.repository.contains(head, bad) is False:
-            how = f"This checkout lacks its commit, {bad[:8]}. Undo it on the branch that has it."
-        else:
-            with suppress(UsageError):  # A stack file that cannot be edited does not undo the success.
-                commands = list(self._list_commands())
+    def explain(self) -> tuple[str, list[list[str]]]:
+        """Names the commits and config keys that differ. It gives commands if only config does."""
+        project, changes, commands = self.releases.target.project.name, [], []
+        with suppress(UsageError):  # A stack file that cannot be edited does not undo the rollback's success.
+            changes = self._list_config_changes()
+        lines = [f"the config key {spell_key(path, project)}" for path, _ in changes]
+        is_same_program = self.release.stamp.revision.files == self.releases.read_revision().files
+        if not is_same_program:
+            lines += self._list_commits() or ["the program's files"]
+        declared = {qualify(key, project) for key in self.releases.target.stack.config}
+        if is_same_program and not any(path[0] in declared for path, _ in changes):
+            commands = [self._as_command(path, value) for path, value in changes]
+        if not lines:
+            return "", []
+        text = (
+            f"This checkout still differs from release {self.release.number} in:{first_lines(lines, LISTED)}"
+        )
         if commands:
-            how = f"To undo it, run this and commit what it changes: {' && '.join(map(shlex.join, commands))}"
-        where = "git" if head else "This folder"
-        text = f"{where} still holds the bad change, and the next `up` would deploy it again. {how}"
-        if not how:  # The change may have come from --config, and so be in no file.
-            text = (
-                f"If {where.lower()} still holds the bad change, undo it, or the next `up` deploys it again."
-            )
-        runtime.emit(Note(text))
-        if changed := self._list_declared_differences():
-            text = f"The `config:` of stacks.yaml differs from release {self.release.number}, where"
-            runtime.emit(Warn(f"{text} {first_few(changed, 10)}.", "Change it back there."))
-        return commands
+            text += f"\nTo put that back, run this and commit it: {' && '.join(map(shlex.join, commands))}"
+        return text, commands
 
-    def _list_commands(self) -> Iterator[list[str]]:
-        releases, release, file = self.releases, self.release, self.config.read()
-        if release.commit and not self.config_only:
-            own_file = f":(literal){os.path.relpath(file.path, self.target.project.directory)}"
-            revert = Revert(releases.repository, release.commit, releases.program.pathspecs(), own_file)
-            commands, has_stack_file = revert.plan()
-            yield from commands
-            file = releases.read_committed(file, release) if has_stack_file else file
-        yield from self._list_config_commands(file)
-
-    def _list_config_commands(self, file: StackFile) -> Iterator[list[str]]:
-        stack, project = self.target.stack, self.target.project
-        # History also has what the project, ESC and stacks.yaml gave the stack, which is not for its file.
-        given = (*project.config, *self.config.open_imports().config, *stack.config)
-        kept = {*PLACEMENT_KEYS, *({qualify(key, project.name) for key in given} - file.config.keys())}
-        for path, value in edits(file.typed_config, restored(file, self.release.config, kept).typed_config):
-            key = spell_key(path, project.name)
-            if value is None:
-                yield stack.argv("pulumi.run", "--", "config", "rm", "--path", key)
-            elif not (isinstance(value, str) and value[:1].isalnum()):  # Such a text could pass for a flag.
-                yield stack.argv("pulumi.set", key, "--type=json", f"--value={json.dumps(value)}")
-            elif path == parse_key(stack.version_key, project.name):
-                yield stack.argv("pulumi.bump", f"--version={value}")
-            else:
-                yield stack.argv("pulumi.set", key, value)
-
-    def _list_declared_differences(self) -> list[str]:
-        changed = []
-        for key, now in self.target.stack.config.items():
-            then = self.release.config.get(qualify(key, self.target.project.name))
-            if not is_secret(then) and then not in (now, plain_text(now)):
-                changed.append(f"{key} was {plain_text(then) or 'not set'}")
-        return changed
-
-
-@dataclass(frozen=True)
-class Revert:
-    repository: Repository
-    commit: str
-    #: These are the pathspecs of the program, and that of the stage's own stack file.
-    program: list[str]
-    stack_file: str
-
-    def plan(self) -> tuple[list[list[str]], bool]:
-        """Also says whether the commands bring back the stack file. They lose no edit and no new secret."""
-        if commits := self._list_revertible():
-            has_stack_file = bool(self.repository.list_files("show", *commits, "--", self.stack_file))
-            return [*self._stash(), ["git", "revert", "--no-edit", *commits]], has_stack_file
-        return [*self._stash(), *self._restore()], False
-
-    def _list_revertible(self) -> list[str]:
-        """Lists the commits since then, unless `git revert` might fail on them or undo too much."""
-        git, since = self.repository, f"{self.commit}..HEAD"
-
-        def touching(*arguments: str) -> list[str]:
-            return (git.ask("rev-list", "--abbrev-commit", since, *arguments) or "").split()
-
-        ours = {*touching("--", *self.program), *touching("--", self.stack_file)}
-        # Neither a merge nor the oldest commit of a shallow clone can be reverted as it stands.
-        commits = [commit for commit in touching("--min-parents=1", "--max-parents=1") if commit in ours]
-        if not (ours and len(commits) == len(ours) and git.is_ancestor(self.commit, "HEAD")):
-            return []
-        files = _pathspecs(git.list_files("show", *commits))
-        stack_files = git.list_files(
-            "show", *commits, "--", *(f":(top,glob)**/{name}" for name in STACK_FILES)
+    def _list_commits(self) -> list[str]:
+        releases, since = self.releases, self.release.commit
+        commits = (
+            releases.repository.list_commits(since, "HEAD", *releases.program.pathspecs()) if since else []
         )
-        obstacles = (
-            set(touching("--", *files)) - ours,
-            git.list_files("diff", "--cached"),
-            git.list_files("diff", "--", *files) | git.list_untracked(*files),
-            # An old secret must not come back, and nor must the old config of another stack.
-            git.list_files("show", '-Gsecure"?:', *commits),
-            stack_files - git.list_files("show", *commits, "--", self.stack_file),
-        )
-        return [] if any(obstacles) else commits
+        uncommitted = ["changes that are not committed"] if releases.read_revision().dirty else []
+        return [*uncommitted, *(f"the commit {commit} {subject}" for commit, subject in commits)]
 
-    def _stash(self) -> Iterator[list[str]]:
-        git = self.repository
-        edited = git.list_files("diff", "--diff-filter=d", "HEAD", "--", *self.program)
-        if files := edited | git.list_untracked(*self.program):
-            yield ["git", "stash", "push", "--include-untracked", "--", *_pathspecs(files)]
-        if deleted := git.list_files("diff", "--diff-filter=D", "HEAD", "--", *self.program):
-            yield ["git", "restore", "--source=HEAD", "--staged", "--worktree", "--", *_pathspecs(deleted)]
+    def _list_config_changes(self) -> list[tuple[KeyPath, Any]]:
+        project, today = self.releases.target.project, self.config.resolve()
+        kept = list_kept_keys(self.release, self.config, project.name)
+        # History also has the defaults of Pulumi.yaml, which are not for the stack file.
+        kept |= {qualify(key, project.name) for key in project.config} - today.config.keys()
+        return list(edits(today.typed_config, restored(today, self.release.config, kept).typed_config))
 
-    def _restore(self) -> Iterator[list[str]]:
-        if files := _pathspecs(self.repository.list_files("diff", self.commit, "HEAD", "--", *self.program)):
-            yield ["git", "restore", f"--source={self.commit[:12]}", "--staged", "--worktree", "--", *files]
-
-
-def _pathspecs(files: set[str]) -> list[str]:
-    """These mean the same in every folder of the work tree."""
-    return [f":/{file}" for file in sorted(files)]
+    def _as_command(self, path: KeyPath, value: Any) -> list[str]:
+        stack, project = self.releases.target.stack, self.releases.target.project.name
+        key = spell_key(path, project)
+        if value is None:
+            return stack.argv("pulumi.run", "--", "config", "rm", "--path", key)
+        if not (isinstance(value, str) and value[:1].isalnum()):  # Such a text could pass for a flag.
+            return stack.argv("pulumi.set", key, "--type=json", f"--value={json.dumps(value)}")
+        if path == parse_key(stack.version_key, project):
+            return stack.argv("pulumi.bump", f"--version={value}")
+        return stack.argv("pulumi.set", key, value)

@@ -1,12 +1,13 @@
 """A ConfigMap in which we keep something about a stack, where every machine and CI job finds it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from http import HTTPStatus
 
 from tasklib.access.tenancy import RECORD_MARK
 from tasklib.files import hashed_name
 from tasklib.kube.client import Client, Json
 from tasklib.kube.errors import ApiError
+from tasklib.kube.fields import text
 
 #: Nothing depends on one of these enough to wait long for it.
 TIMEOUT = 5.0
@@ -28,6 +29,17 @@ class StackConfigMap:
     def read(self) -> Json:
         """The result is empty if there is none."""
         return self.client.find(self._path, timeout=TIMEOUT)
+
+    def list_others(self) -> dict["StackConfigMap", Json]:
+        """Reads those that other stacks have in this namespace for the same purpose."""
+        query = {"labelSelector": "app.kubernetes.io/managed-by=invoke-pulumi"}
+        others = {}
+        for found in self.client.request("GET", self._collection, query=query, timeout=TIMEOUT)["items"]:
+            project, _, stage = text(found, "metadata", "annotations", RECORD_MARK).partition("/")
+            place = replace(self, project=project, stage=stage)
+            if place != self and place.name == found["metadata"]["name"]:
+                others[place] = found
+        return others
 
     def write(self, data: dict[str, str | None], found: Json, *, dry: bool = False) -> bool:
         """Writes over what `read` has found. Returns False if another writer was faster."""

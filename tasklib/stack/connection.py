@@ -1,8 +1,10 @@
 """Finds the cluster that each of a stack's providers leads to, and gives clients for them."""
 
 import json
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import cached_property
 from os import pathsep
 from shlex import quote
 from typing import Any
@@ -14,6 +16,7 @@ from tasklib.events import Warn
 from tasklib.helm.records import list_release_objects
 from tasklib.kube.client import Client
 from tasklib.kube.errors import ApiError
+from tasklib.kube.landmarks import read_landmarks
 from tasklib.pulumi.objects import DeployedObject, deployed_releases
 from tasklib.pulumi.stack_file import is_inline, provider_path
 from tasklib.pulumi.urn import is_default_provider, name_of
@@ -28,24 +31,29 @@ from tasklib.stack.target import Target
 
 #: These settings of a provider choose its cluster.
 ACCESS = ("kubeconfig", "context", "cluster")
-LIST_KEY = "List/v1"
+LIST_KEY = re.compile(r"\w*List[./]")
 
 
 class Connection:
     def __init__(
         self,
         target: Target,
-        account: Account,
+        open_account: Callable[[], Account],
         state: StateStore,
         config: StackConfig,
         encryption: Encryption,
         runtime: Runtime,
     ) -> None:
-        self.account = account
+        self._open_account = open_account
         self._target, self._state, self._config, self._encryption = target, state, config, encryption
         self._runtime, self._managed = runtime, target.manages_kubeconfig
         self._announced: dict[str, Mapping[str, Any]] = {}
         self._contexts: dict[tuple[Any, ...], Context] = {}
+
+    @cached_property
+    def account(self) -> Account:
+        """Reads the user's access to the stage's cluster. It raises for a stack with `cluster: none`."""
+        return self._open_account()
 
     def log_in(self) -> None:
         """Leaves a good credential. The user stands in for an account that bootstrap has yet to make."""
@@ -58,7 +66,7 @@ class Connection:
         """Lists the stack's objects. Only Helm's record knows those inside a chart's `kind: List`."""
         objects = list(self._state.named_objects())
         for release in deployed_releases(self._state.read()):
-            if LIST_KEY in (release.recorded.get("resourceNames") or ()):
+            if any(LIST_KEY.match(key) for key in release.recorded.get("resourceNames") or ()):
                 named = {deployed.key for deployed in objects if deployed.urn == release.urn}
                 with suppress(AccessError):  # The release's own finding then says what is wrong.
                     in_manifest = list_release_objects(self.client_for(release.provider), release)
@@ -73,6 +81,9 @@ class Connection:
                 account.declared.credential()
                 yield account.declared.client()
         yield account.context.client() if self._managed else self.default_client()
+
+    def read_landmarks(self) -> list[str]:
+        return read_landmarks(self.own_clients(), self._target.stack.namespace or self.find_namespace())
 
     def config_map(self, purpose: str, client: Client) -> StackConfigMap:
         """Names one of our own ConfigMaps. It is in the stack's namespace, or else the provider's."""
@@ -166,7 +177,8 @@ class Connection:
             try:
                 self._contexts[key] = self._open(owner, *key)
             except contexts.NoSuchContext as error:
-                error.advice = _context_advice(owner, key[1], self.account.context.name)
+                if self._target.stack.cluster:
+                    error.advice = _context_advice(owner, key[1], self.account.context.name)
                 raise
         return self._contexts[key]
 

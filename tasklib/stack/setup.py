@@ -110,10 +110,6 @@ class StackSetup:
             pulumi.project.stack_file(self._target.stack.stage).write_text(json.dumps(key))
         return pulumi
 
-    def open_keyed(self) -> Pulumi:
-        """Returns a CLI that can decrypt history. It would write a new key into a stack file without one."""
-        return self.open_stand_in(self._encryption.read_keyed_file().key)
-
     def _list_foreign(self, file: StackFile) -> list[str]:
         """Lists the secrets that were copied from a stack with another key. Pulumi Cloud has one for each."""
         if not file.is_copy:

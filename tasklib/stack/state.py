@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -95,7 +96,7 @@ class StateStore:
 
     def named_objects(self) -> list[DeployedObject]:
         """Lists what state names, with no request. `Connection.list_objects` has all the objects."""
-        return self._load()[1] if self.target.stack.cluster else []
+        return self._load()[1]
 
     def require(self) -> State:
         """Works like `read`, but raises if the stack does not exist."""
@@ -106,6 +107,16 @@ class StateStore:
                 f"Deploy it first: {target.stack.command('pulumi.up')}",
             )
         return self.read()
+
+    def read_other(self, project: str, name: str) -> State:
+        """Reads the state of another project's stack in the same backend."""
+        if self.target.backend.is_blank():
+            return State({})
+        pulumi = self.cli.open()
+        pulumi = replace(pulumi, project=replace(pulumi.project, name=project), name=name)
+        return pulumi.in_empty_project(
+            self.folder.new_path("project"), self.target.backend.absolute_url
+        ).export()
 
     def forget(self) -> None:
         """Call this whenever we may have written state."""

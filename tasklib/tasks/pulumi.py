@@ -87,6 +87,9 @@ def history(call: Invocation) -> Result:
     [
         "to",
         "config-only",
+        "rerun-jobs",
+        "target",
+        "exclude",
         "replace",
         "refresh",
         "preview",

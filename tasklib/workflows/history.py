@@ -9,9 +9,7 @@ from tasklib.options import Options
 from tasklib.pulumi.config_keys import spell_key
 from tasklib.redaction import HIDDEN
 from tasklib.releases.config import blanked, differences
-from tasklib.releases.history import Release
-from tasklib.releases.ledger import Releases
-from tasklib.results import ComparedCommit, CompareResult, HistoryResult, ReleaseRow
+from tasklib.results import ComparedCommit, CompareResult, HistoryResult
 from tasklib.runtime import Runtime
 
 
@@ -21,7 +19,7 @@ def history(session: Session, result: HistoryResult) -> None:
     releases = read_releases(session)
     numbers = {release.key: release.number for release in releases}
     for release in reversed(releases):
-        row = _describe(session.releases, release)
+        row = session.releases.as_row(release)
         row["rolled_back_to"] = numbers.get(release.stamp.restores or "")
         result.releases.append(row)
 
@@ -36,7 +34,7 @@ def compare(session: Session, result: CompareResult, other: Stack) -> None:
             last = next(reversed(read_releases(side)), None)
             commits.append(last.commit if last else None)
             result.stages.append(
-                {"stage": side.stack.stage, "release": _describe(side.releases, last) if last else None}
+                {"stage": side.stack.stage, "release": side.releases.as_row(last) if last else None}
             )
     result.config = [
         {
@@ -47,18 +45,6 @@ def compare(session: Session, result: CompareResult, other: Stack) -> None:
     ]
     stages = session.stack.stage, other.stage
     result.commits = _commits_between(session.releases.repository, session.runtime, stages, commits)
-
-
-def _describe(releases: Releases, release: Release) -> ReleaseRow:
-    return {
-        "number": release.number,
-        "time": release.time,
-        "by": release.stamp.by,
-        "commit": release.commit,
-        "dirty": release.stamp.revision.dirty,
-        "version": releases.version_of(release),
-        "verdict": release.verdict,
-    }
 
 
 def _commits_between(

@@ -59,7 +59,7 @@ def promote(session: Session, result: PromoteResult, source: Stack) -> None:
             raise UsageError(f"{stack.ref} has a secret in {first_few(secret)}.", OWN_SECRETS)
         result.source = source.stage
         checking = Options(
-            timeout=source.settle + GRACE,
+            timeout=max(options.timeout or 0, source.settle + GRACE),
             strict=options.strict,
             spans_clusters=source.cluster != stack.cluster,
         )
@@ -73,7 +73,7 @@ def promote(session: Session, result: PromoteResult, source: Stack) -> None:
             target, session.releases.read_revision(), promoting.config.resolve().config, source, release
         ):
             runtime.emit(warning)
-        runtime.carry_out(deploying(promoting, replace(request, promoted=values), result))
+        runtime.carry_out(deploying(promoting, replace(request, promotes=release, promoted=values), result))
 
     def outline() -> list[Action]:
         copying = Action(f"copy {', '.join(spell_key(key, project) for key in keys)} from its last release")
@@ -90,6 +90,10 @@ def _find_ready_release(source: Stack, keys: list[KeyPath], options: Options, ru
         # After a failed update the old pods may be ready, though the version in the config never ran.
         if releases and not releases[-1].succeeded:
             raise Refused(f"The last update of {name} failed.", "Mend it or roll it back, then promote.")
+        # Ready pods do not show that a smoke test has failed.
+        if releases and releases[-1].verdict == "not-ready":
+            hint = f"Mend it, or deploy it again with `{source.command('pulumi.up')}` if it works now."
+            raise Refused(f"The last release of {name} is not ready, so nothing is promoted.", hint)
         try:
             verify(other, Result("verify"))
         except NotReady as error:
@@ -100,8 +104,6 @@ def _find_ready_release(source: Stack, keys: list[KeyPath], options: Options, ru
         if not releases:
             raise Refused(f"Pulumi's history has no update of {name}.", "Deploy it first.")
         release = releases[-1]
-        if any(holds_secret(value_at(release.config, key)) for key in keys):
-            release = other.releases.with_plain_parts(release, other.config.find(), other.setup.open_keyed)
         values = [_value_of(other.target, release, key) for key in keys]
         if may_be_partial(releases, other.releases.read_record(), keys):
             raise Refused(

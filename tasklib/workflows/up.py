@@ -34,6 +34,8 @@ def up(session: Session, result: DeployResult, workspace: Workspace | None = Non
             return
         runtime.emit(Note(f"Nothing has changed since the last release of {name}."))
         result.outputs = session.state.read().outputs()
+        if last := session.releases.read_record().last:
+            result.running = last.as_row()
         result.secrets = session.secret_values.find_in(result.outputs)
         if options.verify:
             verify(session, result)
@@ -57,17 +59,17 @@ def deploying(session: Session, request: Request, result: DeployResult) -> Actio
     deployment, way_back = Deployment(session, request, result).as_action(), Rollback(session, result)
 
     def run() -> None:
-        with session.holding(request.intent):
+        with way_back.telling_what_runs(), session.holding(request.intent):
             if rolls_back and (problem := way_back.why_impossible()):
                 session.runtime.emit(Warn(f"If this update fails, it cannot be rolled back: {problem}."))
             try:
                 deployment.run()
             except TasklibError as error:
-                if result.verdict in ("failed", "not-ready") and session.releases.read_record().has_ready:
+                if result.verdict in ("failed", "not-ready") and session.releases.are_recorded:
                     if rolls_back:
                         way_back.follow(error)
                     else:
-                        result.rollback_command = session.stack.argv("pulumi.rollback")
+                        way_back.offer()
                 raise
 
     def outline() -> list[Action]:

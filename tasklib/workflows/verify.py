@@ -19,7 +19,10 @@ def verify(session: Session, result: Result) -> None:
     result.outputs = state.outputs()
     result.secrets = session.secret_values.find_in(result.outputs)
     if session.stack.cluster is None:
-        session.runtime.emit(Note(f"{name} is deployed, and has no cluster to check."))
+        if session.state.named_objects():
+            session.verifier.check(result)
+        else:
+            session.runtime.emit(Note(f"{name} is deployed, and has no cluster to check."))
         return
     session.check_cluster(writes=False, guards=(*CLUSTER_GUARDS, legacy.GUARD))
     session.connect().log_in()
