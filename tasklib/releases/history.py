@@ -87,6 +87,8 @@ class Release:
     ignores_version: bool = False
     #: Two releases that have the same of this have deployed the same.
     contents: str | None = None
+    #: For a rollback, this is the key of the release that first deployed what it restored.
+    origin: str | None = None
     #: It had so many resources.
     size: int = 0
 
@@ -110,7 +112,7 @@ class Release:
         return bool(self.commit) and not self.stamp.revision.dirty
 
     def deploys_the_same(self, other: "Release") -> bool:
-        if self.key in (other.key, other.stamp.restores):
+        if (self.origin or self.key) == (other.origin or other.key):
             return True
         if self.contents and other.contents:
             return self.contents == other.contents
@@ -136,11 +138,15 @@ def list_releases(updates: Sequence[Mapping[str, Any]], record: Record, project:
     for entry in record.releases:
         entries[entry.update or entry.id].append(entry)
     releases: list[Release] = []
+    origins: dict[str, str | None] = {}
     for update in reversed(updates):
         if update["kind"] != "update" or update.get("result") not in ("succeeded", "failed"):
             continue
         release = _read(update, releases[-1].number + 1 if releases else 1)
-        release = replace(release, config=_renamed(release.config, record.former_projects, project))
+        origins[release.key] = origin = origins.get(release.stamp.restores or "") or release.stamp.restores
+        release = replace(
+            release, config=_renamed(release.config, record.former_projects, project), origin=origin
+        )
         for entry in entries[release.key]:
             # An update that Pulumi saw fail is no place to return to, whatever the record says.
             verdict = entry.verdict if release.succeeded or entry.is_bad else "failed"

@@ -70,7 +70,7 @@ def spelled_out(command, task="pulumi.up", **options):
         ([UP, "--refresh"], {"task": "pulumi.destroy", "yes": True}, "destroy app dev --yes --refresh"),
         ([UP, "--replace", "urn"], {"task": "pulumi.destroy"}, None),
         ([UP], {"task": "pulumi.rollback", "to": "3"}, "rollback app dev --to 3"),
-        ([UP, "--target", "urn"], {"task": "pulumi.rollback"}, None),
+        ([UP, "--target", "urn"], {"task": "pulumi.rollback"}, "rollback app dev --target urn"),
         ([UP], {"task": "pulumi.run", "arguments": ["up", "--target", "urn"]}, None),
         ([UP, "--refresh"], {"plan": Path(__file__)}, None),
     ],

@@ -26,6 +26,7 @@ def need(time, url="a"):
         ({"inputs": "other"}, "program, settings or config"),
         ({"inputs": None}, "program, settings or config"),
         ({"written": LATER}, "state has been written"),
+        ({"edit": {"taint": True}}, "state has been written"),
         ({"needs": [need(EARLIER)]}, None),
         ({"needs": [need(LATER)]}, "its needs"),
         ({"needs": [need(LATER)], "read": digest_needs([need(EARLIER)])}, None),
@@ -37,8 +38,15 @@ def test_what_makes_an_update_necessary(facts, reason):
     entry = Entry(
         id="a", time=STARTED, by="me", commit=None, dirty=False, version=None, config="", verdict=verdict
     )
-    run = LastRun(started=STARTED, state_time=THEN, inputs=inputs, needs=facts.get("read"), objects=None)
-    state = state_of(DEFAULT, manifest={"time": facts.get("written", THEN)})
+    run = LastRun(
+        started=STARTED,
+        state_time=THEN,
+        state=state_of(DEFAULT, manifest={"time": THEN}).digest,
+        inputs=inputs,
+        needs=facts.get("read"),
+        objects=None,
+    )
+    state = state_of(DEFAULT | facts.get("edit", {}), manifest={"time": facts.get("written", THEN)})
 
     found = what_changed(Record(releases=[entry], last_run=run), state, "same", facts.get("needs", []))
 

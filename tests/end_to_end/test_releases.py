@@ -112,14 +112,8 @@ def test_a_rollback_restores_program_and_config_but_no_secret(repo):
     assert "no release 9" in repo.inv("pulumi.rollback app dev --to 9", expect=2).err
     assert "password" not in str(repo.cluster.get("configmap", record_name(repo), repo.namespace))
 
-    assert "git still holds the bad change" in again.err
-    git(repo, "config", "user.name", "Test")
-    git(repo, "config", "user.email", "test@example.com")
-    for command in again.json["undo"]:
-        repo.run(*command)
-    assert "half an edit" in git(repo, "stash", "show", "--patch")
-    assert repo.inv("pulumi.up app dev --json").json["changes"] == {}
-    assert repo.inv("pulumi.output app dev --json --show-secrets").json["outputs"] == outputs
+    assert "changes that are not committed" in again.err and "the config key db.host" in again.err
+    assert again.json["undo"] == []
 
 
 def test_a_failed_up_rolls_itself_back(backend_repo):
@@ -156,8 +150,8 @@ def test_a_shallow_clone_rolls_back_under_todays_guards(repo):
     release(repo, "3", page("three"), HEALTHY, claim, flags="--no-verify")
     repo.configure(protected=True, keep=["pvc/data"])
     assert "--confirm" in repo.inv("pulumi.rollback app dev", expect=4).err
-    assert "--allow data" in repo.inv("pulumi.rollback app dev --confirm", repo.name(), expect=4).err
-    assert shown(repo) == "three"
+    repo.inv("pulumi.rollback app dev --confirm dev")
+    assert shown(repo) == "one" and "data" in repo.live("pvc")
 
 
 def write_wheel(folder, name, version):
@@ -207,19 +201,19 @@ def test_a_dirty_release_gives_back_only_its_config(repo):
     repo.commit()
     repo.declare(page("uncommitted"))
     repo.inv("pulumi.up app dev --config version=1")
-    repo.write("pulumi/app/resources.json", "broken")
+    repo.configure(ready=[{"resource": "configmap/healthy"}], timeout="1s")
 
-    failed = repo.inv("pulumi.up app dev --config version=2 --json", expect=1)
-    assert "`inv pulumi.rollback app dev`" in failed.json["error"]["hint"]
-    assert "is failed" in repo.inv("pulumi.output app dev").err
-    assert "(failed)" in repo.inv("stacks.list").out
+    failed = repo.inv("pulumi.up app dev --config version=2 --json", expect=5)
+    assert "rollback_command" not in failed.json
+    assert "is not-ready" in repo.inv("pulumi.output app dev").err
+    assert "(not-ready)" in repo.inv("stacks.list").out
 
-    twice = repo.inv("pulumi.up app dev --config version=2 --rollback-on-failure --json", expect=1)
+    twice = repo.inv("pulumi.up app dev --config version=2 --rollback-on-failure --json", expect=5)
     assert "cannot be rolled back" in twice.err
     assert (twice.json["rolled_back_to"], twice.json["rollback"]["ok"]) == (None, False)
     assert "uncommitted changes" in twice.json["rollback"]["error"]["message"]
 
-    repo.declare(page("mended"))
+    repo.declare(page("mended"), HEALTHY)
     repo.follow(repo.inv("pulumi.rollback app dev --json", expect=4))
     assert (shown(repo), repo.inv("pulumi.output app dev --key version").text) == ("mended", "1\n")
 
@@ -250,7 +244,7 @@ def test_the_record_guards_against_an_old_checkout_and_another_backend(repo, tmp
 
     repo.configure(deploy_from=None)
     repo.pulumi("refresh --yes --skip-preview")  # The record is now older than state, so history is asked.
-    assert "warning: organization/app/dev runs commit" in repo.inv("pulumi.up app dev").err
+    assert "runs commit" in repo.inv("pulumi.up app dev", expect=4).err
     removed = repo.inv("pulumi.destroy app dev --yes --remove --json").json["removed"]
     assert f"Namespace/{repo.namespace}" in removed
 
@@ -407,7 +401,7 @@ def test_only_what_changed_is_deployed(repo):
     assert unchanged() == {"base"}
 
 
-def test_a_rollback_that_would_delete_data_or_everything_is_refused(repo):
+def test_a_rollback_whose_program_lacks_generated_files_is_refused(repo):
     program = repo.directory() / "__main__.py"
     reading = 'json.loads(Path("resources.json").read_text())'
     globbing = '[each for file in Path("rendered").glob("*") for each in json.loads(file.read_text())]'
@@ -417,5 +411,18 @@ def test_a_rollback_that_would_delete_data_or_everything_is_refused(repo):
         repo.write("pulumi/app/rendered/all.json", json.dumps([page(version)]))
         release(repo, version)
 
-    assert "would delete them all" in repo.inv("pulumi.rollback app dev", expect=4).err
+    assert "ConfigMap/page is missing" in repo.inv("pulumi.rollback app dev", expect=4).err
     assert shown(repo) == "2"
+
+
+def test_a_rollback_of_config_alone_gives_the_commands_that_put_it_back(repo):
+    repo.declare(page("one"))
+    repo.commit()
+    for version in ("1", "2"):
+        repo.call("pulumi.bump app dev --version", version)
+        repo.call("pulumi.set app dev", f"only-in-{version}", "yes")
+        repo.inv("pulumi.up app dev")
+    ran = repo.inv("pulumi.rollback app dev --json")
+    for command in ran.json["undo"]:
+        repo.run(*command)
+    assert repo.inv("pulumi.up app dev --json").json["outputs"] == {"version": "1", "only-in-1": "yes"}

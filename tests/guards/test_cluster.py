@@ -6,14 +6,20 @@ from support.facts import (
     ELSEWHERE,
     HERE,
     PlainCluster,
+    PlainRevisions,
     facts_of,
     objections,
+    preview_of,
     provider,
     recorded,
+    step,
     target_with,
+    urn,
 )
 
+from tasklib.guards import cluster
 from tasklib.guards.cluster import OBJECTS, PIN, UNMANAGED
+from tasklib.pulumi.state import RELEASE_TYPE
 
 FAR = provider("far", kubeconfig="/far.yaml")
 UNMANAGED_STACK = "manage_kubeconfig: false"
@@ -74,3 +80,51 @@ def test_each_providers_cluster_must_have_one_of_its_objects(absent, expected):
 def test_a_job_that_is_meant_to_vanish_proves_nothing(spec, count):
     job = recorded("migrate", "Job", api_version="batch/v1", spec=spec)
     assert len(objections(OBJECTS, facts_of(job, cluster=PlainCluster(absent=("migrate",))))) == count
+
+
+RELEASE = recorded("site") | {
+    "type": RELEASE_TYPE,
+    "urn": urn(RELEASE_TYPE, "site"),
+    "outputs": {"resourceNames": {"Service/v1": ["web/site"]}},
+}
+
+
+@pytest.mark.parametrize(
+    ("stamped", "now", "has_release", "refuses"),
+    [
+        (("a", "b", "c"), ("a", "b", "c"), False, False),
+        (("a", "b", "c"), ("", "other", "c"), True, False),
+        (("a", "b", "c"), ("x", "y", "z"), True, True),
+        (("", "b", "c"), ("x", "-", "-"), True, True),
+        (("a", "-", "-"), ("", "y", "z"), True, False),
+        ((), ("x", "y", "z"), False, True),
+        ((), ("x", "y", "z"), None, False),
+    ],
+)
+def test_a_stack_of_helm_releases_recognises_its_cluster(stamped, now, has_release, refuses):
+    view = PlainCluster(landmarks=now, has_release=has_release)
+    facts = facts_of(RELEASE, cluster=view, revisions=PlainRevisions(landmarks=stamped))
+    assert bool(objections(cluster.OBJECTS, facts)) is refuses
+
+
+@pytest.mark.parametrize(
+    ("inputs", "refuses"),
+    [
+        (None, True),
+        ({}, True),
+        ({"context": "prod"}, True),
+        ({"kubeconfig": "/home/me/ambient"}, True),
+        ({"kubeconfig": "apiVersion: v1"}, False),
+        ({"renderYamlToDirectory": "out"}, False),
+    ],
+)
+def test_without_a_cluster_no_provider_may_follow_the_shell(inputs, refuses):
+    by = provider() if inputs is None else provider("own", **inputs)
+    steps = [step("create", None, by), step("create", None, recorded("page", by=by))]
+    facts = facts_of(
+        stack="cluster: none",
+        environ={"KUBECONFIG": "/home/me/ambient"},
+        config={},
+        changes=preview_of(*steps),
+    )
+    assert bool(objections(cluster.AMBIENT, facts)) is refuses

@@ -19,11 +19,12 @@ from support.facts import (
 
 from tasklib.deploy.selection import select_objects
 from tasklib.deploy.verify import is_ignored
-from tasklib.guards import GUARDS
+from tasklib.guards import GUARDS, downtime
 from tasklib.guards.data import holds_data
 from tasklib.guards.interface import DEPLOY, DESTROY, PREVIEW, REFRESH
 from tasklib.guards.keep import UNSEEN
 from tasklib.kube.objects import LiveObject
+from tasklib.pulumi.objects import DeployedObject
 from tasklib.pulumi.state import RELEASE_TYPE
 
 CLAIM = "PersistentVolumeClaim"
@@ -90,6 +91,11 @@ def swap(old, new):
 def replacing(old, new=None, *, first=True, **more):
     making = [step(op, old, new or old, **more) for op in ("create-replacement", "replace")]
     return [step("delete-replaced", old), *making] if first else [*making, step("delete-replaced", old)]
+
+
+def in_manifest(annotations):
+    body = {"metadata": {"annotations": annotations}}
+    return [DeployedObject("", "", "v1", CLAIM, "disk", NAMESPACE, recorded=body, in_release=True)]
 
 
 def judge(resources, steps, cluster=None, **fields):
@@ -198,9 +204,9 @@ WITH_DB = Holding(contents={"dbs.acme.io": [live("Db", "one", {OURS: "spec"})]})
             REFUSED,
             "Keep web/disk as the name",
         ),
-        ([DISK], swap(DISK, recorded("unrelated", CLAIM, spec={"size": 2})), None, NAMED, f"{CLAIM}/disk"),
+        ([DISK], swap(DISK, recorded("unrelated", CLAIM, spec={"size": 2})), None, REFUSED, f"{CLAIM}/disk"),
         ([DISK], replacing(DISK, diffs=["spec"]), None, REFUSED, "--replace urn:"),
-        ([DISK], replacing(DISK, keys=["id"]), None, NAMED, f"{CLAIM}/disk"),
+        ([DISK], replacing(DISK, keys=["id"]), None, REFUSED, f"{CLAIM}/disk"),
         (
             [DISK | {"initErrors": ["unbound"]}],
             replacing(DISK),
@@ -209,7 +215,7 @@ WITH_DB = Holding(contents={"dbs.acme.io": [live("Db", "one", {OURS: "spec"})]})
             "",
         ),
         ([DISK | {"initErrors": ["interrupted"]}], replacing(DISK), None, REFUSED, "is replaced"),
-        ([DISK], [step("delete", DISK)], None, NAMED, f"{CLAIM}/disk"),
+        ([DISK], [step("delete", DISK)], None, REFUSED, f"{CLAIM}/disk"),
         ([DISK, PAGE], None, None, NAMED, f"{CLAIM}/disk"),
         ([DISK | {"external": True}, PAGE], None, None, SILENT, ""),
         ([SET], replacing(SET), WITH_DISK, REFUSED, f"{CLAIM}/disk"),
@@ -269,7 +275,7 @@ WITH_DB = Holding(contents={"dbs.acme.io": [live("Db", "one", {OURS: "spec"})]})
             [],
             [step("create", None, PAGE)],
             Holding(live={"page": live("ConfigMap", "page", {THEIRS: "data"})}),
-            NAMED,
+            REFUSED,
             "already manages",
         ),
         ([], [step("create", None, PAGE)], Holding(absent=("page",)), SILENT, ""),
@@ -294,18 +300,28 @@ WITH_DB = Holding(contents={"dbs.acme.io": [live("Db", "one", {OURS: "spec"})]})
         ([HELM], None, None, NAMED, f"{CLAIM}/disk, with Release/db"),
         ([HELM], None, Holding(live={"disk": KEPT_BY_HAND}), NAMED, f"{CLAIM}/disk"),
         ([HELM], swap(HELM, DISK), None, REFUSED, "retain_on_delete"),
-        ([HELM], swap(HELM, recorded("disk", CLAIM, "other")), None, NAMED, f"{CLAIM}/disk"),
-        ([HELM], swap(HELM, recorded("disk", CLAIM, by=FAR)), None, NAMED, f"{CLAIM}/disk"),
+        ([HELM], swap(HELM, recorded("disk", CLAIM, "other")), None, REFUSED, f"{CLAIM}/disk"),
+        ([HELM], swap(HELM, recorded("disk", CLAIM, by=FAR)), None, REFUSED, f"{CLAIM}/disk"),
         ([SPACE, HELM], None, WITH_DROPPED, NAMED, f"{CLAIM}/dropped"),
         ([SPACE], None, WITH_DROPPED, REFUSED, f"{CLAIM}/dropped"),
+        ([HELM], None, Holding(manifest=in_manifest(KEEP)), SILENT, ""),
+        ([HELM], None, Holding(manifest=in_manifest({})), NAMED, f"{CLAIM}/disk"),
+        # It was restored by hand, so it lacks Helm's annotations.
         (
             [HELM],
-            None,
-            Holding(
-                live={"disk": live(CLAIM, "disk", annotations=OF_HELM | {"helm.sh/resource-policy": "keep"})}
-            ),
-            SILENT,
-            "",
+            replacing(HELM),
+            Holding(live={"disk": live(CLAIM, "disk")}, manifest=in_manifest({})),
+            REFUSED,
+            f"{CLAIM}/disk",
+        ),
+        # Pulumi's own way to force a replacement deletes last, and so deletes the new object.
+        ([PAGE], replacing(PAGE, first=False, keys=["id"]), None, REFUSED, "--replace urn:"),
+        (
+            [PAGE],
+            replacing(PAGE),
+            Holding(live={"page": live("ConfigMap", "page", {OURS: "data", THEIRS: "data"})}),
+            REFUSED,
+            "not this stack's alone",
         ),
         (
             [release("db", "db-0123abcd", Service="db")],
@@ -322,13 +338,6 @@ WITH_DB = Holding(contents={"dbs.acme.io": [live("Db", "one", {OURS: "spec"})]})
             "Service/db",
         ),
         # A ConfigMap that is deleted first only takes its users down.
-        (
-            [PAGE, WEB],
-            [*replacing(WEB), *replacing(PAGE, diffs=["data"])],
-            None,
-            NAMED,
-            "takes down Deployment/site",
-        ),
         (
             [generated(PAGE)],
             replacing(
@@ -365,7 +374,8 @@ def test_whose_a_namespace_is_that_the_update_would_create(managers, cluster, ve
 
 
 def test_selectors_and_the_other_stacks_of_a_run_are_taken_into_account():
-    assert judge([DISK], replacing(DISK), replacing=[DISK["urn"]])[0] == NAMED
+    assert judge([DISK], replacing(DISK), replacing=[DISK["urn"]])[0] == REFUSED
+    assert judge([PAGE], replacing(PAGE, first=False, keys=["id"]), replacing=[PAGE["urn"]])[0] == SILENT
     assert judge([SPACE], None, WITH_THEIRS, destroyed_too={("Secret", NAMESPACE, "theirs")})[0] == SILENT
 
 
@@ -477,6 +487,69 @@ def test_a_rollback_deletes_no_data():
     )
 
 
-def test_a_rollback_does_not_leave_the_stack_empty():
-    verdict, text = judge([PAGE], [step("delete", PAGE)], intent=replace(DEPLOY, rolls_back=True))
-    assert (verdict, "declares no resource" in text) == (REFUSED, True)
+def stateful(name, template="data"):
+    return recorded(
+        name,
+        "StatefulSet",
+        api_version="apps/v1",
+        spec={"volumeClaimTemplates": [{"metadata": {"name": template}}]},
+    )
+
+
+def mounting(*claims):
+    volumes = [{"persistentVolumeClaim": {"claimName": claim}} for claim in claims]
+    return recorded(
+        "site", "Deployment", api_version="apps/v1", spec={"template": {"spec": {"volumes": volumes}}}
+    )
+
+
+def moving(before, after, *created):
+    return [step("update", before, after), *(step("create", None, claim) for claim in created)]
+
+
+FRESH, CLONE = recorded("fresh", CLAIM), recorded("fresh", CLAIM, spec={"dataSource": {"name": "disk"}})
+NEW_CLAIMS = ("data-db-2-0", "other-db-0", "fresh")
+
+
+@pytest.mark.parametrize(
+    ("resource", "steps", "bound", "verdict"),
+    [
+        (
+            generated(stateful("db")),
+            replacing(generated(stateful("db")), called("db", generated(stateful("db-2"))), first=False),
+            True,
+            REFUSED,
+        ),
+        (stateful("db"), replacing(stateful("db"), stateful("db", "other")), True, REFUSED),
+        (stateful("db"), replacing(stateful("db"), stateful("db", "other")), False, SILENT),
+        (stateful("db"), replacing(stateful("db")), True, SILENT),
+        (mounting("disk"), moving(mounting("disk"), mounting("fresh"), FRESH), True, REFUSED),
+        (mounting("disk"), moving(mounting("disk"), mounting("fresh"), CLONE), True, SILENT),
+        (mounting("disk"), moving(mounting("disk"), mounting("restored")), True, SILENT),
+        (mounting("disk"), moving(mounting("disk"), mounting("disk", "fresh"), FRESH), True, SILENT),
+        (mounting("disk"), moving(mounting("disk"), mounting()), True, SILENT),
+    ],
+)
+def test_a_workload_must_come_back_with_its_data(resource, steps, bound, verdict):
+    unbound = {} if bound else {"data-db-0": live(CLAIM, "data-db-0")}
+    assert judge([resource], steps, Holding(absent=NEW_CLAIMS, live=unbound))[0] == verdict
+
+
+USER = WEB | {"dependencies": [PAGE["urn"]]}
+
+
+@pytest.mark.parametrize(
+    ("resources", "steps", "words"),
+    [
+        ([PAGE, USER], [*replacing(USER), *replacing(PAGE, diffs=["data"])], "enableConfigMapMutable"),
+        ([PAGE, USER], [*replacing(USER), *replacing(PAGE, diffs=["immutable"])], "Take the change back"),
+        ([PAGE, USER], replacing(PAGE, diffs=["data"]), None),
+        ([PAGE, USER], replacing(USER), None),
+        ([PAGE, USER], [step("update", USER, USER), *replacing(PAGE, first=False)], None),
+    ],
+)
+def test_a_workload_is_not_taken_down_for_what_it_refers_to(resources, steps, words):
+    found = list(downtime.check(facts_of(*resources, changes=preview_of(*steps))))
+    assert [words in objection.advice and "Deployment/site" in objection.message for objection in found] == [
+        True
+    ] * bool(words)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
-from support.facts import DEFAULT, PlainRevisions, facts_of, objections, state_of
+from support.facts import DEFAULT, PlainRevisions, facts_of, objections, preview_of, state_of
 
 from tasklib.guards import backend, revision
 from tasklib.guards.interface import DEPLOY, DESTROY, PREVIEW
@@ -23,7 +23,11 @@ STRICT = "deploy_from: main"
     [
         ("", {}, None, False),
         ("", {"has_running": False}, "commit bbbbbbbb, deployed by alice at 2025-01-01 12:00 UTC", False),
-        ("", {"has_running": None}, None, False),
+        ("", {"has_running": False, "behind": True}, "This checkout is behind that", True),
+        ("", {"has_running": False, "behind": None}, "not in this checkout's history", False),
+        ("protected: true", {"has_running": False}, "not in this checkout's history", True),
+        ("protected: true", {}, None, False),
+        ("", {"has_running": None}, "not known whether", False),
         ("", {"has_running": False, "running": None}, None, False),
         ("", {"has_running": False, "own": Revision()}, None, False),
         ("", {"own": replace(OWN, dirty=True), "on_branch": False}, None, False),
@@ -78,3 +82,58 @@ def test_a_record_from_another_backend_counts_for_a_stack_that_is_unknown_here(d
 
 def test_a_new_stack_with_no_release_in_the_cluster_is_new():
     assert objections(backend.RECORD, facts_of(state=State({}))) == []
+
+
+def test_a_checkout_that_is_behind_may_deploy_if_that_changes_nothing():
+    revisions = PlainRevisions(own=OWN, running=RUNNING, has_running=False, behind=True)
+    changes = replace(preview_of(), is_complete=True)
+    assert [
+        found.stops for found in revision.check_running(facts_of(revisions=revisions, changes=changes))
+    ] == ["no run"]
+
+
+@pytest.mark.parametrize(
+    ("committed", "ours", "unsaved", "refuses"),
+    [
+        (["1"], "1", True, True),
+        ([None], None, True, True),
+        (["1"], "2", True, False),
+        (["1"], "3", True, False),
+        (["1", "1", "2"], "1", True, False),  # It was committed, and then reverted on purpose.
+        (["1"], "1", False, False),  # It came from --config.
+    ],
+)
+def test_a_version_that_was_never_committed_is_not_undone(committed, ours, unsaved, refuses):
+    def config(version):
+        return {"web:version": version} if version else {}
+
+    stamp = replace(RUNNING.stamp, unsaved=["version"] if unsaved else [])
+    revisions = PlainRevisions(
+        running=replace(RUNNING, stamp=stamp, config=config("2")), committed=list(map(config, committed))
+    )
+    assert bool(objections(revision.UNSAVED, facts_of(config=config(ours), revisions=revisions))) is refuses
+
+
+@pytest.mark.parametrize(
+    ("own", "refuses"),
+    [
+        (Revision("a" * 40, True, "edited"), True),
+        (Revision("a" * 40, True, "ran"), False),
+        (Revision("a" * 40, False, "later"), False),
+    ],
+)
+def test_a_promotion_ships_no_uncommitted_edit_that_the_source_never_ran(own, refuses):
+    source = replace(RUNNING, stamp=Stamp(revision=Revision("b" * 40, True, "ran")))
+    assert (
+        bool(objections(revision.PROMOTION, facts_of(promotes=source, revisions=PlainRevisions(own=own))))
+        is refuses
+    )
+
+
+@pytest.mark.parametrize(
+    ("given", "is_bare", "refuses"), [({}, False, True), ({"web:size": "9"}, False, False), ({}, True, False)]
+)
+def test_a_missing_stack_file_is_refused_if_config_would_be_lost(given, is_bare, refuses):
+    running = replace(RUNNING, config={"web:size": "3"}, stamp=Stamp(is_bare=is_bare))
+    facts = replace(facts_of(config={}, revisions=PlainRevisions(running=running)), config=given)
+    assert bool(objections(backend.FILE, facts)) is refuses

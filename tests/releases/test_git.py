@@ -12,7 +12,6 @@ from tasklib.git import Repository
 from tasklib.pulumi.project import read_project
 from tasklib.releases.checkout import Dependencies
 from tasklib.releases.program import Program
-from tasklib.releases.undo import Revert
 from tasklib.runtime import Runtime
 
 IDENTITY = {f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
@@ -231,67 +230,3 @@ def test_packages_are_borrowed_or_installed_apart_from_the_users(tmp_path):
     dependencies.borrow()
     assert (tmp_path / "old/env/installed").exists()
     assert dependencies.isolate() and '"virtualenv": ".venv"' in project.file.read_text()
-
-
-STACK_FILE, MAIN = "web/Pulumi.dev.yaml", "web/__main__.py"
-PROGRAM = [".", ":(glob)../lib/**", ":(top,exclude,glob)**/Pulumi.*.yaml"]
-
-
-def play(root, step):
-    """`path=text` writes a file, `git …` runs git, and `commit` commits everything."""
-    if step == "commit":
-        commit(root)
-    elif step.startswith("git "):
-        git(root, *step.split()[1:])
-    else:
-        write(root, *step.split("="))
-
-
-BAD = f"{MAIN}=bad, web/[new] file.py=bad, git rm -q lib/shared.py"
-ON_A_BRANCH = f"git switch -qc topic, {BAD}, commit, git switch -q main"
-
-
-@pytest.mark.parametrize(
-    ("story", "commands", "stack_file"),
-    [
-        ("README.md=new, commit", "", "text"),
-        (f"{STACK_FILE}=bumped", "", "bumped"),
-        (f"{BAD}, commit, README.md=new, commit, {MAIN}=worse, commit", "revert", "text"),
-        (f"{BAD}, {STACK_FILE}=bumped, commit", "revert", "text"),
-        (f"{BAD}, commit, {STACK_FILE}=bumped", "revert", "bumped"),
-        (f"{BAD}, {STACK_FILE}=bumped, commit, {STACK_FILE}=again", "restore", "again"),
-        (f"{STACK_FILE}=bumped, commit, {STACK_FILE}=again", "", "again"),
-        (f"{BAD}, commit, {STACK_FILE}=staged, git add {STACK_FILE}", "restore", "staged"),
-        (f"{BAD}, {STACK_FILE}=secure: new, commit", "restore", "secure: new"),
-        (f"{BAD}, web/Pulumi.prod.yaml=secure: new, commit", "restore", "text"),
-        (f"{BAD}, api/Pulumi.dev.yaml=bumped, commit", "restore", "text"),
-        (f"{STACK_FILE}=bumped, web/Pulumi.prod.yaml=promoted, commit", "", "bumped"),
-        (f"{BAD}, README.md=one, commit, README.md=two, commit", "restore", "text"),
-        (f"{ON_A_BRANCH}, git merge -q --no-ff -m Merge topic", "revert", "text"),
-        (f"{ON_A_BRANCH}, web/other.py=new, commit, git merge -q -m Merge topic", "restore", "text"),
-        (BAD, "stash restore", "text"),
-        (f"{BAD}, commit, {MAIN}=half a fix", "stash restore", "text"),
-        (f"{BAD}, commit, web/notes.py=untracked", "stash revert", "text"),
-        (f"{BAD}, commit, git mv {MAIN} web/moved.py", "stash restore restore", "text"),
-        (f"{BAD}, commit, README.md=new, commit, shallow", "restore", "text"),
-    ],
-)
-def test_the_commands_bring_back_the_program_and_lose_nothing(origin, story, commands, stack_file):
-    root, released = origin, git(origin, "rev-parse", "HEAD")
-    for step in story.split(", "):
-        if step == "shallow":
-            root = ci_clone(origin, git(origin, "rev-parse", "HEAD"))
-            assert repository(root).obtain(released)
-        else:
-            play(root, step)
-    readme = (root / "README.md").read_text()
-
-    planned, has_stack_file = Revert(repository(root / "web"), released, PROGRAM, "Pulumi.dev.yaml").plan()
-    for command in planned:
-        subprocess.run(command, cwd=root / "charts", env=ENVIRON, check=True, capture_output=True)
-
-    assert " ".join(each[1] for each in planned) == commands
-    assert ((root / STACK_FILE).read_text(), (root / "README.md").read_text()) == (stack_file, readme)
-    assert has_stack_file == (f"{STACK_FILE}=bumped" in story and stack_file == "text")
-    git(root, "add", "--all")
-    assert git(root / "web", "diff", "--cached", "--name-only", released, "--", *PROGRAM) == ""

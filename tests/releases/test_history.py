@@ -1,10 +1,19 @@
 """Finding releases in Pulumi's history, and choosing the one to return to."""
 
+import random
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
 
-from tasklib.releases.history import Stamp, before_current, find_objects, last_ready, list_releases
+from tasklib.releases.config import SECRET
+from tasklib.releases.history import (
+    Release,
+    Stamp,
+    list_releases,
+    list_ways_back,
+    list_ways_back_from_failure,
+)
 from tasklib.releases.program import Revision
 from tasklib.releases.record import Entry, Record
 
@@ -105,15 +114,27 @@ def test_a_stamp_comes_back_as_it_was_given(by):
     assert Stamp.read({"exec.agent": stamp.as_agent(), "git.head": B}) == stamp
 
 
-def test_a_release_that_only_the_record_knows_has_its_own_objects():
-    updates = [update("again", changed=False), update("a")]
-    for number, each in enumerate(updates):
-        each["config"]["app:db"] = {"secret": True, "objectValue": {"port": number}}
-    releases = list_releases(updates, record_of(a="unverified", again="ready"))
+def test_config_comes_back_exactly_and_only_the_stamp_says_what_was_plain():
+    entry, plain = update("a"), {"host": "db", "password": SECRET}
+    entry["config"] = {
+        "app:ids": {
+            "secret": False,
+            "value": '{"id":123456789012345678}',
+            "objectValue": {"id": 123456789012345680},
+        },
+        "app:db": {"secret": True},
+        "app:other": {"secret": True},
+    }
+    entry["environment"]["exec.agent"] = Stamp("a", plain_parts={"app:db": plain}).as_agent()
 
-    assert [find_objects(updates, each) for each in releases] == [
-        {"app:db": {"port": port}} for port in (1, 0)
-    ]
+    (release,) = list_releases([entry], Record())
+
+    assert release.config == {"app:ids": {"id": 123456789012345678}, "app:db": plain, "app:other": SECRET}
+
+
+def test_config_from_before_a_rename_has_the_new_prefix():
+    (release,) = list_releases([update("a")], Record(former_projects=["app"]), "shop")
+    assert release.config == {"shop:version": "1"}
 
 
 def test_without_a_stamp_pulumis_own_note_counts():
@@ -138,7 +159,8 @@ def test_without_a_stamp_pulumis_own_note_counts():
         ("a b c r>b d s>r", "a"),
         ("a b c r>b:not-ready", "a"),
         ("a b c r>b:failed", "b"),
-        ("a b c r>b:not-ready d", "a"),
+        ("a b c r>b:not-ready d", "b"),
+        ("a b c r>b:unverified", "b"),
         ("a b c r>b:failed d:failed", "b"),
     ],
 )
@@ -151,6 +173,49 @@ def test_where_a_rollback_goes(story, expected):
         verdicts[id] = verdict or "ready"
         updates.append(update(id, restores=restores, result="failed" if verdict == "failed" else "succeeded"))
 
-    chosen = last_ready(before_current(list_releases(updates[::-1], record_of(**verdicts))))
+    chosen = next(iter(list_ways_back(list_releases(updates[::-1], record_of(**verdicts)))), None)
 
     assert (chosen and chosen.key) == expected
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_a_rollback_always_chooses_the_newest_ready_release_that_differs_and_was_not_left_behind(seed):
+    chance, history = random.Random(seed), []
+    left_behind, wanted = set(), None
+
+    def add(contents, verdict, restores=None):
+        number = len(history) + 1
+        stamp = Stamp(str(number), restores=restores and restores.key)
+        history.append(
+            Release(number, "", stamp, {}, verdict != "failed", verdict=verdict, contents=contents)
+        )
+
+    add("a", "ready")
+    for _ in range(25):
+        ready = [
+            release for release in history if release.verdict == "ready" and release.number not in left_behind
+        ]
+        differing = [release for release in ready if release.contents != history[-1].contents]
+        expected = wanted or (differing[-1] if differing else None)
+        assert next(iter(list_ways_back(history)), None) == expected
+
+        if expected and chance.random() < 0.4:
+            # An interrupt leaves a rollback failed or unverified, and a kill leaves it with no verdict.
+            verdict = chance.choice(["ready", "ready", "not-ready", "failed", "unverified", None])
+            left_behind |= {release.number for release in history if release.number > expected.number}
+            add(expected.contents, verdict, expected)
+            wanted = None if verdict in ("ready", "not-ready") else expected
+        else:
+            add(
+                chance.choice("abcde"), chance.choice(["ready", "ready", "not-ready", "failed", "unverified"])
+            )
+            wanted = None
+
+
+def test_a_failure_of_what_was_ready_before_goes_no_further_back():
+    first, second, third = (
+        Release(number, "", Stamp(str(number)), {}, True, verdict="ready", contents=contents)
+        for number, contents in enumerate("abb")
+    )
+    assert list_ways_back_from_failure([first, second, replace(third, verdict="not-ready")]) == []
+    assert list_ways_back_from_failure([first, replace(second, verdict="not-ready")]) == [first]

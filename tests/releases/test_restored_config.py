@@ -7,7 +7,7 @@ import yaml
 
 from tasklib.pulumi.config_keys import parse_key, spell_key
 from tasklib.pulumi.stack_file import StackFile
-from tasklib.releases.config import SECRET, differences, plain_parts, restored, value_at
+from tasklib.releases.config import SECRET, blanked, differences, restored, value_at
 
 ROTATED = {"secure": "new"}
 
@@ -48,14 +48,8 @@ def test_the_placement_stays():
     assert restored(file, {"kubernetes:context": "then"}, ["kubernetes:context"]) == file
 
 
-#: In these cases `old` is what history decrypts the release's secret to, and A and B are today's secrets.
+#: In these cases OLD is the release's secret, and A and B are today's.
 OLD, A, B = {"secure": "old"}, {"secure": "a"}, {"secure": "b"}
-
-
-def decrypted(value):
-    if isinstance(value, dict):
-        return "old" if value == OLD else {key: decrypted(item) for key, item in value.items()}
-    return list(map(decrypted, value)) if isinstance(value, list) else value
 
 
 def user(name, password=None, **more):
@@ -63,52 +57,40 @@ def user(name, password=None, **more):
 
 
 @pytest.mark.parametrize(
-    ("then", "today", "if_committed", "if_not"),
+    ("then", "today", "expected"),
     [
-        ({"host": "x", "key": OLD}, {"host": "y", "key": A}, {"host": "x", "key": A}, "the same"),
-        ({"port": 80, "key": OLD}, {"pool": 5, "key": A}, {"port": 80, "key": A}, "the same"),
-        ({"port": "80", "key": OLD}, {"port": 80, "key": A}, {"port": "80", "key": A}, "the same"),
-        ({"key": OLD}, {"key": A, "added": B, "sub": {"x": 1, "key": B}}, {"key": A, "added": B}, "the same"),
-        ({"at": ["x"], "key": OLD}, {"at": ["y", "z"], "key": A}, {"at": ["x"], "key": A}, "the same"),
-        ({"host": "x", "key": OLD}, {"key": A}, {"host": "x", "key": A}, {"key": A}),
-        ({"host": "x", "key": OLD}, {"host": "y"}, {"host": "x"}, "the same"),
-        ({"host": "x", "key": OLD}, None, {"host": "x"}, None),
-        ({"host": "x", "key": OLD}, {"host": "y", "key": "open"}, {"host": "x", "key": "open"}, "today's"),
-        ({"host": "x", "key": "leaked"}, {"host": "y", "key": A}, {"host": "x", "key": A}, "the same"),
-        ({"host": "x", "key": OLD}, A, A, "the same"),
-        (None, {"host": "y", "key": A}, None, "the same"),
-        (None, {"id": A, "key": B}, {"id": A, "key": B}, "the same"),
-        (["-v", OLD], ["-q", A], ["-v", A], "today's"),
-        (["-v", OLD], ["-q", "-v", A], ["-v", A], "the same"),
-        ([OLD, "-v"], ["-v", A], [A, "-v"], "the same"),
-        ([OLD, OLD], [A, B], [A, B], "the same"),
-        ([OLD, OLD], ["-v", A, B], "today's", "the same"),
-        ([user("a", OLD, port=1)], [user("b", B), user("a", A, port=2)], [user("a", A, port=1)], "the same"),
-        (
-            [user("a", OLD), user("b", OLD)],
-            [user("b", B), user("a", A)],
-            [user("a", A), user("b", B)],
-            "the same",
-        ),
-        ([user("a", OLD), user("b", OLD)], [user("b", B)], "today's", "the same"),
-        ([user("a", OLD), user("b")], [user("a", A)], [user("a", A), user("b")], "today's"),
-        ([user("a", "leaked")], [user("b"), user("a", A)], [user("a", A)], "the same"),
-        ([{"key": "leaked"}], [{"x": 1}, {"key": A}], "today's", "the same"),
+        ({"host": "x", "key": OLD}, {"host": "y", "key": A}, {"host": "x", "key": A}),
+        ({"port": 80, "key": OLD}, {"pool": 5, "key": A}, {"port": 80, "key": A}),
+        ({"port": "80", "key": OLD}, {"port": 80, "key": A}, {"port": "80", "key": A}),
+        ({"key": OLD}, {"key": A, "added": B, "sub": {"x": 1, "key": B}}, {"key": A, "added": B}),
+        ({"at": ["x"], "key": OLD}, {"at": ["y", "z"], "key": A}, {"at": ["x"], "key": A}),
+        ({"host": "x", "key": OLD}, {"key": A}, {"host": "x", "key": A}),
+        ({"host": "x", "key": OLD}, {"host": "y"}, {"host": "x"}),
+        ({"host": "x", "key": OLD}, None, {"host": "x"}),
+        ({"host": "x", "key": OLD}, {"host": "y", "key": "open"}, {"host": "x", "key": "open"}),
+        ({"host": "x", "key": "leaked"}, {"host": "y", "key": A}, {"host": "x", "key": A}),
+        ({"host": "x", "key": OLD}, A, A),
+        (None, {"host": "y", "key": A}, None),
+        (None, {"id": A, "key": B}, {"id": A, "key": B}),
+        (["-v", OLD], ["-q", A], ["-v", A]),
+        (["-v", OLD], ["-q", "-v", A], ["-v", A]),
+        ([OLD, "-v"], ["-v", A], [A, "-v"]),
+        ([OLD, OLD], [A, B], [A, B]),
+        ([OLD, OLD], ["-v", A, B], "today's"),
+        ([user("a", OLD, port=1)], [user("b", B), user("a", A, port=2)], [user("a", A, port=1)]),
+        ([user("a", OLD), user("b", OLD)], [user("b", B), user("a", A)], [user("a", A), user("b", B)]),
+        ([user("a", OLD), user("b", OLD)], [user("b", B)], "today's"),
+        ([user("a", OLD), user("b")], [user("a", A)], [user("a", A), user("b")]),
+        ([user("a", "leaked")], [user("b"), user("a", A)], [user("a", A)]),
+        ([{"key": "leaked"}], [{"x": 1}, {"key": A}], "today's"),
     ],
 )
-@pytest.mark.parametrize("is_committed", [True, False])
-def test_an_object_gets_its_old_plain_parts_and_no_old_secret(
-    then, today, if_committed, if_not, is_committed
-):
-    """Unless the release's commit has its stack file, only today's file shows what was plain."""
+def test_an_object_gets_its_old_plain_parts_and_no_old_secret(then, today, expected):
     file = StackFile(
         Path("Pulumi.dev.yaml"), "app", yaml.safe_dump({"config": {"key": today} if today else {}})
     )
-    versions = [today, then] if is_committed else [today]
-    old = then if decrypted(then) == then else plain_parts(decrypted(then), versions)
-    expected = if_committed if is_committed or if_not == "the same" else if_not
 
-    found = restored(file, {"app:key": old} if old else {}, ())
+    found = restored(file, {"app:key": blanked(then)} if then else {}, ())
 
     assert found.typed_config.get("app:key") == (today if expected == "today's" else expected)
     assert "old" not in found.text

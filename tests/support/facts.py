@@ -1,7 +1,7 @@
 """The facts that guards judge, built from plain data. Nothing here starts a process or writes a file."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import yaml
@@ -96,6 +96,10 @@ class PlainCluster:
     #: The names of the objects that the cluster does not have.
     absent: tuple = ()
     refusal: Exception | None = None
+    landmarks: tuple = ()
+    has_release: bool | None = True
+    #: The objects of any Helm release. With none, its record cannot be read.
+    manifest: tuple = ()
     #: What `missing_rights` was asked.
     asked: list = field(default_factory=list)
 
@@ -114,9 +118,20 @@ class PlainCluster:
     def is_ours(self, provider):
         return provider not in self.foreign
 
-    def server_without(self, provider, objects):
-        has_none = all(deployed.name in self.absent for deployed in objects)
-        return self.recorded_place(provider).server if has_none else None
+    def find_server(self, provider):
+        return self.recorded_place(provider).server
+
+    def has_any(self, provider, objects):
+        return not all(deployed.name in self.absent for deployed in objects)
+
+    def read_landmarks(self):
+        return self.landmarks
+
+    def is_as_recorded(self, release):
+        return self.has_release
+
+    def read_manifest(self, release):
+        return self.manifest
 
     def missing_rights(self, objects, needed):
         self.asked.append((needed, [f"{deployed.namespace}/{deployed.name}" for deployed in objects]))
@@ -138,6 +153,11 @@ class PlainRevisions:
     own: Revision = field(default_factory=Revision)
     has_running: bool | None = True
     on_branch: bool | None = True
+    behind: bool | None = False
+    landmarks: tuple = ()
+    former_name: str | None = None
+    #: The config of each committed version of the stack file since the running commit.
+    committed: tuple = ()
 
     def find_record(self):
         return self.record
@@ -150,6 +170,18 @@ class PlainRevisions:
 
     def contains(self, commit):
         return self.has_running
+
+    def is_behind(self, commit):
+        return self.behind
+
+    def find_stamped_landmarks(self):
+        return self.landmarks
+
+    def find_former_name(self, file):
+        return self.former_name
+
+    def list_committed(self, file, since):
+        return [replace(file, text=yaml.safe_dump({"config": config})) for config in self.committed]
 
     def is_on_branch(self, branch):
         return self.on_branch
@@ -171,6 +203,7 @@ def facts_of(*resources, stack="", environ=None, config=None, **fields):
         "objects": deployed_objects(state),
         "file": StackFile(target.project.stack_file("dev"), "web", yaml.safe_dump({"config": config})),
         "settings": {key.removeprefix(prefix): config[key] for key in config if key.startswith(prefix)},
+        "config": config,
         "cluster": PlainCluster(),
         "revisions": PlainRevisions(),
     }

@@ -1,0 +1,111 @@
+"""What a rollback leaves alone, and when it is refused."""
+
+from dataclasses import replace
+
+import pytest
+from support.facts import facts_of, preview_of, recorded, step
+
+from tasklib.deploy.holding_back import choose_held, without_held
+from tasklib.guards import rollback
+from tasklib.guards.interface import Restoring
+from tasklib.pulumi.arguments import Arguments
+from tasklib.pulumi.urn import name_of
+from tasklib.releases.history import Release, Stamp
+from tasklib.releases.inventory import Inventory
+
+RELEASE = Release(1, "2025-01-01T12:00:00Z", Stamp(), {}, True, size=1)
+PAGE, JOB = recorded("page"), recorded("migrate", "Job", api_version="batch/v1")
+SPACE = recorded("space", "Namespace", None)
+DISK = recorded("disk", "PersistentVolumeClaim", "space", dependencies=[SPACE["urn"]])
+WANTED = Inventory({"a:b:Page::page": "1"}, {"password": "old"})
+
+
+def judged(guard, steps=(), resources=(), **fields):
+    whole = replace(preview_of(*steps), is_complete=True)
+    given = {
+        "wanted": WANTED,
+        "found": WANTED,
+        "held": {},
+        "match": "inputs",
+        "is_unfinished": False,
+    } | fields
+    facts = facts_of(*resources, changes=whole, restoring=Restoring(RELEASE, whole=whole, **given))
+    return [objection.stops != "no run" for objection in guard.check(facts)]
+
+
+@pytest.mark.parametrize(
+    ("resources", "password", "match", "expected"),
+    [
+        (WANTED.resources, "old", "inputs", []),
+        ({}, "old", "inputs", [True]),
+        ({}, "new", "resources", [True]),
+        ({}, "old", "anything", []),
+        ({**WANTED.resources, "a:b:Page::new": "1"}, "old", "inputs", [True]),
+        ({"a:b:Page::page": "2"}, "old", "inputs", [True]),
+        ({"a:b:Page::page": "2"}, "new", "inputs", [False]),
+        ({"a:b:Page::page": "2"}, "old", "resources", [False]),
+    ],
+)
+def test_the_old_program_must_give_the_release(resources, password, match, expected):
+    assert judged(rollback.GUARD, found=Inventory(resources, {"password": password}), match=match) == expected
+
+
+@pytest.mark.parametrize(
+    ("created", "kept", "expected"),
+    [
+        ("2025-01-02T00:00:00Z", True, []),
+        ("2025-01-02T00:00:00Z", False, [True]),
+        ("2024-01-01T00:00:00Z", True, [True]),
+        (None, True, [True]),
+    ],
+)
+def test_without_an_inventory_only_what_is_surely_newer_is_deleted(created, kept, expected):
+    going = recorded("going", created=created)
+    steps = [step("delete", going), *([step("same", PAGE, PAGE)] if kept else [])]
+    assert judged(rollback.GUARD, steps, [PAGE, going], wanted=None) == expected
+
+
+@pytest.mark.parametrize(
+    ("op", "password", "is_unfinished", "expected"),
+    [
+        ("same", "old", False, [True]),
+        ("same", "old", True, []),
+        ("same", "new", True, [True]),
+        ("update", "new", False, [False]),
+        ("update", "old", False, []),
+    ],
+)
+def test_a_rollback_must_restore_something(op, password, is_unfinished, expected):
+    found = replace(WANTED, secrets={"password": password})
+    assert (
+        judged(rollback.NEEDLESS, [step(op, PAGE, PAGE)], found=found, is_unfinished=is_unfinished)
+        == expected
+    )
+
+
+@pytest.mark.parametrize(
+    ("steps", "flags", "expected"),
+    [
+        ([step("delete", DISK), step("delete", SPACE), step("delete", PAGE)], {}, {"disk", "space"}),
+        (
+            [step("update", DISK, DISK, diffs=["spec.resources.requests.storage"]), step("same", PAGE, PAGE)],
+            {},
+            {"disk"},
+        ),
+        ([step("update", DISK, DISK, diffs=["metadata.labels"])], {}, set()),
+        ([step("replace", JOB, JOB), step("update", PAGE, PAGE)], {}, {"migrate"}),
+        ([step("replace", JOB, JOB), step("update", PAGE, PAGE)], {"target": JOB}, {"page"}),
+        ([step("delete", JOB), step("update", PAGE, PAGE)], {"exclude": PAGE}, {"page"}),
+    ],
+)
+def test_what_a_rollback_leaves_alone(steps, flags, expected):
+    arguments, whole = Arguments(), preview_of(*steps)
+    for flag, resource in flags.items():
+        arguments = arguments.with_flag(flag, resource["urn"])
+
+    held = choose_held(facts_of(SPACE, DISK, PAGE, JOB, changes=whole), arguments, rerun_jobs=False)
+
+    assert set(map(name_of, held)) == expected
+    narrowed = without_held(arguments, whole, held)
+    assert [narrowed.reaches(urn) for urn in whole.by_urn] == [urn not in held for urn in whole.by_urn]
+    assert "--exclude" not in narrowed.words
