@@ -12,6 +12,8 @@ from tasklib.pulumi.state import provider_urn
 from tasklib.pulumi.urn import kind_of, label_of
 
 HAS_RUN = "it has run already"
+#: With no target at all, Pulumi would change everything. It accepts a pattern that matches nothing.
+NO_RESOURCE = "urn:nothing:*"
 
 
 def choose_held(facts: Facts, arguments: Arguments, *, rerun_jobs: bool) -> dict[str, str]:
@@ -34,24 +36,26 @@ def choose_held(facts: Facts, arguments: Arguments, *, rerun_jobs: bool) -> dict
             held[change.urn] = "a claim cannot shrink"
         elif kind == "Job" and change.op in ("create", "replace") and not (rerun_jobs or change.urn in asked):
             held[change.urn] = HAS_RUN
-    # State lists what is needed first, so going backwards reaches all that a held resource stands on.
-    for resource in reversed(facts.state.resources):
-        if resource["urn"] in held:
-            needs = (
-                resource.get("parent"),
-                provider_urn(resource.get("provider", "")),
-                *(resource.get("dependencies") or ()),
-            )
-            for need in needs:
-                if need in facts.changes.by_urn and facts.changes.by_urn[need].op == "delete":
-                    held.setdefault(need, f"{label_of(resource['urn'])} needs it")
-    return held
+    return _list_needed(facts, held) | held
+
+
+def _list_needed(facts: Facts, held: Collection[str]) -> dict[str, str]:
+    """Pulumi keeps a resource that the program lacks only if nothing that it depends on is a target."""
+    changing = {change.urn: change.op for change in facts.changes.changing}
+    needed_by = {urn: urn for urn in held if changing[urn] == "delete"}
+    for resource in reversed(facts.state.resources):  # State lists what is needed first.
+        if user := needed_by.get(resource["urn"]):
+            provider = provider_urn(resource.get("provider", ""))
+            for need in (resource.get("parent"), provider, *(resource.get("dependencies") or ())):
+                needed_by.setdefault(need, user)
+    return {urn: f"{label_of(user)} needs it" for urn, user in needed_by.items() if urn in changing}
 
 
 def without_held(arguments: Arguments, whole: ChangeSet, held: Collection[str]) -> Arguments:
     """Targets all the rest, since --exclude is newer than the oldest Pulumi that we support."""
     plain = arguments.without("target", "exclude")
-    return plain.with_flag("target", *(urn for urn in whole.by_urn if urn not in held)) if held else plain
+    targets = [change.urn for change in whole.changing if change.urn not in held]
+    return plain.with_flag("target", *(targets or [NO_RESOURCE])) if held else plain
 
 
 def refusal_for_jobs(whole: ChangeSet, held: Mapping[str, str]) -> Refused | None:

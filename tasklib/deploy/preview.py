@@ -19,7 +19,7 @@ from tasklib.pulumi.changes import ChangeSet, EventLog
 from tasklib.pulumi.engine import Outcome
 from tasklib.pulumi.failures import Locked
 from tasklib.pulumi.objects import planned_object
-from tasklib.pulumi.state import State
+from tasklib.pulumi.state import PROVIDER_TYPE, State, inputs_of
 from tasklib.pulumi.urn import label_of
 from tasklib.releases.history import Release
 from tasklib.results import Result
@@ -72,6 +72,7 @@ class Previewer:
         else:
             changes = self._find_changes(facts)
             self._last = facts.state, hooks_have_run, changes
+            self._announce_providers(facts.state, changes)
         facts = replace(facts, changes=changes, replacing=self._replaced, restoring=self._restoring)
         facts, warnings = repairs.with_repairs(facts, self.arguments)
         for warning in warnings:
@@ -110,9 +111,19 @@ class Previewer:
                 self._session.cli.check_version(), flags, refreshing=self._request.command == "refresh"
             )
 
+    def _announce_providers(self, state: State, changes: ChangeSet) -> None:
+        """Where a new provider leads is known only from the program."""
+        for resource in changes.planned:
+            if resource["type"] == PROVIDER_TYPE and resource["urn"] not in state.providers:
+                self._session.connect().announce(resource["urn"], inputs_of(resource))
+
     def _with_cluster(self, facts: Facts) -> Facts:
         session, request, connection = self._session, self._request, self._session.connect()
         connection.log_in()
+        if connection.is_standing_in and not self._intent.writes:
+            session.runtime.emit(
+                Note("The ServiceAccount does not exist until `up` makes it, so this runs as you.")
+            )
         if self._intent.uses_state:
             session.secret_values.register()  # Even the preview of a refresh quotes what a pod last said.
         facts = replace(
@@ -253,7 +264,7 @@ class Previewer:
         if isinstance(error, Locked):
             raise error
         session.advisor.advise_on_steps(error, outcome.log)
-        is_of_a_step = isinstance(error, PulumiError) and outcome.log.changes.failed
+        is_of_a_step = isinstance(error, PulumiError) and outcome.log.diagnostics.by_resource
         if self._intent.deploys and is_of_a_step and not error.advice:
             error.advice = (
                 "Nothing was changed. If this fails only for want of what the same update creates, "

@@ -96,7 +96,8 @@ class Recording:
         is_same = planned.is_empty or (
             planned.changing and all(change.forced and not change.fields for change in planned.changing)
         )
-        contents = last.contents if last and is_next and is_same else None
+        before = record.read_inventory(last.update or last.id) if last and is_next and is_same else None
+        contents = before.contents if before and before.secrets == inventory.secrets else None
         return replace(inventory, contents=contents or inventory.contents, failing=failing)
 
     def _reject(self, record: Record, deployed: Inventory | None) -> dict[str, Inventory | None]:

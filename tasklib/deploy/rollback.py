@@ -95,6 +95,7 @@ class Rollback:
         )
         second = DeployResult("rollback")
         try:
+            session.hold.is_current()  # An `on_failure` hook has given another run time to overtake this one.
             history = self._read_history()
             if not (ways_back := list_ways_back_from_failure(history)):
                 failure.add_advice("Nothing was rolled back, since no ready release differs from this one.")

@@ -205,5 +205,5 @@ def _restore(path: Path, text: str | None) -> None:
         path.unlink(missing_ok=True)
         with suppress(OSError):  # The folder goes too, unless something else is in it.
             path.parent.rmdir()
-    elif _read(path) != text:
-        write_atomically(path, text, path.stat().st_mode if path.exists() else 0o600)
+    elif _read(path) not in (text, None):  # `destroy --remove` may have deleted it on purpose.
+        write_atomically(path, text, path.stat().st_mode)

@@ -358,7 +358,7 @@ class Update:
             DeployAction(
                 description,
                 partial(self._forget, own),
-                f"Leaving {labels} in the cluster",
+                f"Leaving {labels} in the cluster, since this run acts through them",
                 is_due=lambda: not self.error,
             )
         )

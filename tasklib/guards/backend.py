@@ -111,8 +111,18 @@ def check_name(facts: Facts) -> Iterator[Objection]:
     if facts.state.resources or not (former := facts.revisions.find_former_name(facts.file)):
         return
     backend = [f"PULUMI_BACKEND_URL={url}"] if (url := target.backend.absolute_url) else []
-    # Inside a project's folder, Pulumi would insist that both names are that project's.
-    rename = ["env", *backend, "pulumi", "stack", "rename", "--cwd", "/", "--stack", former, target.name]
+    rename = [
+        "env",
+        *backend,
+        "pulumi",
+        "stack",
+        "rename",
+        "--cwd",
+        str(target.project.directory),
+        "--stack",
+        former,
+        target.name,
+    ]
     removal = (
         [target.stack.argv("pulumi.run", "--", "stack", "rm", "--yes", "--preserve-config")]
         if facts.state.exists

@@ -69,6 +69,7 @@ def check_needless(facts: Facts) -> Iterator[Objection]:
     )
     if facts.changes.is_empty and (secrets or not restoring.is_unfinished):
         advice = advice or "What differs is not in the program or its plain config, or cannot go back."
+        advice += " --to chooses another release."
         yield Objection(
             f"Nothing can be restored: what runs is what release {number} would deploy now.", advice
         )

@@ -135,8 +135,9 @@ def take_inventory(changes: ChangeSet, source: Source) -> Inventory:
             found += f".{digest(source.config, None if hidden == {'Secret'} else source.files)}"
         resources[key_of(urn)] = found
     is_blind = any(HIDDEN in text for text in texts.values())
-    contents = digest(resources, as_text(changes.outputs("new")), is_blind and source.files)
-    return Inventory(resources, {key: digest(value) for key, value in source.secrets.items()}, contents)
+    secrets = {key: digest(value) for key, value in source.secrets.items()}
+    contents = digest(resources, secrets, as_text(changes.outputs("new")), is_blind and source.files)
+    return Inventory(resources, secrets, contents)
 
 
 def key_of(urn: str) -> str:

@@ -208,10 +208,12 @@ class Releases:
 
     def _read_recent(self) -> tuple[Future[list[Update]], Future[Release | None]]:
         """Reads the end of history in the background, once for each state that is read."""
-        state, background = self.state.read(), self.state.background
+        state = self.state.read()
         if self._recent is None or self._recent[0] is not state:
-            recent = background.submit(lambda: self._list_updates(RECENT_UPDATES) if state.written else [])
-            self._recent = state, recent, background.submit(lambda: self._find_newest(recent.result()))
+            recent = self.state.in_background(
+                lambda: self._list_updates(RECENT_UPDATES) if state.written else []
+            )
+            self._recent = state, recent, self.state.in_background(lambda: self._find_newest(recent.result()))
         return self._recent[1:]
 
     def _find_newest(self, recent: list[Update]) -> Release | None:

@@ -62,6 +62,10 @@ class Connection:
         else:
             self.default_client().get("/api")
 
+    @property
+    def is_standing_in(self) -> bool:
+        return self._managed and self.account.identity is not self.account.declared
+
     def list_objects(self) -> list[DeployedObject]:
         """Lists the stack's objects. Only Helm's record knows those inside a chart's `kind: List`."""
         objects = list(self._state.named_objects())

@@ -3,11 +3,12 @@
 import json
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TypeVar
 
 from tasklib import files, sandbox
 from tasklib.config.stack import Stack
@@ -27,6 +28,7 @@ from tasklib.stack.credentials import find_token, secrets_in
 from tasklib.stack.target import Target, locate
 
 KEPT_BACKUPS = 20
+T = TypeVar("T")
 
 
 class Cli:
@@ -64,14 +66,22 @@ class StateStore:
         self._kept: tuple[State, list[DeployedObject]] | None = None
         self._fingerprint: str | None = None
         self._lock = threading.Lock()
-        #: Other questions to the backend can run here, beside the work in the foreground.
-        self.background = ThreadPoolExecutor(1)
+        self._background = ThreadPoolExecutor(1)
 
     def close(self) -> None:
         """Removes the run's temporary files, once no Pulumi process needs them."""
-        self.background.shutdown(cancel_futures=True)
+        self._background.shutdown(cancel_futures=True)
         with self._lock:
             self.folder.remove()
+
+    def in_background(self, question: Callable[[], T]) -> Future[T]:
+        """Asks the backend beside the work in the foreground. An interrupted run still needs the answer."""
+
+        def ask() -> T:
+            with self._runtime.cancellation.shielded():
+                return question()
+
+        return self._background.submit(ask)
 
     def prefetch(self) -> None:
         """Begins to read in the background. If that fails, `read` tries again and says why."""

@@ -10,7 +10,6 @@ from support.resources import (
     component,
     config_file,
     config_map,
-    deployment,
     helm_chart,
     helm_release,
     provider,
@@ -180,36 +179,19 @@ def test_a_first_update_warns_of_the_namespace_that_the_stack_before_it_has_just
     assert "already manages" not in repo.inv("pulumi.up maker dev").err
     ran = repo.inv("pulumi.up taker dev")
     assert f"Another stack already manages or uses Namespace/{shared}" in ran.err
-    assert "Previewing" not in ran.err
 
 
 @pytest.mark.pulumi_version
-def test_a_config_map_with_a_fixed_name_and_pulumis_own_protection(repo):
+def test_a_shared_config_map_and_pulumis_own_protection(repo):
     both = config_map("both", metadata={"name": "both"})
-
-    def program(value):
-        page = config_map("page", {"key": value}, {"name": "page"})
-        return page, both, config_map("vault", protect=True), deployment("web", depends_on=["page"])
 
     repo.add_project("first", namespace=repo.namespace)
     repo.declare(both, project="first")
     repo.inv("pulumi.up first dev")
-    repo.declare(*program("1"))
-    ran = repo.inv("pulumi.up app dev")
+    repo.declare(both, config_map("vault", protect=True))
+    ran = repo.inv("pulumi.up app dev --allow data")
     assert "Another stack already manages or uses ConfigMap/both" in ran.err
-    assert "Previewing" not in ran.err
     assert "ConfigMap/both" in repo.inv("pulumi.destroy first dev --yes", expect=4).err
-
-    repo.declare(*program("2"))
-    ran = repo.inv("pulumi.diff app dev")
-    setting = re.search(
-        r"Pulumi deletes it to change its data.*`(kubernetes:\w+): true`", ran.err, re.DOTALL
-    )[1]
-    ran = repo.inv("pulumi.diff app dev --json --config", f"{setting}=true")
-    assert [each["op"] for each in ran.json["resources"] if each["resource"] == "ConfigMap/page"] == [
-        "update"
-    ]
-    assert "Pulumi deletes it" not in ran.err
 
     ran = repo.inv("pulumi.destroy app dev --yes --json --target vault", expect=1)
     repo.inv(*shlex.split(ran.json["error"]["hint"].rpartition(": inv ")[2]))

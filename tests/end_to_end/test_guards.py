@@ -137,5 +137,5 @@ def test_a_cluster_with_none_of_the_objects_is_refused_until_the_hint_is_followe
     with nothing_changes(app):
         ran = app.inv("pulumi.refresh app dev --yes", expect=4)
     assert "none of the objects that state records" in ran.err
-    app.inv(ran.err.rpartition(": inv ")[2])
+    app.inv(ran.err.rpartition(": inv ")[2].splitlines()[0])
     assert len(app.live("configmap")) == 2

@@ -90,7 +90,7 @@ def test_the_objects_of_a_yaml_file_count_as_replaced_and_allow_replace_moves_th
     assert len(repo.live("configmap", f"{repo.namespace}-moved")) == 2
 
 
-def test_a_stack_in_two_namespaces_is_previewed_once_and_may_reach_its_cluster_by_another_name(repo):
+def test_a_stack_in_two_namespaces_may_reach_its_cluster_by_another_name(repo):
     second = f"{repo.namespace}-second"
     repo.cluster.create_namespace(second)
     repo.configure(service_account=None)
@@ -105,9 +105,8 @@ def test_a_stack_in_two_namespaces_is_previewed_once_and_may_reach_its_cluster_b
 
     another_machine = {"XDG_CACHE_HOME": repo.home / "another-cache"}
     ran = repo.inv("pulumi.up app dev --json", env=another_machine)
-    assert "Previewing" in ran.err
     assert ran.json["changes"] == {}
-    assert "Previewing" not in repo.inv("kube.login app dev", env=another_machine).err
+    repo.inv("kube.login app dev", env=another_machine)
 
 
 def test_a_provider_setting_that_would_replace_everything_is_refused_with_the_count(repo, other, tmp_path):

@@ -258,7 +258,7 @@ def test_a_release_that_is_not_in_state_is_imported_and_one_that_helm_holds_is_w
     repo.follow(repo.inv(UP, expect=1))
 
     revision = read_revision(repo.cluster.client, history(repo)[-1])
-    revision.set_status(repo.cluster.client, "pending-upgrade")
+    revision.set_status(repo.cluster.client, "pending-upgrade", "Preparing upgrade")
     name = revision.record["metadata"]["name"]
     repo.cluster.patch("secret", name, repo.namespace, {"metadata": {"labels": {"by": "helm"}}})
     ran = repo.inv(UP, expect=4)

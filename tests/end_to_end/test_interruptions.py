@@ -115,7 +115,7 @@ def test_after_a_kill_pulumi_finishes_and_the_next_run_sweeps_up(repo, cluster):
     eventually(lambda: not processes_of(repo))
     assert repo.locks() == [] and list(repo.tmp.iterdir())
     assert repo.stack_file().read_bytes() == before and b"level" not in before
-    assert repo.inv("pulumi.up app dev --json").json["changes"] == {}
+    assert repo.inv("pulumi.up app dev --json --lock-timeout 30s").json["changes"] == {}
     assert list(repo.tmp.iterdir()) == []
 
 

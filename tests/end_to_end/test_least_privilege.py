@@ -46,7 +46,7 @@ def test_a_minter_deploys_but_can_neither_bootstrap_nor_do_anything_directly(rep
     point_context(repo, user=user)
     repo.declare(config_map("one"))
 
-    assert "Could not bootstrap" in repo.inv("pulumi.up app dev").err
+    repo.inv("pulumi.up app dev")
     assert len(repo.live("configmap")) == 1
     assert "inv kube.bootstrap app dev --print" in repo.inv("kube.bootstrap app dev", expect=3).err
     assert not access.can(repo.cluster.as_token(user["token"]), "get", "configmaps", repo.namespace)

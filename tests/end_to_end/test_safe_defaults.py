@@ -23,9 +23,9 @@ def write_chart(repo, version, *objects):
     repo.write("pulumi/app/chart/templates/all.yaml", yaml.safe_dump_all(objects))
 
 
-def site(**inputs):
-    declared = helm_release("site", "chart", skipAwait=True, **inputs)
-    declared["inputs"].setdefault("name", "site")
+def site(name="site"):
+    declared = helm_release("site", "chart", skipAwait=True)
+    declared["inputs"]["name"] = name
     return declared
 
 
@@ -183,6 +183,7 @@ def test_nothing_newer_is_undone(repo):
     def git(*arguments):
         return repo.run("git", *arguments).out
 
+    repo.write(".gitignore", "__pycache__\n")
     repo.inv("pulumi.bump app dev --version 1")
     for text in ("one", "two"):
         repo.declare(config_map("page", {"text": text}))
@@ -190,7 +191,7 @@ def test_nothing_newer_is_undone(repo):
         repo.inv(UP)
     git("checkout", "--quiet", "--force", "--detach", "HEAD~")
     assert "is behind" in (said := refused(repo)) and "--allow revision" in said
-    git("checkout", "--quiet", "main")
+    git("checkout", "--quiet", "--force", "main")
 
     repo.inv("pulumi.bump app dev --version 2")
     repo.inv(UP)

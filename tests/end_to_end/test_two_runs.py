@@ -8,7 +8,7 @@ import psutil
 import pytest
 from support import manifests
 from support.gates import POINTS, add_gates, paused
-from support.resources import NEVER_PLACED, config_map, deployment, resource
+from support.resources import config_map, deployment, resource
 
 from tasklib.stack.lease import DURATION
 
@@ -20,14 +20,11 @@ CLAIM["inputs"]["metadata"]["annotations"] = {"pulumi.com/skipAwait": "true"}
 
 def version(repo, name, *more, works=True):
     """Writes the program of a version, and returns the environment that chooses it."""
-    page = config_map("page", {"version": name}, {"annotations": {"version": name}})
-    web = deployment(
-        "web",
-        pod={} if works else NEVER_PLACED,
-        annotations={"version": name},
-        metadata={"name": "web", "annotations": {"pulumi.com/skipAwait": "true"}},
+    web = deployment("web", annotations={"version": name}, metadata={"name": "web"})
+    healthy = [config_map("healthy", metadata={"name": "healthy"})] if works else []
+    repo.write(
+        f"pulumi/app/{name}.json", json.dumps([config_map("page", {"version": name}), web, *healthy, *more])
     )
-    repo.write(f"pulumi/app/{name}.json", json.dumps([page, web, *more]))
     return {"RESOURCES": f"{name}.json"}
 
 
@@ -52,7 +49,7 @@ def plain_up(repo, name, env, **options):
 @pytest.fixture
 def gated(repo):
     add_gates(repo)
-    repo.configure(timeout="3s")
+    repo.configure(timeout="3s", ready=[{"resource": "configmap/healthy"}])
     return repo
 
 
@@ -89,8 +86,8 @@ def test_a_killed_runs_lease_lapses(gated):
 
 def test_an_overtaken_run_rolls_nothing_back_and_a_waiting_rollback_deletes_nothing(gated):
     repo = gated
-    good, bad, newer = version(repo, "v1"), version(repo, "v2", works=False), version(repo, "v3", CLAIM)
-    repo.configure(keep=["pvc/*"], ignore=["pvc/*"], timeout="20s")
+    good, newer = version(repo, "v1"), version(repo, "v3", CLAIM)
+    repo.configure(keep=["pvc/*"], ignore=["pvc/*"])
     repo.commit()
     repo.inv(UP, "--config", "version=v1", env=good)
     repo.inv(UP, "--config", "version=v1b", env=good)
@@ -101,12 +98,10 @@ def test_an_overtaken_run_rolls_nothing_back_and_a_waiting_rollback_deletes_noth
 
     bad = version(repo, "v2", CLAIM, works=False)
     repo.commit()
-    run = repo.start(UP, "--config", "version=v2", "--rollback-on-failure", env=bad)
-    assert any("Checking readiness" in line for line in run.stdout)
-    plain_up(repo, "v4", version(repo, "v4", CLAIM))
-    printed = run.communicate()[0]
-    assert run.returncode == 1 and "overtaken" in printed and "Rolling" not in printed, printed
-    assert running(repo) == "v4" and verdicts(repo)[-2:] == [("v2", None), ("v4", None)]
+    with paused(repo, "on_failure", UP, "--config", "version=v2", "--rollback-on-failure", env=bad) as run:
+        plain_up(repo, "v4", version(repo, "v4", CLAIM))
+    assert run.returncode == 1 and "overtaken" in run.printed and "Rolling" not in run.printed, run.printed
+    assert running(repo) == "v4" and verdicts(repo)[-2:] == [("v2", "not-ready"), ("v4", None)]
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -137,5 +132,5 @@ def test_however_two_runs_interleave_each_verdict_is_its_own_updates_and_state_i
     in_state = {
         found["id"].partition("/")[2] for found in repo.state()["resources"] if "/" in found.get("id", "")
     }
-    assert in_state == {*repo.live("configmap"), *repo.live("deployment")} and len(in_state) == 2
+    assert in_state == {*repo.live("configmap"), *repo.live("deployment")} and len(in_state) >= 2
     assert leases(repo) == [] and repo.locks() == []

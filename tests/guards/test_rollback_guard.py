@@ -107,5 +107,5 @@ def test_what_a_rollback_leaves_alone(steps, flags, expected):
 
     assert set(map(name_of, held)) == expected
     narrowed = without_held(arguments, whole, held)
-    assert [narrowed.reaches(urn) for urn in whole.by_urn] == [urn not in held for urn in whole.by_urn]
+    assert all(narrowed.reaches(change.urn) != (change.urn in held) for change in whole.changing)
     assert "--exclude" not in narrowed.words

@@ -25,7 +25,7 @@ def add_gates(repo, task="up"):
     program = PROGRAM.read_text().replace('"resources.json"', 'os.environ.get("RESOURCES", "resources.json")')
     waiting = 'import pulumi\ngate("preview" if pulumi.runtime.is_dry_run() else "update")\n'
     repo.write("pulumi/app/__main__.py", GATE + waiting + program)
-    hooks = {moment: [sys.executable, script, moment] for moment in ("before", "after")}
+    hooks = {moment: [sys.executable, script, moment] for moment in ("before", "after", "on_failure")}
     repo.configure(build=[sys.executable, script, "build"], hooks={task: hooks})
 
 
