@@ -1,21 +1,24 @@
 """Finds the rights that an identity lacks for a stack's objects. Pulumi hangs if it may not watch them."""
 
 import json
+import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from tasklib.access import roles
-from tasklib.access.authentication import whoami
+from tasklib.access.authentication import account_user, whoami
 from tasklib.config.stack import Stack
 from tasklib.errors import AccessError
 from tasklib.kube.client import Client, Json
 from tasklib.kube.errors import Forbidden
 from tasklib.pulumi.objects import DeployedObject
+from tasklib.pulumi.state import RELEASE_TYPE
+from tasklib.pulumi.urn import type_of
 
-__all__ = ["Missing", "missing", "refusal", "whoami"]
+__all__ = ["Missing", "missing", "refusal", "remedy_for_denials", "whoami"]
 
 Verbs = Literal["write", "read", "delete"]
 
@@ -39,6 +42,11 @@ AWAITED_WITH = {
 REVIEWS = "/apis/authorization.k8s.io/v1"
 #: No namespace can have this name, so a review of it holds only the cluster-wide rules.
 NO_NAMESPACE = "-"
+#: The API server's authorizer says this of a request that it refuses.
+DENIED = re.compile(
+    r'User "(?P<user>[^"]+)" cannot (?P<verb>\w+) resource "(?P<resource>[^"]+)" '
+    r'in API group "(?P<group>[^"]*)"(?: in the namespace "(?P<namespace>[^"]+)")?'
+)
 
 
 @dataclass(frozen=True)
@@ -77,6 +85,30 @@ def refusal(missing: Sequence[Missing], stack: Stack, user: str) -> AccessError:
         f"{user} lacks rights that {stack.ref} needs:{''.join(lines)}",
         remedy,
     )
+
+
+def remedy_for_denials(errors: Mapping[str, str], stack: Stack) -> str | None:
+    """Says how to grant what Pulumi was denied, given each resource's errors by URN.
+
+    No preview shows the objects of a Helm release, so `missing` cannot find their rights beforehand.
+    """
+    by_user: dict[str, list[Missing]] = {}
+    for urn, text in errors.items():
+        for denial in DENIED.finditer(text):
+            right = Missing(denial["verb"], denial["group"], denial["resource"], denial["namespace"])
+            # Helm looks for an object before it creates it, so the first denial is never the last.
+            is_managed = type_of(urn) == RELEASE_TYPE and "error calling lookup" not in text
+            is_read = right.verb in WATCH or (right.verb == "get" and not is_managed)
+            verbs = () if "/" in right.resource else roles.READ if is_read else roles.WRITE
+            rights = [replace(right, verb=verb) for verb in (*verbs, right.verb)]
+            by_user.setdefault(denial["user"], []).extend(rights)
+    account = account_user(stack.namespace or "default", stack.service_account)
+    remedies = []
+    for user, rights in by_user.items():
+        wanted = list(dict.fromkeys(rights))
+        is_ours = stack.service_account and user == account
+        remedies.append(_bootstrap_remedy(wanted, stack) if is_ours else _kubectl_remedy(wanted, user))
+    return "\n".join(remedies) or None
 
 
 def _needs(
@@ -174,7 +206,9 @@ def _bootstrap_remedy(missing: Sequence[Missing], stack: Stack) -> str:
             f"\n    - {{api_groups: [{json.dumps(group)}], resources: [{resource}], "
             f"verbs: [{', '.join(verbs)}]{where}}}"
         )
-    return f"Add this to the project in stacks.yaml, then run {bootstrap}:\n  rbac:{''.join(lines)}"
+    # A list in stacks.yaml replaces the one that it would inherit, so a second one would take rights away.
+    place = "the stack's present `rbac:`" if stack.rbac else "the project"
+    return f"Add this to {place} in stacks.yaml, then run {bootstrap}:\n  rbac:{''.join(lines)}"
 
 
 def _kubectl_remedy(missing: Sequence[Missing], user: str) -> str:

@@ -10,10 +10,12 @@ from tasklib.pulumi.urn import is_default_provider
 
 
 def check_deployed(facts: Facts) -> Iterator[Objection]:
+    """Objects if the identity lacks a right that the task needs for what is deployed."""
     return _check(facts, facts.objects)
 
 
 def check_planned(facts: Facts) -> Iterator[Objection]:
+    """Objects if the identity lacks a right for an object that the update would create."""
     return _check(facts, [planned for planned in map(planned_object, facts.changes.creations) if planned])
 
 

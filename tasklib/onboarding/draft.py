@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import quote, urlsplit
+from urllib.parse import parse_qsl, quote, urlsplit
 
 import yaml
 
+from tasklib.config.names import OPEN_CONTEXT
 from tasklib.config.stack import StackRef
 from tasklib.config.validation import NO_CLUSTER
 from tasklib.onboarding.placement import (
@@ -24,6 +25,7 @@ from tasklib.onboarding.placement import (
 )
 from tasklib.onboarding.survey import (
     KUBERNETES,
+    OTHER_PROVIDER,
     OWN_KUBECONFIG,
     Existing,
     Needs,
@@ -31,10 +33,12 @@ from tasklib.onboarding.survey import (
     Survey,
     kubeconfigs_in,
 )
+from tasklib.pulumi.backends import Backend
 from tasklib.pulumi.state import State
 
 SANDBOX = "local"
-NO_SIGN = "its files show no sign of Kubernetes"
+NO_SIGN = "its project shows another provider, and no sign of Kubernetes"
+NO_EVIDENCE = "nothing shows whether it uses Kubernetes; if it does not, give it `cluster: none`"
 NO_STACK = "no stack was found, so this stage is a proposal"
 
 TASKS = '"""Deployment tasks. To see them: inv --list"""\n\nfrom tasklib import ns  # noqa: F401\n'
@@ -68,6 +72,11 @@ OPEN = "name a context, or put `from_stack` in its place. Until then its stacks 
 #: Words that YAML 1.1 takes for something else than text.
 RESERVED = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
 THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+#: These options of a backend's URL say where and how state is kept. Any other may be a credential.
+PUBLIC_OPTIONS = (
+    *("region", "endpoint", "awssdk", "profile", "prefix", "storage_account", "sslmode", "no_tmp_dir"),
+    *("disableSSL", "disable_https", "s3ForcePathStyle", "use_path_style", "hostname_immutable"),
+)
 #: These stay with a stage's only stack, as a project that is added later should not inherit them.
 PARTICULAR = ("namespace", "needs")
 
@@ -104,6 +113,8 @@ class Draft:
     paths: dict[str, str] = field(default_factory=dict)
     #: Where a project's stacks were found, if only a login or a variable said so.
     backends: dict[str, str] = field(default_factory=dict)
+    #: The labels of the backends that were not written down, since their URL may hold a secret.
+    withheld_backends: set[str] = field(default_factory=set)
     stacks: list[DraftStack] = field(default_factory=list)
     clusters: dict[str, Placement] = field(default_factory=dict)
     #: Some stack is in Pulumi Cloud, in an organization that we could not learn.
@@ -122,8 +133,10 @@ def draft(surveys: Sequence[Survey], repository: SourceTree, machine: Machine) -
         made.paths[project] = survey.project.directory.relative_to(machine.root).as_posix()
         if backend := _backend_to_pin(survey, machine.root):
             made.backends[project] = backend
-        in_files = repository.mentions(survey.project, KUBERNETES)
-        if survey.is_new and in_files and not repository.mentions(survey.project, OWN_KUBECONFIG):
+        elif _is_read(survey) and not (survey.project.backend or _is_public(survey.backend)):
+            made.withheld_backends.add(survey.backend.label)
+        uses_kubernetes = _project_uses_kubernetes(survey, repository)
+        if survey.is_new and uses_kubernetes and not repository.mentions(survey.project, OWN_KUBECONFIG):
             stage = survey.stacks[0].stage
             made.stacks.append(DraftStack(project, stage, SANDBOX, None, None, False, NO_STACK))
             continue
@@ -131,9 +144,11 @@ def draft(surveys: Sequence[Survey], repository: SourceTree, machine: Machine) -
         for stack in survey.stacks:
             state = stack.state
             deployed = None if state is None else bool(state.resources or state.pending_operations)
-            if _uses_kubernetes(stack, in_files):
+            if _uses_kubernetes(stack, uses_kubernetes):
                 add_source = partial(needs.add, StackRef(project, stack.stage))
                 found = place(stack, survey.project, machine, add_source)
+            elif uses_kubernetes is None and not deployed:
+                found = Placement(OPEN_CONTEXT, guess=NO_EVIDENCE)
             elif survey.is_new:
                 found = Placement(guess=NO_STACK)
             else:
@@ -167,24 +182,54 @@ def _named(surveys: Sequence[Survey], root: Path) -> dict[str, Survey]:
 
 
 def _backend_to_pin(survey: Survey, root: Path) -> str | None:
-    """Returns the backend's URL, unless it is this machine's alone or has a login or query to hide."""
+    """Returns the URL of the backend that has the project's stacks, unless it may hold a secret."""
     backend, folder = survey.backend, survey.backend.folder
-    is_there = any(stack.state and stack.state.resources for stack in survey.stacks)
-    if not is_there or backend.url in (None, survey.project.backend) or backend.label != backend.url:
+    if not _is_read(survey) or backend.url in (None, survey.project.backend) or not _is_public(backend):
         return None
-    if folder is None:
-        return backend.url
-    inside = Path(os.path.relpath(folder, root))
-    return None if ".." in inside.parts else f"file://./{quote(inside.as_posix())}".removesuffix("/.")
+    if folder is None or ".." in (inside := Path(os.path.relpath(folder, root))).parts:
+        # Pulumi takes a relative path from the project's folder, and stacks.yaml from its own.
+        is_relative = folder and not str(backend.url).startswith(("file:///", "file://~"))
+        return backend.absolute_url if is_relative else backend.url
+    _, mark, query = str(backend.url).partition("?")
+    return f"file://./{quote(inside.as_posix())}".removesuffix("/.") + mark + query
 
 
-def _uses_kubernetes(stack: Existing, in_files: bool) -> bool:
-    """Tells whether the stack uses Kubernetes. State with providers or a cluster outweighs the files."""
+def _is_read(survey: Survey) -> bool:
+    return any(stack.state is not None for stack in survey.stacks)
+
+
+def _is_public(backend: Backend) -> bool:
+    location, _, query = (backend.url or "").partition("?")
+    return location == backend.label and all(
+        name in PUBLIC_OPTIONS and "@" not in value
+        for name, value in parse_qsl(query, keep_blank_values=True)
+    )
+
+
+def _state_uses_kubernetes(stack: Existing) -> bool | None:
+    """Is None unless state has a provider or a cluster's kubeconfig, either of which outweighs the files."""
     state = stack.state or State({})
     has_providers = any(resource["type"].startswith("pulumi:providers:") for resource in state.resources)
     if has_providers or kubeconfigs_in(state.outputs(reveal=True)):
         return main_provider(state) is not None
-    return in_files or bool(provider_settings(stack))
+    return None
+
+
+def _project_uses_kubernetes(survey: Survey, repository: SourceTree) -> bool | None:
+    """Is None if nothing tells. That its own files do not name Kubernetes is no evidence: a library may."""
+    in_states = {_state_uses_kubernetes(stack) for stack in survey.stacks}
+    if True in in_states or repository.mentions(survey.project, KUBERNETES):
+        return True
+    if False in in_states:
+        return False
+    if repository.mentions(survey.project, OTHER_PROVIDER) and not repository.shares_kubernetes_code:
+        return False
+    return None
+
+
+def _uses_kubernetes(stack: Existing, as_project: bool | None) -> bool:
+    in_state = _state_uses_kubernetes(stack)
+    return bool(as_project or provider_settings(stack)) if in_state is None else in_state
 
 
 def _cluster(made: Draft, names: dict[object, str], found: Placement, stage: str) -> str:
@@ -309,17 +354,34 @@ def _clusters(draft: Draft) -> Iterator[str]:
             yield f"    context: {scalar(cluster.context)}{comment}"
         if cluster.kubeconfig and not _is_local(cluster):
             yield f"    kubeconfig: {scalar(cluster.kubeconfig)}"
-        if cluster.server and not cluster.guess and _is_shared(cluster.server):
-            yield f"    server: {scalar(cluster.server)}  # any other is refused"
+        is_in_use = any(stack.cluster == name and stack.deployed for stack in draft.stacks)
+        yield from _server(cluster, is_in_use=is_in_use)
+
+
+def _server(cluster: Placement, *, is_in_use: bool) -> Iterator[str]:
+    """Pins the server that the context leads to. A pin that may be wrong is written as a comment."""
+    # An address with a login or a query may be secret.
+    if cluster.is_open or not re.fullmatch(r"https?://[\w.:/\[\]-]+", cluster.server or ""):
+        return
+    pin, is_here = (
+        f"server: {scalar(str(cluster.server))}",
+        urlsplit(str(cluster.server)).hostname in THIS_MACHINE,
+    )
+    if cluster.guess:
+        yield f"    # {pin}  # take this in once the context is known to be right"
+    elif is_here and not is_in_use:
+        yield f"    # {pin}  # take this in if the port is the same on each machine"
+    else:
+        yield f"    {pin}  # any other is refused{'; take this out if the port changes' if is_here else ''}"
 
 
 def _settings(stack: DraftStack, shared_org: str | None) -> dict[str, str]:
     """Gives the YAML of every setting, defaults included, since one may have to undo what a stage says."""
     org = stack.org or shared_org
-    guess = None if stack.open else stack.guess
+    note = f"  # {'OPEN' if stack.open else 'GUESS'}: {stack.guess}" if stack.guess else ""
     return {
         "org": scalar(org) if org else "null",
-        "cluster": scalar(stack.cluster) + (f"  # GUESS: {guess}" if guess else ""),
+        "cluster": scalar(stack.cluster) + note,
         "namespace": scalar(stack.namespace) if stack.namespace else "null",
         "needs": f"[{', '.join(map(scalar, stack.needs))}]",
         "protected": str(stack.protected).lower(),
@@ -341,7 +403,15 @@ def _project(draft: Draft, levels: Levels, project: str, shared_backend: str) ->
 
 
 def _backend(url: str) -> str:
-    return f"backend: {scalar(url)}  # wins over each machine's own login" if url else "backend: null"
+    if not url:
+        return "backend: null"
+    is_local = url.startswith(("file:///", "file://~"))
+    note = (
+        "a folder outside the repository, which each machine needs"
+        if is_local
+        else "wins over each machine's own login"
+    )
+    return f"backend: {scalar(url)}  # {note}"
 
 
 def _section(name: str, lines: Iterable[str]) -> list[str]:
@@ -355,11 +425,6 @@ def _pairs(settings: Mapping[str, str]) -> list[str]:
 
 def _is_local(cluster: Placement) -> bool:
     return (cluster.kubeconfig or "").startswith("/")
-
-
-def _is_shared(server: str) -> bool:
-    """Tells whether the address suits every laptop, and has no login or query that may be secret."""
-    return bool(re.fullmatch(r"https://[\w.:/-]+", server)) and urlsplit(server).hostname not in THIS_MACHINE
 
 
 def _beyond(settings: Settings, inherited: Settings) -> Settings:

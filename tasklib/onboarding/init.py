@@ -39,6 +39,9 @@ def init(root: Path, runtime: Runtime) -> InitResult:
                 writer.create(LOCAL_FILE_NAME, local)
             for ref, need in dict.fromkeys(proposed.cycles):
                 runtime.emit(Warn(f"{ref} reads {need}, which needs it in turn, so `needs` leaves that out."))
+            for label in sorted(proposed.withheld_backends):
+                text = f"The URL of {label} may hold a secret, so {FILE_NAME} does not name it."
+                runtime.emit(Warn(text, "Set PULUMI_BACKEND_URL on each machine."))
             if proposed.lacks_org:
                 runtime.emit(Warn("Pulumi Cloud needs an organization.", f"Set `org:` in {FILE_NAME}."))
         result.mounted = _add_tasks(root, writer)

@@ -14,7 +14,8 @@ from tasklib.config.stack import Stack
 from tasklib.deploy.session import Session
 from tasklib.errors import AccessError, TasklibError
 from tasklib.events import OutputLine, Step, Warn
-from tasklib.onboarding.doctor import check_keyring, checking, examining, options_for, sandbox_of
+from tasklib.onboarding.doctor import check_keyring, checking, examining, options_for
+from tasklib.onboarding.probes import sandbox_of
 from tasklib.options import Options
 from tasklib.pulumi.process import Command, hand_over, stream
 from tasklib.pulumi.run_folder import RunFolder
@@ -140,7 +141,9 @@ class _Onboarding:
         ):
             yield "dependencies", self._install
         may_bootstrap = stack.auto_bootstrap and stack.namespace and stack.manage_kubeconfig
-        if may_bootstrap and (status("identity") == "pending" or status("rights") == "failed"):
+        lacks_rights = may_bootstrap and (status("identity") == "pending" or status("rights") == "failed")
+        # `up` writes nothing to the cluster either while a guard objects.
+        if lacks_rights and "failed" not in (status("state"), status("guards")):
             yield "bootstrap", self._bootstrap
         if stack.manage_kubeconfig and status("identity") == "ok":
             yield "kube.login", lambda _: self._run("kube.login", stack)

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from tasklib.config.names import PROJECT_FILES, is_name
 from tasklib.config.stack import Stack, StackRef
 from tasklib.deploy.session import Session
 from tasklib.errors import AccessError, TasklibError, UsageError
-from tasklib.events import Silent, Warn
+from tasklib.events import Note, Silent, Warn
 from tasklib.options import Options
 from tasklib.pulumi.backends import Backend, choose_backend
 from tasklib.pulumi.backends.logins import stand_in_home
@@ -34,6 +35,34 @@ from tasklib.stack.target import Target
 from tasklib.stages.deployed import REFERENCE_TYPE
 
 DEPENDENCY_FOLDERS = ("node_modules", "site-packages", "__pycache__")
+#: Tools keep their own files in these. Any other hidden folder, such as .infra, is the team's.
+TOOL_FOLDERS = (
+    *(
+        ".git",
+        ".hg",
+        ".jj",
+        ".svn",
+        ".cache",
+        ".local",
+        ".pulumi",
+        ".kube",
+        ".terraform",
+        ".terragrunt-cache",
+    ),
+    *(
+        ".venv",
+        ".tox",
+        ".nox",
+        ".mypy_cache",
+        ".npm",
+        ".yarn",
+        ".pnpm-store",
+        ".nx",
+        ".turbo",
+        ".gradle",
+        ".m2",
+    ),
+)
 ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 SOURCE_SUFFIXES = (
     *(".py", ".ts", ".js", ".mjs", ".go", ".cs", ".fs", ".vb", ".java", ".yaml", ".yml"),
@@ -41,6 +70,14 @@ SOURCE_SUFFIXES = (
 )
 #: The SDK's name in any language, or a type token or config key of the provider.
 KUBERNETES = re.compile(rb"pulumi[-_/.:]kubernetes|\bkubernetes:\w", re.IGNORECASE)
+#: The SDK of a cloud or a service, or one of its type tokens. It shows what a program deploys to instead.
+OTHER_PROVIDER = re.compile(
+    rb"pulumi[-_/.:](aws|azure|gcp|google|cloudflare|digitalocean|hcloud|linode|oci|openstack|github|gitlab"
+    rb"|datadog|vault|auth0|okta)|type: *(aws|azure|gcp|cloudflare)[\w-]*:",
+    re.IGNORECASE,
+)
+#: A stack file with such a name, like Pulumi.sample.yaml or Pulumi.dev.example.yaml, is there to be copied.
+SAMPLE = re.compile(r"(^|[._-])(sample|example|template|tmpl|tpl|dist)$", re.IGNORECASE)
 #: A program that handles a kubeconfig chooses its cluster itself, whatever stacks.yaml says.
 OWN_KUBECONFIG = re.compile(rb"kube_?config", re.IGNORECASE)
 FIRST_STAGE = "dev"
@@ -93,25 +130,42 @@ class SourceTree:
     def mentions(self, project: Project, sign: re.Pattern[bytes]) -> bool:
         """Tells whether any of the project's source files matches, leaving out nested projects."""
         tops = {project.directory, Path(os.path.normpath(project.program_dir))}
+        # A project at the top of the repository has CI's workflows in a hidden folder.
+        return any(self._has_match(top, sign, into_hidden=False) for top in tops)
+
+    @cached_property
+    def shares_kubernetes_code(self) -> bool:
+        """Whether a file outside the projects' folders uses Kubernetes, so that any program may."""
+        return self._has_match(self.root, KUBERNETES, into_hidden=True)
+
+    def _has_match(self, top: Path, sign: re.Pattern[bytes], *, into_hidden: bool) -> bool:
         return any(
             sign.search((folder / name).read_bytes())
-            for top in tops
-            for folder, files in self._walk(top, into_projects=False)
+            for folder, files in self._walk(top, into_projects=False, into_hidden=into_hidden)
             for name in files
-            if name.endswith(SOURCE_SUFFIXES) and (folder / name).is_file()
+            if name.endswith(SOURCE_SUFFIXES)
+            and os.access(folder / name, os.R_OK)
+            and (folder / name).is_file()
         )
 
-    def _walk(self, top: Path, *, into_projects: bool = True) -> Iterator[tuple[Path, set[str]]]:
+    def _walk(
+        self, top: Path, *, into_projects: bool = True, into_hidden: bool = True
+    ) -> Iterator[tuple[Path, set[str]]]:
         skipped = ENVIRONMENT_MARKS if into_projects else (*ENVIRONMENT_MARKS, *PROJECT_FILES)
         for path, folders, files in os.walk(top):
             folder = Path(path)
-            if folder != top and any(mark in files or mark in folders for mark in skipped):
+            # Another checkout in a hidden folder, such as .worktrees, would give each project twice.
+            is_hidden = any(part.startswith(".") for part in folder.relative_to(top).parts)
+            marks = (*skipped, ".git") if is_hidden else skipped
+            if folder != top and any(mark in files or mark in folders for mark in marks):
                 folders.clear()
                 continue
             folders[:] = sorted(
                 name
                 for name in folders
-                if not (name.startswith(".") or name in DEPENDENCY_FOLDERS or folder / name in self._ignored)
+                if (into_hidden or not name.startswith("."))
+                and name not in (*DEPENDENCY_FOLDERS, *TOOL_FOLDERS)
+                and folder / name not in self._ignored
             )
             yield folder, {name for name in files if folder / name not in self._ignored}
 
@@ -126,7 +180,11 @@ def survey(project: Project, root: Path, runtime: Runtime) -> Survey:
             runtime.emit(Warn(f"Cannot tell which stacks of {project.name} are deployed. {error.message}"))
     stages = []
     for stage in sorted({*states, *stages_with_files(project)}):
-        if is_name(stage):
+        if stage not in states and SAMPLE.search(stage):
+            runtime.emit(
+                Note(f"Took {project.stack_file(stage).name} of {project.name} for a sample, and no stage.")
+            )
+        elif is_name(stage):
             stages.append(stage)
         else:
             runtime.emit(Warn(f"Left out {stage!r} of {project.name}: it cannot name a stage."))

@@ -2,15 +2,15 @@
 
 import json
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sized
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypedDict
 
 import yaml
 
 from tasklib.errors import UsageError, counted, did_you_mean, first_lines
-from tasklib.events import Finding
+from tasklib.events import Finding, Status
 from tasklib.report.text import columns, printable
 from tasklib.results import (
     BootstrapResult,
@@ -46,13 +46,64 @@ SHELL_ALIASES = {"bash": "sh", "zsh": "sh", "pwsh": "powershell"}
 _WIDEST_INDENT = 80
 
 MOST_COMMITS = 20
+MOST_RELEASES = 20
+#: With more stages than this, `status` gives each stack a row in place of a cell.
+MOST_COLUMNS = 5
+MOST_ROWS = 40
 UNITS = (("d", 86400), ("h", 3600), ("m", 60))
+
+
+class FindingRow(TypedDict):
+    #: The object as `Kind/name`, or the check.
+    resource: str
+    #: The object's namespace.
+    namespace: str | None
+    #: The URN of the resource that deployed it.
+    urn: str | None
+    #: What was found.
+    status: Status
+    #: Why.
+    message: str
+    #: Its events, its pods' states and their last lines of log.
+    evidence: list[str]
+    #: Where it can be reached.
+    addresses: list[str]
+    #: Whether it is only for information, and cannot fail the task.
+    advisory: bool
+
+
+class ErrorRow(TypedDict):
+    #: What went wrong.
+    message: str
+    #: What to do about it.
+    hint: str | None
+    #: Commands that mend it and finish the task, each a list of arguments. None of them loses data.
+    commands: list[list[str]]
+
+
+class ResultDocument(TypedDict):
+    #: The task's name, without `pulumi.`.
+    command: str
+    #: The stack's qualified name.
+    stack: str | None
+    #: Whether the task succeeded.
+    ok: bool
+    #: The code that the task exits with.
+    exit_code: int
+    #: How many resources each of Pulumi's operations changed, or would change.
+    changes: dict[str, int]
+    #: The stack's outputs, with `[secret]` for a secret.
+    outputs: dict[str, Any]
+    #: The finding on each object and check.
+    readiness: list[FindingRow]
+    #: Why the task failed.
+    error: ErrorRow | None
 
 
 def document(result: Result) -> dict[str, Any]:
     """Gives the JSON document of --json."""
     error = result.error
-    return {
+    common: ResultDocument = {
         "command": result.command,
         "stack": result.stack,
         "ok": result.ok,
@@ -60,12 +111,16 @@ def document(result: Result) -> dict[str, Any]:
         "changes": result.changes,
         "outputs": result.outputs,
         "readiness": [_finding(finding) for finding in result.readiness],
-        **{key: _plain(value) for key, value in result.details.items()},
-        "error": error and {"message": error.message, "hint": error.hint, "commands": error.commands},
+        "error": {"message": error.message, "hint": error.hint, "commands": error.commands}
+        if error
+        else None,
     }
+    whole = {**common, **{key: _plain(value) for key, value in result.details.items()}}
+    whole["error"] = whole.pop("error")  # It comes last, where a person who reads a log looks.
+    return whole
 
 
-def _finding(finding: Finding) -> dict[str, Any]:
+def _finding(finding: Finding) -> FindingRow:
     return {
         "resource": finding.resource,
         "namespace": finding.namespace,
@@ -197,20 +252,30 @@ def _resources(row: ListRow) -> str:
     return "-" if row.resources is None else str(row.resources)
 
 
-def history(result: HistoryResult) -> str:
-    rows = [
-        (
-            str(release["number"]),
-            format_time(release["time"]),
-            _cell(release["by"]),
-            _commit(release),
-            _cell(release["version"]),
-            _cell(release["verdict"])
-            + (f" (back to {release['rolled_back_to']})" if release.get("rolled_back_to") else ""),
-        )
-        for release in result.releases
-    ]
-    return _table([("RELEASE", "TIME", "BY", "COMMIT", "VERSION", "VERDICT"), *rows]) if rows else ""
+def history(result: HistoryResult, *, whole: bool = False) -> str:
+    """Lists the newest releases, and the last ready one however old it is, since a rollback goes there."""
+    releases = result.releases
+    shown = releases[: None if whole else MOST_RELEASES]
+    last_ready = next((release for release in releases[1:] if release["verdict"] == "ready"), None)
+    if last_ready and last_ready not in shown:
+        shown.append(last_ready)
+    if not shown:
+        return ""
+    table = _table([("RELEASE", "TIME", "BY", "COMMIT", "VERSION", "VERDICT"), *map(_release_cells, shown)])
+    more = len(releases) - len(shown)
+    return f"{table}\nand {counted(more, 'more release')}, which --all lists" if more else table
+
+
+def _release_cells(release: ReleaseRow) -> tuple[str, ...]:
+    back = f" (back to {release['rolled_back_to']})" if release.get("rolled_back_to") else ""
+    return (
+        str(release["number"]),
+        format_time(release["time"]),
+        _cell(release["by"]),
+        _commit(release),
+        _cell(release["version"]),
+        _cell(release["verdict"]) + back,
+    )
 
 
 def comparison(result: CompareResult) -> str:
@@ -231,11 +296,40 @@ def comparison(result: CompareResult) -> str:
     return "\n\n".join(parts)
 
 
-def status(result: StatusResult) -> str:
+def status(result: StatusResult, *, whole: bool = False) -> str:
     cells = {(row.project, row.stage): _status(row) for row in result.stacks}
     projects, stages = (dict.fromkeys(key[index] for key in cells) for index in (0, 1))
+    if len(stages) > MOST_COLUMNS:
+        return _status_by_row(result.stacks, len(result.stacks) if whole else MOST_ROWS)
     rows = [(project, *(cells.get((project, stage), "") for stage in stages)) for project in projects]
     return _table([("PROJECT", *stages), *rows])
+
+
+def _status_by_row(stacks: list[StatusRow], most: int) -> str:
+    """Shows the first stacks, which are those of fixed stages, and those in trouble. It counts the rest."""
+    first = set(stacks[: most // 4])
+    ranked = sorted(stacks, key=lambda row: (row not in first, not _is_in_trouble(row)))
+    shown, hidden = set(ranked[:most]), Counter(map(_condition, ranked[most:]))
+    rows = [(row.stage, row.project, _status(row)) for row in stacks if row in shown]
+    table = _table([("STAGE", "PROJECT", "STATUS"), *rows])
+    if not hidden:
+        return table
+    tally = ", ".join(f"{count} {condition}" for condition, count in hidden.most_common())
+    return f"{table}\nand {counted(hidden.total(), 'more stack')}, which --all lists: {tally}"
+
+
+def _is_in_trouble(row: StatusRow) -> bool:
+    return bool(row.error) or row.ready is False or row.verdict in ("failed", "not-ready")
+
+
+def _condition(row: StatusRow) -> str:
+    if row.deployed is False:
+        return "not deployed"
+    if row.error or row.ready is False:
+        return "unknown" if row.error else "NOT READY"
+    if _is_in_trouble(row):
+        return f"with a {row.verdict} release"
+    return "ready" if row.ready else "not checked"
 
 
 def format_time(text: str) -> str:

@@ -5,19 +5,22 @@ from __future__ import annotations
 import os
 import select
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tasklib.errors import UsageError
-from tasklib.report.summary import doctor_lines, init_lines
+from tasklib.report.checks import doctor_lines
+from tasklib.report.summary import init_lines
 from tasklib.results import Result
-from tasklib.tasks.surface import task
+from tasklib.tasks.surface import Flags, task
 
 if TYPE_CHECKING:
     from tasklib.tasks.invocation import Invocation
 
 #: We wait only this many seconds, since CI systems leave standard input open and never write to it.
 PIPE_PATIENCE = 5.0
+EVERY_CHECK: Flags = {"verbose": (False, "List every check, and not only what is wrong.")}
 
 
 @task("init", shared=["json"])
@@ -33,22 +36,26 @@ def init(call: Invocation) -> Result:
 @task(
     "doctor",
     shared=["json"],
-    own={"stage": (None, "Only the stacks of this stage."), "project": (None, "Only this project's stacks.")},
+    own={
+        "stage": (None, "Only the stacks of this stage."),
+        "project": (None, "Only this project's stacks."),
+        **EVERY_CHECK,
+    },
 )
 def doctor(call: Invocation) -> Result:
     """Check this machine's tools and access; change nothing."""
     from tasklib.onboarding.doctor import chosen_stacks, doctor
 
-    call.summary = doctor_lines
+    call.summary = partial(doctor_lines, verbose=call["verbose"])
     return doctor(chosen_stacks(call.load_workspace(), call["stage"], call["project"]), call.runtime)
 
 
-@task("onboard", ("stage",), ["json"], {"project": (None, "Only this project's stack.")})
+@task("onboard", ("stage",), ["json"], {"project": (None, "Only this project's stack."), **EVERY_CHECK})
 def onboard(call: Invocation) -> Result:
     """Make this machine ready for a stage; deploy nothing."""
     from tasklib.onboarding import doctor, onboard
 
-    call.summary = doctor_lines
+    call.summary = partial(doctor_lines, verbose=call["verbose"])
     stacks = doctor.chosen_stacks(call.load_workspace(), call["stage"], call["project"])
     # With --json, standard output is not a login command's to write on.
     lends_terminal = call.view.can_ask and not call["json"]

@@ -17,10 +17,12 @@ from invoke.parser.parser import ParseMachine
 
 from tasklib.config.names import is_name
 from tasklib.errors import TasklibError, UsageError, did_you_mean
+from tasklib.tasks import usage
 from tasklib.tasks.surface import Flag, OurTask, perform
 from tasklib.terminal import command_line
 
 _handle, _complete_flag, _error = ParseMachine.handle, ParseMachine.complete_flag, ParseMachine.error
+_print_task_help = invoke.program.Program.print_task_help
 #: As a flag's value these are a slip, and the task would run for real.
 NEVER_VALUES = ("--help", "--dry")
 
@@ -31,9 +33,19 @@ NAMED = ("project", "only", *STAGES)
 def install() -> None:
     machine: Any = ParseMachine
     machine.handle, machine.complete_flag, machine.error = handle, complete_flag, error
+    program: Any = invoke.program
+    program.Program.print_task_help = print_task_help
     if _is_completing():
-        program: Any = invoke.program
         program.complete = with_stack_names(program.complete)
+
+
+def print_task_help(program: Any, name: str) -> None:
+    """Invoke's own lists a positional argument as a flag, and shows no value for a repeatable one."""
+    if isinstance(task := program.collection[name], OurTask):
+        binary = program.binary.partition("[")[0]  # Invoke calls itself inv[oke].
+        print(*usage.help_lines(task, f"{binary} {name}"), sep="\n")
+    else:
+        _print_task_help(program, name)
 
 
 def handle(machine: Any, token: str) -> None:
@@ -76,8 +88,8 @@ def error(machine: Any, message: str) -> None:
 
 
 def _usage_error(message: str, context: Any) -> UsageError:
-    usage = " ".join(["inv", context.name, *(argument.name.upper() for argument in context.positional_args)])
-    hint = f"Usage: {usage}. For its flags: inv --help {context.name}"
+    form = " ".join(["inv", context.name, *(argument.name.upper() for argument in context.positional_args)])
+    hint = f"Usage: {form}. For its flags: inv --help {context.name}"
     if unknown := re.fullmatch(r"No idea what '(.*)' is!", message):
         is_flag = unknown[1].startswith("-")
         message = f"{context.name} has no {'flag' if is_flag else 'place for the argument'} {unknown[1]}."

@@ -18,6 +18,7 @@ FLAGS: Flags = {
     # These choose how a run is shown. Those that change what it does are the fields of Options.
     "json": (False, "Print one JSON document, on failure too; everything else goes to standard error."),
     "verbose": (False, "Print all of Pulumi's output as it is, instead of the live view."),
+    "all": (False, "List every row, however many there are. --json always does."),
     "report": (None, "Write a Markdown report to this file."),
     "report-logs": (False, "Include pod logs in reports."),
     "junit": (None, "Write the readiness results to this file as JUnit XML."),

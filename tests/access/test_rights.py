@@ -145,3 +145,34 @@ def test_the_suggested_commands_grant_what_is_missing(client, admin_file, enviro
 def test_what_a_rule_allows(rule, name, allowed):
     rule = {"verbs": ["get"], "apiGroups": ["apps"], "resources": ["deployments"], **rule}
     assert roles.allows([rule], "get", "apps", "deployments", name) is allowed
+
+
+def denial(verb, resource, place='in the namespace "shop"', user="system:serviceaccount:shop:deployer"):
+    return f'x is forbidden: User "{user}" cannot {verb} resource "{resource}" in API group "a.test" {place}'
+
+
+RELEASE = "urn:pulumi:dev::web::kubernetes:helm.sh/v3:Release::site"
+
+
+@pytest.mark.parametrize(
+    ("text", "rule"),
+    [
+        (denial("get", "widgets"), {"verbs": [*roles.WRITE]}),
+        (denial("update", "widgets"), {"verbs": [*roles.WRITE, "update"]}),
+        (denial("list", "widgets"), {"verbs": [*roles.READ]}),
+        (f"error calling lookup: {denial('get', 'widgets')}", {"verbs": [*roles.READ]}),
+        (denial("get", "widgets", "at the cluster scope"), {"verbs": [*roles.WRITE], "cluster_wide": True}),
+        (denial("get", "widgets", 'in the namespace "no"'), {"verbs": [*roles.WRITE], "namespace": "no"}),
+        (denial("patch", "widgets/scale"), {"verbs": ["patch"], "resources": ["widgets/scale"]}),
+    ],
+)
+def test_a_denial_becomes_a_rule(text, rule):
+    stack = access.stack(service_account="deployer", namespace="shop")
+    lines = rights.remedy_for_denials({RELEASE: text * 2}, stack).partition("\n")[2]
+    assert yaml.safe_load(lines) == {"rbac": [{"api_groups": ["a.test"], "resources": ["widgets"], **rule}]}
+
+
+def test_only_the_stacks_own_account_is_sent_to_stacks_yaml():
+    stack = access.stack(service_account="deployer", namespace="shop")
+    assert "--user=ci" in rights.remedy_for_denials({RELEASE: denial("get", "widgets", user="ci")}, stack)
+    assert rights.remedy_for_denials({RELEASE: "x is forbidden: exceeded quota"}, stack) is None

@@ -1,5 +1,6 @@
 """`doctor` and `onboard`, around one stack that a colleague has deployed."""
 
+import shlex
 import shutil
 
 import pytest
@@ -62,7 +63,7 @@ def test_doctor_checks_everything_and_changes_nothing(newcomer):
     assert (newcomer.snapshot(), versions(newcomer)) == before
     assert having("ok", ran) == {
         *("pulumi", "runtime", "dependencies", "backend", "passphrase"),
-        *("cluster", "kubeconfig", "identity", "state", "rights"),
+        *("cluster", "kubeconfig", "identity", "state", "rights", "guards"),
     }
     assert checks(ran)["identity"]["message"] == f"system:serviceaccount:{newcomer.namespace}:deployer"
     assert checks(ran)["passphrase"]["message"].startswith("right")
@@ -92,6 +93,37 @@ def test_doctor_finds_a_wrong_server_and_missing_tools(newcomer):
     assert having("failed", ran) == {"pulumi", "runtime", "cluster"}
     assert checks(ran)["backend"]["message"] == "needs pulumi"
     assert "pinned" in checks(ran)["cluster"]["message"] and "--allow" not in ran.text
+
+
+@pytest.mark.parametrize("task", ["doctor", "onboard dev"])
+def test_a_backend_on_which_up_is_refused_is_not_called_fine(newcomer, task):
+    ran = newcomer.inv(
+        f"{task} --json", env={"PULUMI_BACKEND_URL": (newcomer.home / "other").as_uri()}, expect=3
+    )
+    assert having("failed", ran) == {"guards"} and "Nothing is wrong" not in ran.text
+    assert f"deployed from {newcomer.backend}" in checks(ran)["guards"]["message"]
+
+
+def test_an_account_that_bootstrap_would_make_does_not_hide_that_the_objects_are_gone(newcomer):
+    file = newcomer.backend / ".pulumi" / "stacks" / "app" / "dev.json"
+    text, other = file.read_text(), f"{newcomer.namespace}-other"
+    file.write_text(text.replace(newcomer.namespace, other))
+    newcomer.write("stacks.yaml", yaml.safe_dump(newcomer.config).replace(newcomer.namespace, other))
+    try:
+        ran = newcomer.inv("onboard dev --json", expect=3)
+    finally:
+        file.write_text(text)
+    assert (having("pending", ran), having("failed", ran)) == ({"identity"}, {"state"})
+    assert ran.json["steps"] == [] and newcomer.cluster.get("namespace", other) is None
+
+
+def test_doctor_finds_the_lock_of_a_dead_run_and_its_fix_works(newcomer):
+    lock = newcomer.backend / ".pulumi" / "locks" / newcomer.name() / "cut-short.json"
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    lock.touch()
+    fix = checks(newcomer.inv("doctor --json", expect=3))["guards"]["fix"]
+    newcomer.run(*shlex.split(fix.partition("To go on: ")[2]))
+    assert newcomer.locks() == []
 
 
 def test_doctor_finds_a_stale_kubeconfig_value_and_a_broken_keyring(newcomer):
@@ -140,7 +172,7 @@ def test_onboard_lends_the_terminal_to_the_login_and_asks_for_the_passphrase(new
     script = f'printf "Code: "; read code; [ "$code" = 42 ] && cp {newcomer.cluster.kubeconfig} "$KUBECONFIG"'
     path = str(newcomer.home / "typed.yaml")
     with_cluster(newcomer, context=newcomer.cluster.context, kubeconfig=path, login=["sh", "-c", script])
-    terminal = Terminal(newcomer, "onboard dev", env=keyring)
+    terminal = Terminal(newcomer, "onboard dev --verbose", env=keyring)
     terminal.wait_for(r"\nCode: ")
     terminal.type("42\n")
     terminal.wait_for("Type the passphrase")

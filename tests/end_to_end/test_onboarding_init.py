@@ -92,12 +92,13 @@ def test_adopting_a_deployed_stack_changes_nothing(bare):
     assert (dev.cluster.context, dev.namespace) == (bare.cluster.context, bare.namespace)
     text = (bare.root / "stacks.yaml").read_text()
     assert unused.cluster.context == "CHANGE-ME"
-    assert str(bare.root.parent) not in text and PASSPHRASE not in text
+    assert dev.backend == bare.backend.as_uri() and dev.cluster.server == bare.cluster.client.endpoint.server
+    assert PASSPHRASE not in text
 
     assert bare.inv("pulumi.diff app dev --exit-code --json").json["changes"] == {}
     owned = {path: text for path, text in after.items() if path.is_relative_to(bare.root)}
     assert {path: text for path, text in bare.snapshot().items() if path.is_relative_to(bare.root)} == owned
-    assert "left alone" in bare.inv("doctor --stage dev").out
+    assert "left alone" in bare.inv("doctor --stage dev --verbose").out
 
 
 @pytest.mark.slow
@@ -147,7 +148,9 @@ def test_a_cluster_project_and_its_readers_are_wired_up_from_state(bare):
 
 
 def test_finds_projects_of_any_kind_and_no_others(empty):
-    project(empty, "infra/web", "web", {"no": {}, "1.10": {}})
+    project(empty, "infra/web", "web", {"no": {}, "1.10": {}, "sample": {}, "dev.example": {}})
+    project(empty, ".infra/hidden", "hidden", {"prod": {}})
+    empty.write(".worktrees/other/.git", "gitdir: elsewhere")
     project(empty, "legacy/web", "web", {"prod": {}})
     project(empty, "infra/web/dns", "010", {"prod": {}}, uses="pulumi-aws")
     empty.write("node/Pulumi.json", json.dumps({"name": "node", "runtime": {"name": "nodejs"}}))
@@ -155,7 +158,7 @@ def test_finds_projects_of_any_kind_and_no_others(empty):
     empty.write("node/package.json", '{"dependencies": {"@pulumi/kubernetes": "4"}}')
     empty.write("Pulumi.yml", "\ufeffname: top\r\nruntime: go\r\nstackConfigDir: stacks\r\n")
     empty.write("stacks/Pulumi.dev.yml", "")
-    for folder in ("node/node_modules/x", ".cache/x", "env/lib/x", "build/x"):
+    for folder in ("node/node_modules/x", ".cache/x", ".worktrees/other/x", "env/lib/x", "build/x"):
         project(empty, folder, "stray")
     empty.write("env/pyvenv.cfg", "")
     empty.write("broken/Pulumi.yaml", "name: [")
@@ -169,7 +172,8 @@ def test_finds_projects_of_any_kind_and_no_others(empty):
     assert {
         ref: (str(each.directory.relative_to(empty.root)), bool(each.cluster)) for ref, each in stacks.items()
     } == {
-        "top/dev": (".", False),
+        "top/dev": (".", True),
+        "hidden/prod": (".infra/hidden", True),
         "infra-web/no": ("infra/web", True),
         "infra-web/1.10": ("infra/web", True),
         "010/prod": ("infra/web/dns", False),
@@ -177,7 +181,8 @@ def test_finds_projects_of_any_kind_and_no_others(empty):
         "node/qa": ("node", True),
     }
     assert all(each.protected for each in stacks.values()), "the backend has never heard of them"
-    assert ran.err.count("Left out a project") == 2
+    assert stacks["top/dev"].cluster.context == "CHANGE-ME", "nothing shows what it deploys"
+    assert ran.err.count("Left out a project") == ran.err.count("for a sample") == 2
     assert not empty.backend.exists()
 
 

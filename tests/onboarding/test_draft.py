@@ -201,6 +201,75 @@ def test_only_a_program_without_a_kubeconfig_of_its_own_gets_the_sandbox(team):
     assert stacks["app/dev"].cluster.context == OPEN_CONTEXT and stacks["app/dev"].protected
 
 
+AWS = state(entry("pulumi:providers:aws", "default"))
+LIBRARY = "from shared import service"
+
+
+@pytest.mark.parametrize(
+    ("program", "shared", "stacks", "context"),
+    [
+        (LIBRARY, "shared/k8s.py", None, OPEN_CONTEXT),
+        (LIBRARY, "shared/k8s.py", {"dev": None}, OPEN_CONTEXT),
+        (LIBRARY, None, {"dev": State({})}, OPEN_CONTEXT),
+        ("import pulumi_aws", "shared/k8s.py", {"dev": None}, OPEN_CONTEXT),
+        ("import pulumi_aws", ".infra/lib/k8s.ts", {"dev": None}, OPEN_CONTEXT),
+        ("import pulumi_aws", "node_modules/k8s.js", {"dev": None}, None),
+        ("import pulumi_aws", None, None, None),
+        (LIBRARY, "shared/k8s.py", {"dev": AWS}, None),
+        (LIBRARY, "shared/k8s.py", {"dev": None, "prod": AWS}, None),
+        (LIBRARY, None, {"dev": None, "prod": on_default("uid")}, "dev"),
+    ],
+)
+def test_cluster_none_takes_evidence(team, program, shared, stacks, context):
+    team.contexts("minikube", "dev")
+    if shared:
+        (team.root / shared).parent.mkdir(parents=True)
+        (team.root / shared).write_text("import pulumi_kubernetes")
+    team.add("web", stacks, program=program)
+    cluster = team.init()["web/dev"].cluster
+    assert (cluster and cluster.context) == context
+    assert ("give it `cluster: none`" in team.text) is (context == OPEN_CONTEXT)
+
+
+@pytest.mark.parametrize(
+    ("url", "written"),
+    [
+        ("s3://state?region=eu-west-1&awssdk=v2", "s3://state?region=eu-west-1&awssdk=v2"),
+        ("file:///mnt/state", "file:///mnt/state"),
+        ("file://~", "file://~"),
+        ("file://../../state", "file://./state"),
+        ("https://pulumi.example.com", "https://pulumi.example.com"),
+        ("postgres://user:hunter2@db/state", None),
+        ("azblob://state?sig=hunter2", None),
+        ("s3://state?endpoint=user:hunter2@minio", None),
+    ],
+)
+def test_the_backend_that_has_the_stack_is_written_unless_its_url_may_be_secret(team, url, written):
+    team.add("web", {"dev": State({})}, backend=url, org="acme")
+    team.init()
+    assert yaml.safe_load(team.text).get("backend") == written and "hunter2" not in team.text
+    assert bool(team.draft.withheld_backends) is (written is None)
+
+
+@pytest.mark.parametrize(
+    ("server", "named", "deployed", "pinned"),
+    [
+        ("https://eu.invalid", True, False, True),
+        ("https://127.0.0.1:6443", True, True, True),
+        ("https://127.0.0.1:6443", True, False, False),
+        ("https://eu.invalid", False, False, False),
+    ],
+)
+def test_the_server_is_pinned_or_else_offered_in_a_comment(team, server, named, deployed, pinned):
+    (team.root / "kubeconfig").write_text(
+        json.dumps(kubeconfig("prod")).replace("https://prod.invalid", server)
+    )
+    team.add("web", {"prod": on_default("uid") if deployed else State({})})
+    team.surveys[0].stacks[0].config.update({"kubernetes:context": "prod"} if named else {})
+    assert team.init()["web/prod"].cluster.server == (server if pinned else None)
+    assert server in team.text
+
+
 @pytest.mark.parametrize(
     ("name", "needs"),
     [
@@ -241,7 +310,7 @@ def test_a_large_repository_says_each_thing_once(team):
             for stage in stages
         }
         team.add(f"app{number}", stacks)
-    team.add("late", {"dev": State({}), "prod": State({})}, program="")
+    team.add("late", {"dev": State({}), "prod": State({})}, program="import pulumi_aws")
 
     stacks = team.init()
 
@@ -249,7 +318,7 @@ def test_a_large_repository_says_each_thing_once(team):
     shared = {"cluster": "eks", "needs": ["db"], "protected": True, "manage_kubeconfig": False}
     assert written["stages"] == dict.fromkeys(stages, shared)
     assert written["projects"]["app7"] == {"namespace": "app7"} and len(stacks) == 330
-    assert written["backend"] == "s3://state" and stacks["late/dev"].backend is None
+    assert written["backend"] == "s3://state" and stacks["late/dev"].backend == "s3://state"
     assert {ref for ref, each in stacks.items() if not each.protected} == {"late/dev"}
     assert list(map(str, stacks["app7/Production"].needs)) == ["db/Production", "eks/Production"]
     assert not [each for each in team.workspace.warnings() if "server pin" not in each.text]

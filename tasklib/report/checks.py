@@ -1,0 +1,77 @@
+"""The doctor's checks, for a person: each thing that is wrong once, and a count of the rest."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from textwrap import indent
+
+from tasklib.errors import counted, first_few
+from tasklib.report.text import Line
+from tasklib.results import DoctorCheck, DoctorResult
+
+CHECK_STYLES = {"ok": "green", "pending": "yellow", "warning": "yellow", "failed": "red", "skipped": "dim"}
+#: What fails comes last, next to the prompt.
+NOTEWORTHY = ("pending", "warning", "failed")
+MOST_STACKS = 6
+MACHINE = "This machine"
+
+
+def doctor_lines(result: DoctorResult, *, verbose: bool = False) -> Iterator[Line]:
+    checks = result.checks
+    if not checks:
+        return
+    yield from _by_stack(checks) if verbose else _by_cause(checks)
+    counts = Counter(check.status for check in checks)
+    tally = ", ".join(f"{counts[status]} {status}" for status in CHECK_STYLES if counts[status])
+    skipped = dict.fromkeys(check.check for check in checks if check.status == "skipped")
+    which = f" ({', '.join(skipped)})" if skipped else ""
+    yield Line(
+        f"{counted(len(checks), 'check')}: {tally}{which}.{'' if verbose else ' --verbose lists them.'}"
+    )
+    if result.ok and counts["warning"]:
+        yield Line("Nothing that can be seen yet would stop a deploy, but read the warnings.", "bold yellow")
+    elif result.ok:
+        is_partial = counts["pending"] or skipped.keys() - {"keyring"}
+        yield Line(f"Nothing is wrong{', as far as can be seen yet' if is_partial else ''}.", "bold green")
+
+
+def _by_stack(checks: Sequence[DoctorCheck]) -> Iterator[Line]:
+    width = max(len(check.check) for check in checks)
+    for stack, own in groupby(checks, key=lambda check: check.stack):
+        yield Line(stack or MACHINE, "bold")
+        for check in own:
+            yield from _describe(check, width)
+
+
+def _by_cause(checks: Sequence[DoctorCheck]) -> Iterator[Line]:
+    alike: dict[tuple[str, ...], list[DoctorCheck]] = defaultdict(list)
+    for status in NOTEWORTHY:
+        for check in checks:
+            if check.status == status:
+                alike[status, check.check, _without_names(check)].append(check)
+    for first, *others in alike.values():
+        yield Line(first.stack or MACHINE, "bold")
+        yield from _describe(first, len(first.check))
+        if others:
+            names = first_few([str(other.stack) for other in others], MOST_STACKS)
+            yield Line(f"           Likewise for {counted(len(others), 'more stack')}: {names}")
+
+
+def _without_names(check: DoctorCheck) -> str:
+    """Gives a text that is the same for every stack with this trouble."""
+    if check.stack is None:
+        return check.message
+    project, stage = map(re.escape, check.stack.split("/"))
+    # A stage's name stays where it stands alone, since a context or a cluster is often named like it.
+    message = re.sub(rf"\b({project}([/ -]{stage})?|Pulumi\.{stage})\b", "", check.message)
+    return message + re.sub(rf"\b({project}|{stage})\b", "", check.fix or "")
+
+
+def _describe(check: DoctorCheck, width: int) -> Iterator[Line]:
+    first, _, more = check.message.partition("\n")
+    yield Line(f"  {check.status:7}  {check.check:{width}}  {first}", CHECK_STYLES[check.status])
+    if more:
+        yield Line(indent(more, " " * 9), CHECK_STYLES[check.status])
+    if check.fix and check.status != "skipped":
+        yield Line(indent(f"fix: {check.fix}", " " * 11), "cyan")
