@@ -5,7 +5,8 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import product
 from typing import Literal
 
 from tasklib.access import roles
@@ -47,6 +48,12 @@ DENIED = re.compile(
     r'User "(?P<user>[^"]+)" cannot (?P<verb>\w+) resource "(?P<resource>[^"]+)" '
     r'in API group "(?P<group>[^"]*)"(?: in the namespace "(?P<namespace>[^"]+)")?'
 )
+#: Nobody may create or bind a role that has a right which they lack. The server then lists those rules.
+ESCALATES = re.compile(
+    r'(?P<cluster>cluster)?role(?:binding)?s\.\S+ "[^"]+" is forbidden: user "(?P<user>[^"]+)" .*? '
+    r"permissions not currently held:(?P<rules>(?:\s*\{[^}]*\})+)"
+)
+UNHELD_RULE = re.compile(r"\{APIGroups:\[(.*?)\], Resources:\[(.*?)\],[^}]* Verbs:\[(.*?)\]\}")
 
 
 @dataclass(frozen=True)
@@ -92,23 +99,36 @@ def remedy_for_denials(errors: Mapping[str, str], stack: Stack) -> str | None:
 
     No preview shows the objects of a Helm release, so `missing` cannot find their rights beforehand.
     """
+    home = stack.namespace or "default"
     by_user: dict[str, list[Missing]] = {}
     for urn, text in errors.items():
-        for denial in DENIED.finditer(text):
-            right = Missing(denial["verb"], denial["group"], denial["resource"], denial["namespace"])
-            # Helm looks for an object before it creates it, so the first denial is never the last.
-            is_managed = type_of(urn) == RELEASE_TYPE and "error calling lookup" not in text
-            is_read = right.verb in WATCH or (right.verb == "get" and not is_managed)
-            verbs = () if "/" in right.resource else roles.READ if is_read else roles.WRITE
-            rights = [replace(right, verb=verb) for verb in (*verbs, right.verb)]
-            by_user.setdefault(denial["user"], []).extend(rights)
-    account = account_user(stack.namespace or "default", stack.service_account)
+        for user, right in (*_denied(urn, text), *_not_held(text, home)):
+            by_user.setdefault(user, []).append(right)
     remedies = []
     for user, rights in by_user.items():
         wanted = list(dict.fromkeys(rights))
-        is_ours = stack.service_account and user == account
+        is_ours = stack.service_account and user == account_user(home, stack.service_account)
         remedies.append(_bootstrap_remedy(wanted, stack) if is_ours else _kubectl_remedy(wanted, user))
     return "\n".join(remedies) or None
+
+
+def _denied(urn: str, text: str) -> Iterator[tuple[str, Missing]]:
+    """Yields the user and each right. Helm reads an object first, and would be denied its creation next."""
+    is_managed = type_of(urn) == RELEASE_TYPE and "error calling lookup" not in text
+    for denial in DENIED.finditer(text):
+        verb, resource = denial["verb"], denial["resource"]
+        is_read = verb in WATCH or (verb == "get" and not is_managed)
+        usual = () if "/" in resource else roles.READ if is_read else roles.WRITE
+        for needed in (*usual, verb):
+            yield denial["user"], Missing(needed, denial["group"], resource, denial["namespace"])
+
+
+def _not_held(text: str, home: str) -> Iterator[tuple[str, Missing]]:
+    """The server does not name the namespace of the Role, so it is taken for the stack's."""
+    for refused in ESCALATES.finditer(text):
+        for rule in UNHELD_RULE.findall(refused["rules"]):
+            for group, resource, verb in product(*(re.findall(r'"(.*?)"', names) for names in rule)):
+                yield refused["user"], Missing(verb, group, resource, None if refused["cluster"] else home)
 
 
 def _needs(
@@ -203,12 +223,17 @@ def _bootstrap_remedy(missing: Sequence[Missing], stack: Stack) -> str:
         else:
             where = "" if namespace == home else f", namespace: {json.dumps(namespace)}"
         lines.append(
-            f"\n    - {{api_groups: [{json.dumps(group)}], resources: [{resource}], "
-            f"verbs: [{', '.join(verbs)}]{where}}}"
+            f"\n    - {{api_groups: [{json.dumps(group)}], resources: [{_as_yaml(resource)}], "
+            f"verbs: [{', '.join(map(_as_yaml, verbs))}]{where}}}"
         )
     # A list in stacks.yaml replaces the one that it would inherit, so a second one would take rights away.
     place = "the stack's present `rbac:`" if stack.rbac else "the project"
     return f"Add this to {place} in stacks.yaml, then run {bootstrap}:\n  rbac:{''.join(lines)}"
+
+
+def _as_yaml(word: str) -> str:
+    """A bare `*` would start an alias."""
+    return json.dumps(word) if "*" in word else word
 
 
 def _kubectl_remedy(missing: Sequence[Missing], user: str) -> str:
@@ -218,8 +243,9 @@ def _kubectl_remedy(missing: Sequence[Missing], user: str) -> str:
             verbs.append("update")
         kind, where = ("role", f" -n {namespace}") if namespace else ("clusterrole", "")
         name = shlex.quote(f"{user}:{resource}:{'-'.join(verbs)}".replace("/", "-").replace("%", "-"))
+        granted = [f"--verb={','.join(verbs)}", f"--resource={_qualified(resource, group)}"]
         lines += [
-            f"create {kind} {name}{where} --verb={','.join(verbs)} --resource={_qualified(resource, group)}",
+            f"create {kind} {name}{where} {shlex.join(granted)}",
             f"create {kind}binding {name}{where} --{kind}={name} --user={shlex.quote(user)}",
         ]
     return "An administrator can grant them with:" + "".join(f"\n  kubectl {line}" for line in lines)

@@ -8,9 +8,15 @@ from textwrap import indent
 
 from tasklib.errors import counted, first_few
 from tasklib.report.text import Line
-from tasklib.results import DoctorCheck, DoctorResult
+from tasklib.results import CheckStatus, DoctorCheck, DoctorResult
 
-CHECK_STYLES = {"ok": "green", "pending": "yellow", "warning": "yellow", "failed": "red", "skipped": "dim"}
+CHECK_STYLES: dict[CheckStatus, str] = {
+    "ok": "green",
+    "pending": "yellow",
+    "warning": "yellow",
+    "failed": "red",
+    "skipped": "dim",
+}
 #: What fails comes last, next to the prompt.
 NOTEWORTHY = ("pending", "warning", "failed")
 MOST_STACKS = 6

@@ -151,6 +151,14 @@ def denial(verb, resource, place='in the namespace "shop"', user="system:service
     return f'x is forbidden: User "{user}" cannot {verb} resource "{resource}" in API group "a.test" {place}'
 
 
+def escalation(plural, verbs):
+    return (
+        f'{plural}.rbac.authorization.k8s.io "x" is forbidden: user "system:serviceaccount:shop:deployer" '
+        '(groups=["system:authenticated"]) is attempting to grant RBAC permissions not currently held:\n'
+        f'{{APIGroups:["a.test"], Resources:["widgets"], Verbs:[{verbs}]}}\n'
+    )
+
+
 RELEASE = "urn:pulumi:dev::web::kubernetes:helm.sh/v3:Release::site"
 
 
@@ -163,6 +171,8 @@ RELEASE = "urn:pulumi:dev::web::kubernetes:helm.sh/v3:Release::site"
         (f"error calling lookup: {denial('get', 'widgets')}", {"verbs": [*roles.READ]}),
         (denial("get", "widgets", "at the cluster scope"), {"verbs": [*roles.WRITE], "cluster_wide": True}),
         (denial("get", "widgets", 'in the namespace "no"'), {"verbs": [*roles.WRITE], "namespace": "no"}),
+        (escalation("roles", '"get" "delete"'), {"verbs": ["get", "delete"]}),
+        (escalation("clusterrolebindings", '"*"'), {"verbs": ["*"], "cluster_wide": True}),
         (denial("patch", "widgets/scale"), {"verbs": ["patch"], "resources": ["widgets/scale"]}),
     ],
 )

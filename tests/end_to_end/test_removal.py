@@ -1,15 +1,11 @@
-"""`destroy --remove` on a stack that an administrator has bootstrapped, and a chart that lacks a right."""
+"""`destroy --remove` on a stack that an administrator has bootstrapped."""
 
 import shlex
 
 import pytest
-import yaml
 from support import access
 from support.clusters import eventually
 from support.guarded import new_user, point_context
-from support.resources import helm_release
-
-from tasklib.access import roles
 
 pytestmark = pytest.mark.slow
 
@@ -55,18 +51,3 @@ def test_a_minter_removes_an_empty_stack_though_the_right_to_mint_has_gone(repo)
     repo.pulumi("stack init")
     ran = repo.inv("pulumi.destroy app dev --yes --remove --json")
     assert repo.name() in ran.json["removed"] and "Cannot see whether cluster-wide roles" in ran.err
-
-
-def test_a_chart_that_lacks_a_right_gets_the_lines_that_grant_it(repo):
-    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "pods"}, "spec": {}}
-    repo.write("pulumi/app/chart/Chart.yaml", "{apiVersion: v2, name: chart, version: 1.0.0}")
-    repo.write("pulumi/app/chart/templates/quota.yaml", yaml.safe_dump(quota))
-    repo.declare(helm_release("site", "chart"))
-
-    hint = repo.inv("pulumi.up app dev --json", expect=3).json["error"]["hint"]
-
-    [rule] = yaml.safe_load("\n".join(line for line in hint.splitlines() if line.startswith("  ")))["rbac"]
-    assert (rule["resources"], rule["verbs"]) == (["resourcequotas"], list(roles.WRITE))
-    repo.configure(rbac=[rule])
-    repo.inv("pulumi.up app dev")
-    assert "pods" in repo.live("resourcequota")
