@@ -403,7 +403,7 @@ class InitResult(Result):
     mounted: bool = False
 
 
-CheckStatus = Literal["ok", "pending", "failed", "skipped"]
+CheckStatus = Literal["ok", "pending", "warning", "failed", "skipped"]
 
 
 @dataclass(eq=False)
@@ -425,7 +425,7 @@ class OnboardStep(TypedDict):
 
 @dataclass(eq=False)
 class DoctorResult(Result):
-    #: Each check. Its status is `ok`, `failed`, `skipped`, or `pending` if the first deploy will see to it.
+    #: Each check. It is `pending` if the first deploy will see to it, and a `warning` if `up` would warn.
     checks: list[DoctorCheck] = field(default_factory=list)
     #: What `onboard` did.
     steps: list[OnboardStep] | None = field(default=None, metadata=IF_SET)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
+from tasklib.access.rights import remedy_for_denials
 from tasklib.advice.causes import Cause, troubles_of_findings, troubles_of_steps, troubles_of_upgrade
 from tasklib.advice.remedies import remedy_for
 from tasklib.config.stack import Stack
@@ -47,6 +48,8 @@ class Advisor:
         stack = self._target.stack
         if troubles := list(troubles_of_steps(log, self._state.read())):
             error.advice, error.commands = remedy_for(stack, troubles)
+        elif remedy := remedy_for_denials(log.diagnostics.by_resource, stack):
+            error.advice, error.commands = remedy, []
         only_retries = not error.advice or error.commands in ([[AGAIN]], [[UP]])
         if not (only_retries and isinstance(error, PulumiError | NotReady)):
             return

@@ -107,7 +107,7 @@ class Previewer:
 
     def _with_cluster(self, facts: Facts) -> Facts:
         session, request, connection = self._session, self._request, self._session.connect()
-        connection.log_in()
+        connection.log_in(is_needed=self._intent.rights != "delete" or bool(facts.objects))
         if self._intent.uses_state:
             session.secret_values.register()  # Even the preview of a refresh quotes what a pod last said.
         facts = replace(

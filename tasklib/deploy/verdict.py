@@ -19,6 +19,7 @@ from tasklib.pulumi.urn import is_default_provider
 from tasklib.readiness.verify import Subject, await_gone
 from tasklib.releases.record import LONGEST_TEXT, MOST_OBJECTS, Entry, LastRun, Record
 from tasklib.results import EngineResult, ReleaseVerdict
+from tasklib.stack.leftovers import report_roles_left
 
 
 class Conclusion:
@@ -240,6 +241,8 @@ class Conclusion:
                 if f"Namespace/{stack.namespace}" not in removed:
                     why = "bootstrap did not create it, or something else is in it"
                     session.runtime.emit(Note(f"The namespace {stack.namespace} stays: {why}."))
+            if self._review.reaches_cluster:
+                report_roles_left(stack, account, session.runtime)
             if kubeconfig.is_generated(target.kubeconfig_file):
                 target.kubeconfig_file.unlink()
         session.setup.remove()

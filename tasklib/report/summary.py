@@ -2,12 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import groupby
-from textwrap import indent
 
 from tasklib.events import Finding
 from tasklib.report.text import Line, columns, hint_lines
-from tasklib.results import DoctorResult, DriftResult, EngineResult, InitResult, Result
+from tasklib.results import DriftResult, EngineResult, InitResult, Result
 
 STYLES = {
     "ready": "green",
@@ -29,7 +27,6 @@ HEADLINES = {
     "verify": "verified",
 }
 
-CHECK_STYLES = {"ok": "green", "pending": "yellow", "failed": "red", "skipped": "dim"}
 FILE_ACTIONS = {"create": "Wrote", "append": "Added a line to"}
 DEPLOYED = {True: "deployed", False: "not deployed", None: "may be deployed"}
 
@@ -134,21 +131,3 @@ def init_lines(result: InitResult) -> Iterator[Line]:
             chores.append("check each GUESS")
         first = f"{' and '.join(chores)} in" if chores else "read"
         yield Line(f"Next: {first} stacks.yaml, then run: {doctor}", "bold")
-
-
-def doctor_lines(result: DoctorResult) -> Iterator[Line]:
-    checks = result.checks
-    rows = columns([(check.status, check.check, "") for check in checks])
-    width = max(map(len, rows), default=0)
-    for stack, group in groupby(zip(checks, rows, strict=True), key=lambda pair: pair[0].stack):
-        yield Line(stack or "This machine", "bold")
-        for check, row in group:
-            first, _, more = check.message.partition("\n")
-            yield Line(f"  {row:{width}}  {first}", CHECK_STYLES[check.status])
-            if more:
-                yield Line(indent(more, " " * 9), CHECK_STYLES[check.status])
-            if check.fix and check.status != "skipped":
-                yield Line(indent(f"fix: {check.fix}", " " * 11), "cyan")
-    if result.ok:
-        pending = any(check.status == "pending" for check in checks)
-        yield Line(f"Nothing is wrong{', as far as can be seen yet' if pending else ''}.", "bold green")

@@ -13,7 +13,7 @@ from tasklib.errors import AccessError
 from tasklib.events import Warn
 from tasklib.helm.records import list_release_objects
 from tasklib.kube.client import Client
-from tasklib.kube.errors import ApiError
+from tasklib.kube.errors import ApiError, Forbidden
 from tasklib.pulumi.objects import DeployedObject, deployed_releases
 from tasklib.pulumi.stack_file import is_inline, provider_path
 from tasklib.pulumi.urn import is_default_provider, name_of
@@ -47,9 +47,12 @@ class Connection:
         self._announced: dict[str, Mapping[str, Any]] = {}
         self._contexts: dict[tuple[Any, ...], Context] = {}
 
-    def log_in(self) -> None:
+    def log_in(self, *, is_needed: bool = True) -> None:
         """Leaves a good credential. The user stands in for an account that bootstrap has yet to make."""
-        if self._managed:
+        if self._managed and not is_needed:
+            with suppress(Forbidden):  # The account, and the right to mint for it, go with the namespace.
+                self.account.log_in(or_as_user=True)
+        elif self._managed:
             self.account.log_in(or_as_user=self._target.stack.auto_bootstrap)
         else:
             self.default_client().get("/api")

@@ -74,10 +74,10 @@ def verify(call: Invocation) -> Result:
     return call.on_stack()
 
 
-@task("pulumi.history", STACK, ["json"])
+@task("pulumi.history", STACK, ["all", "json"])
 def history(call: Invocation) -> Result:
     """List the stack's releases, newest first."""
-    call.answer = answers.history
+    call.answer = lambda result: answers.history(result, whole=call["all"])
     return call.on_stack()
 
 

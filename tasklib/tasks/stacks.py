@@ -92,10 +92,10 @@ def list_(call: Invocation) -> Result:
     return deferred.stages.list_stacks(call.load_workspace(), call["stage"], call.runtime)
 
 
-@task("stacks.status", shared=["json"], own=ONE_STAGE)
+@task("stacks.status", shared=["all", "json"], own=ONE_STAGE)
 def status(call: Invocation) -> Result:
     """Show each stack's version, and whether it is ready now."""
-    call.answer = answers.status
+    call.answer = lambda result: answers.status(result, whole=call["all"])
     return deferred.stages.show_status(call.load_workspace(), call["stage"], call.runtime)
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from tasklib.advice.remedies import FORCE
@@ -9,7 +10,7 @@ from tasklib.deploy.pipeline import Deployment
 from tasklib.deploy.questions import Question, question_for
 from tasklib.deploy.request import resolve
 from tasklib.deploy.session import Session
-from tasklib.errors import UP, ChangesFound, UsageError, counted
+from tasklib.errors import UP, AccessError, ChangesFound, Refused, UsageError, counted
 from tasklib.events import Note
 from tasklib.guards import backend
 from tasklib.guards.interface import DESTROY, DRIFT, PREVIEW, REFRESH
@@ -19,6 +20,7 @@ from tasklib.pulumi.changes import ChangeSet
 from tasklib.pulumi.state import RELEASE_TYPE
 from tasklib.pulumi.urn import type_of
 from tasklib.results import ChangedResource, DriftResult, EngineResult
+from tasklib.stack.leftovers import report_roles_left
 
 
 def diff(session: Session, result: EngineResult, keep_stack: bool = True) -> None:
@@ -50,6 +52,10 @@ def destroy(session: Session, result: EngineResult) -> None:
         else:
             session.check(DESTROY, [backend.GUARD])  # It may exist in another backend.
             runtime.emit(Note(f"{target.name} does not exist, so there is nothing to destroy."))
+            if options.remove and target.manages_kubeconfig:
+                with suppress(AccessError, Refused):  # With no stack, the cluster may well be gone too.
+                    session.check_server()
+                    report_roles_left(target.stack, session.connect().account, runtime)
 
     runtime.carry_out(replace(destroying, run=destroy_if_there))
 

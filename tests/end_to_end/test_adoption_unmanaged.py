@@ -48,7 +48,7 @@ def test_a_context_with_another_namespace_is_named_by_the_doctor_and_the_guard(r
     repo.pulumi(UP, env=usual)
     changed = {"KUBECONFIG": in_home(repo, "other.yaml", own_kubeconfig(repo, namespace="default"))}
 
-    assert "ok       namespace" in repo.inv("doctor", env=usual).out
+    assert "ok       namespace" in repo.inv("doctor --verbose", env=usual).out
     assert f"would go to default, not {repo.namespace}" in repo.inv("doctor", env=changed).out
     assert_refused(repo, "pulumi.up app dev", saying="Switch to the one that", env=changed)
 
