@@ -1,21 +1,25 @@
 """Finds the rights that an identity lacks for a stack's objects. Pulumi hangs if it may not watch them."""
 
 import json
+import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import product
 from typing import Literal
 
 from tasklib.access import roles
-from tasklib.access.authentication import whoami
+from tasklib.access.authentication import account_user, whoami
 from tasklib.config.stack import Stack
 from tasklib.errors import AccessError
 from tasklib.kube.client import Client, Json
 from tasklib.kube.errors import Forbidden
 from tasklib.pulumi.objects import DeployedObject
+from tasklib.pulumi.state import RELEASE_TYPE
+from tasklib.pulumi.urn import type_of
 
-__all__ = ["Missing", "missing", "refusal", "whoami"]
+__all__ = ["Missing", "missing", "refusal", "remedy_for_denials", "whoami"]
 
 Verbs = Literal["write", "read", "delete"]
 
@@ -39,6 +43,17 @@ AWAITED_WITH = {
 REVIEWS = "/apis/authorization.k8s.io/v1"
 #: No namespace can have this name, so a review of it holds only the cluster-wide rules.
 NO_NAMESPACE = "-"
+#: The API server's authorizer says this of a request that it refuses.
+DENIED = re.compile(
+    r'User "(?P<user>[^"]+)" cannot (?P<verb>\w+) resource "(?P<resource>[^"]+)" '
+    r'in API group "(?P<group>[^"]*)"(?: in the namespace "(?P<namespace>[^"]+)")?'
+)
+#: Nobody may create or bind a role that has a right which they lack. The server then lists those rules.
+ESCALATES = re.compile(
+    r'(?P<cluster>cluster)?role(?:binding)?s\.\S+ "[^"]+" is forbidden: user "(?P<user>[^"]+)" .*? '
+    r"permissions not currently held:(?P<rules>(?:\s*\{[^}]*\})+)"
+)
+UNHELD_RULE = re.compile(r"\{APIGroups:\[(.*?)\], Resources:\[(.*?)\],[^}]* Verbs:\[(.*?)\]\}")
 
 
 @dataclass(frozen=True)
@@ -77,6 +92,43 @@ def refusal(missing: Sequence[Missing], stack: Stack, user: str) -> AccessError:
         f"{user} lacks rights that {stack.ref} needs:{''.join(lines)}",
         remedy,
     )
+
+
+def remedy_for_denials(errors: Mapping[str, str], stack: Stack) -> str | None:
+    """Says how to grant what Pulumi was denied, given each resource's errors by URN.
+
+    No preview shows the objects of a Helm release, so `missing` cannot find their rights beforehand.
+    """
+    home = stack.namespace or "default"
+    by_user: dict[str, list[Missing]] = {}
+    for urn, text in errors.items():
+        for user, right in (*_denied(urn, text), *_not_held(text, home)):
+            by_user.setdefault(user, []).append(right)
+    remedies = []
+    for user, rights in by_user.items():
+        wanted = list(dict.fromkeys(rights))
+        is_ours = stack.service_account and user == account_user(home, stack.service_account)
+        remedies.append(_bootstrap_remedy(wanted, stack) if is_ours else _kubectl_remedy(wanted, user))
+    return "\n".join(remedies) or None
+
+
+def _denied(urn: str, text: str) -> Iterator[tuple[str, Missing]]:
+    """Yields the user and each right. Helm reads an object first, and would be denied its creation next."""
+    is_managed = type_of(urn) == RELEASE_TYPE and "error calling lookup" not in text
+    for denial in DENIED.finditer(text):
+        verb, resource = denial["verb"], denial["resource"]
+        is_read = verb in WATCH or (verb == "get" and not is_managed)
+        usual = () if "/" in resource else roles.READ if is_read else roles.WRITE
+        for needed in (*usual, verb):
+            yield denial["user"], Missing(needed, denial["group"], resource, denial["namespace"])
+
+
+def _not_held(text: str, home: str) -> Iterator[tuple[str, Missing]]:
+    """The server does not name the namespace of the Role, so it is taken for the stack's."""
+    for refused in ESCALATES.finditer(text):
+        for rule in UNHELD_RULE.findall(refused["rules"]):
+            for group, resource, verb in product(*(re.findall(r'"(.*?)"', names) for names in rule)):
+                yield refused["user"], Missing(verb, group, resource, None if refused["cluster"] else home)
 
 
 def _needs(
@@ -171,10 +223,17 @@ def _bootstrap_remedy(missing: Sequence[Missing], stack: Stack) -> str:
         else:
             where = "" if namespace == home else f", namespace: {json.dumps(namespace)}"
         lines.append(
-            f"\n    - {{api_groups: [{json.dumps(group)}], resources: [{resource}], "
-            f"verbs: [{', '.join(verbs)}]{where}}}"
+            f"\n    - {{api_groups: [{json.dumps(group)}], resources: [{_as_yaml(resource)}], "
+            f"verbs: [{', '.join(map(_as_yaml, verbs))}]{where}}}"
         )
-    return f"Add this to the project in stacks.yaml, then run {bootstrap}:\n  rbac:{''.join(lines)}"
+    # A list in stacks.yaml replaces the one that it would inherit, so a second one would take rights away.
+    place = "the stack's present `rbac:`" if stack.rbac else "the project"
+    return f"Add this to {place} in stacks.yaml, then run {bootstrap}:\n  rbac:{''.join(lines)}"
+
+
+def _as_yaml(word: str) -> str:
+    """A bare `*` would start an alias."""
+    return json.dumps(word) if "*" in word else word
 
 
 def _kubectl_remedy(missing: Sequence[Missing], user: str) -> str:
@@ -184,8 +243,9 @@ def _kubectl_remedy(missing: Sequence[Missing], user: str) -> str:
             verbs.append("update")
         kind, where = ("role", f" -n {namespace}") if namespace else ("clusterrole", "")
         name = shlex.quote(f"{user}:{resource}:{'-'.join(verbs)}".replace("/", "-").replace("%", "-"))
+        granted = [f"--verb={','.join(verbs)}", f"--resource={_qualified(resource, group)}"]
         lines += [
-            f"create {kind} {name}{where} --verb={','.join(verbs)} --resource={_qualified(resource, group)}",
+            f"create {kind} {name}{where} {shlex.join(granted)}",
             f"create {kind}binding {name}{where} --{kind}={name} --user={shlex.quote(user)}",
         ]
     return "An administrator can grant them with:" + "".join(f"\n  kubectl {line}" for line in lines)

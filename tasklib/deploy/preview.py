@@ -119,7 +119,7 @@ class Previewer:
 
     def _with_cluster(self, facts: Facts) -> Facts:
         session, request, connection = self._session, self._request, self._session.connect()
-        connection.log_in()
+        connection.log_in(is_needed=self._intent.rights != "delete" or bool(facts.objects))
         if connection.is_standing_in and not self._intent.writes:
             session.runtime.emit(
                 Note("The ServiceAccount does not exist until `up` makes it, so this runs as you.")

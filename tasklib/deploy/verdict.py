@@ -17,6 +17,7 @@ from tasklib.kube.errors import Forbidden, Unauthorized
 from tasklib.pulumi.urn import label_of
 from tasklib.readiness.verify import Subject, await_gone
 from tasklib.results import DeployResult, EngineResult, ReleaseVerdict
+from tasklib.stack.leftovers import report_roles_left
 
 
 class Conclusion:
@@ -204,6 +205,8 @@ class Conclusion:
                 if f"Namespace/{stack.namespace}" not in removed:
                     why = "bootstrap did not create it, or something else is in it"
                     session.runtime.emit(Note(f"The namespace {stack.namespace} stays: {why}."))
+            if self._review.reaches_cluster:
+                report_roles_left(stack, account, session.runtime)
             if kubeconfig.is_generated(target.kubeconfig_file):
                 target.kubeconfig_file.unlink()
         session.setup.remove()
