@@ -13,6 +13,8 @@ SERVICE = "invoke-pulumi"
 PASSPHRASE = "PULUMI_CONFIG_PASSPHRASE"
 PASSPHRASE_FILE = "PULUMI_CONFIG_PASSPHRASE_FILE"
 ACCESS_TOKEN = "PULUMI_ACCESS_TOKEN"
+#: No secret is stored under this key.
+PROBE = "probe"
 TIME_LIMIT = 10.0
 #: A keyring may ask in a dialog, as macOS's does. On a terminal we say so after this many seconds, and wait.
 ANNOUNCE_AFTER = 3.0
@@ -43,9 +45,14 @@ def store(key: str, value: str, environ: Mapping[str, str]) -> None:
             f"Nothing was stored: {answer['absent']}.", f"Set up a keyring, or {USE_THE_ENVIRONMENT}."
         )
     if not answer["kept"]:
+        how = f"raised {answer['raised']}" if answer["raised"] else "did not keep the value"
+        why = (
+            "It keeps a shorter one, so this secret is probably too long for it."
+            if answer["keeps_shorter"]
+            else "It may be read-only, or switched off."
+        )
         raise AccessError(
-            f"Nothing was stored: the keyring ({answer['backend']}) did not keep the value. It may be "
-            "switched off, or limit the size of a secret.",
+            f"Nothing was stored: the keyring ({answer['backend']}) {how}. {why}",
             f"Choose another with PYTHON_KEYRING_BACKEND, or {USE_THE_ENVIRONMENT}.",
         )
 
@@ -57,7 +64,7 @@ def forget(key: str, environ: Mapping[str, str]) -> bool:
 
 def absence(environ: Mapping[str, str]) -> str | None:
     """Returns the reason why there is no keyring, or None if one answers."""
-    reason: str | None = _ask(environ, "load", "probe").get("absent")
+    reason: str | None = _ask(environ, "load", PROBE).get("absent")
     return reason
 
 
@@ -102,15 +109,16 @@ def _ask(environ: Mapping[str, str], *request: str) -> dict[str, Any]:
                     output = child.communicate(timeout=limit)[0]
             answer: dict[str, Any] = json.loads(output)
         except subprocess.TimeoutExpired:
-            answer = {"error": f"it did not answer in {limit:g} s, and may be locked"}
+            answer = {"error": f"it did not answer in {limit:g} s, and may be locked", "may_be_locked": True}
         except ValueError:
             answer = {"error": f"its backend exited with {child.returncode} and no answer"}
         finally:
             child.kill()
     if "error" in answer:
+        mend = "Unlock it" if answer.get("may_be_locked") else "Choose another with PYTHON_KEYRING_BACKEND"
         raise KeyringUnavailable(
             f"The keyring cannot be used: {answer['error']}.",
-            f"Unlock it, or set TASKLIB_KEYRING=off and {USE_THE_ENVIRONMENT}.",
+            f"{mend}, or set TASKLIB_KEYRING=off and {USE_THE_ENVIRONMENT}.",
         )
     return answer
 
@@ -118,7 +126,17 @@ def _ask(environ: Mapping[str, str], *request: str) -> dict[str, Any]:
 def _serve(action: str, key: str, value: str = "") -> dict[str, Any]:
     """Carries out one request. This runs in the child process."""
     import keyring
-    from keyring.errors import NoKeyringError
+    from keyring.errors import KeyringLocked, NoKeyringError
+
+    def write(name: str, text: str) -> str | None:
+        """Returns the type of the error, if the backend raises one. Its text may hold the secret."""
+        try:
+            keyring.set_password(SERVICE, name, text)
+        except KeyringLocked:
+            raise
+        except Exception as error:
+            return type(error).__name__
+        return None
 
     try:
         before = keyring.get_password(SERVICE, key)
@@ -130,14 +148,20 @@ def _serve(action: str, key: str, value: str = "") -> dict[str, Any]:
         if before is not None:
             keyring.delete_password(SERVICE, key)
         return {"found": before is not None}
-    keyring.set_password(SERVICE, key, value)
+    raised = write(key, value)
     after = keyring.get_password(SERVICE, key)
     if after not in (value, before):  # The keyring truncated the value, so put back what was there.
         if before is None:
             keyring.delete_password(SERVICE, key)
         else:
             keyring.set_password(SERVICE, key, before)
-    return {"kept": after == value, "backend": type(keyring.get_keyring()).__module__}
+    keeps_shorter = False
+    if after != value:  # No backend says that a value is too long, so we try a short one.
+        keeps_shorter = not write(PROBE, PROBE) and keyring.get_password(SERVICE, PROBE) == PROBE
+        if keeps_shorter:
+            keyring.delete_password(SERVICE, PROBE)
+    backend = type(keyring.get_keyring()).__module__
+    return {"kept": after == value, "raised": raised, "keeps_shorter": keeps_shorter, "backend": backend}
 
 
 def _main() -> None:
@@ -146,7 +170,9 @@ def _main() -> None:
         answer = _serve(*json.load(sys.stdin))
     except Exception as error:  # Backends raise any type of error, and its text may hold the secret.
         name = type(error).__name__
-        answer = {"error": "it is locked" if name == "KeyringLocked" else f"its backend raised {name}"}
+        answer = {"error": f"its backend raised {name}"}
+        if name == "KeyringLocked":
+            answer = {"error": "it is locked", "may_be_locked": True}
     json.dump(answer, answers)
 
 

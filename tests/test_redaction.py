@@ -1,16 +1,26 @@
 import base64
+import html
 import json
+import random
+from functools import partial
+from urllib.parse import quote, quote_plus
 
 import pytest
 
-from tasklib.errors import PulumiError
+from tasklib.errors import AccessError, PulumiError
 from tasklib.events import Finding, Note, OutputLine, Step, Verdicts, Warn
+from tasklib.pulumi.backends.base import read_environment
 from tasklib.pulumi.state import SECRET_KEY, SECRET_SIGNATURE, secret_texts
 from tasklib.redaction import Redactor
 from tasklib.results import DoctorCheck, DoctorResult, MintResult, Result
 from tasklib.runtime import Runtime
+from tasklib.stack.credentials import to_mask
 
 SECRET = 'open "sesame"'
+
+
+def encoded(text):
+    return base64.b64encode(text.encode()).decode()
 
 
 def redactor(*secrets):
@@ -30,7 +40,18 @@ def redactor(*secrets):
             "second line -----BEGIN KEY-----",
             "[secret] -----BEGIN KEY-----",
         ),
-        ("short", "a short word", "a short word"),
+        ("short", "a short word, shortly", "a [secret] word, shortly"),
+        ("4711", "pin=4711 at 147110", "pin=[secret] at 147110"),
+        ("pw1", "\x1b[31mpw1\x1b[0m 密码pw1 a\\npw1", "\x1b[31m[secret]\x1b[0m 密码[secret] a\\n[secret]"),
+        ("secret", "a [secret] secret", "a [secret] [secret]"),
+        ("a<b/c&d", '"a\\u003cb\\/c\\u0026d"', '"[secret]"'),
+        ("p@ss word", "?p=p%40ss+word&q=p%40ss%20word", "?p=[secret]&q=[secret]"),
+        ("a+b/c", "a+b%2fc", "[secret]"),
+        ("pw1", f"Basic {encoded('ann:pw1')}.", "Basic [secret]."),
+        ("pw1", f"Basic {encoded('ann:other')}", f"Basic {encoded('ann:other')}"),
+        ("db://ann:p%40ss@host/db", "refused p@ss for ann", "refused [secret] for ann"),
+        ("db:\n  port: 80\n  password: pw1\n}\n", "db: pw1 }", "db: [secret] }"),
+        ('{"db": {"login": "open sesame"}}', "got open sesame", "got [secret]"),
     ],
 )
 def test_a_secret_is_hidden_in_each_form_that_it_takes(secret, text, shown):
@@ -39,6 +60,84 @@ def test_a_secret_is_hidden_in_each_form_that_it_takes(secret, text, shown):
 
 def test_a_secret_that_holds_another_is_hidden_whole():
     assert redactor("password", "password-and-more").hide("password-and-more") == "[secret]"
+
+
+def test_secrets_that_overlap_leave_nothing_of_either():
+    assert redactor("open-sesame", "sesame-street").hide("(open-sesame-street)") == "([secret])"
+
+
+@pytest.mark.parametrize("setting", ["true", "False", "80", "443", "0", "x", "info", "no", "", " \n"])
+def test_a_setting_in_a_secret_leaves_the_output_readable(setting):
+    line = "info: no x on port 80 or 443, tls=true debug=False, exit 0"
+    assert redactor(setting, encoded(setting)).hide(line) == line
+
+
+ENCODERS = [
+    str,
+    quote,
+    quote_plus,
+    partial(quote, safe=""),
+    html.escape,
+    lambda text: json.dumps(text)[1:-1],
+    lambda text: json.dumps(text, ensure_ascii=False)[1:-1],
+    encoded,
+    lambda text: encoded(f"ann:{text}"),
+    lambda text: base64.urlsafe_b64encode(f"a:{text}".encode()).decode().rstrip("="),
+]
+
+
+@pytest.mark.parametrize("inner", ENCODERS)
+def test_any_secret_is_hidden_under_any_two_encodings(inner):
+    chance = random.Random(19)
+    for outer in ENCODERS * 20:
+        secret = "Z" + "".join(chance.choices('aB3 "\\/+%&<=:@é😀', k=chance.randint(1, 12))) + "q"
+        shown = redactor(encoded(secret)).hide(f"got ({outer(inner(secret))})")
+        assert shown == "got ([secret])", secret
+
+
+def test_a_short_secret_leaves_advice_as_it_is():
+    result = Result("up", error=PulumiError("ann failed", "Ask ann.", [["inv", "ann"]]))
+    redactor("ann").clean(result)
+    assert (result.error.message, result.error.advice) == ("[secret] failed", "Ask ann.")
+    assert result.error.commands == [["inv", "ann"]]
+
+
+def test_a_source_that_fails_is_an_obstacle_until_it_answers():
+    answers, made = [], Redactor()
+
+    def source():
+        if not answers:
+            raise AccessError("no passphrase")
+        return answers
+
+    made.add_later(source)
+    made.event(OutputLine("Pulumi's own output goes on"))
+    assert made.find_obstacle().message == "no passphrase"
+    answers.append(SECRET)
+    assert (made.find_obstacle(), made.hide(SECRET)) == (None, "[secret]")
+
+
+def test_a_log_loses_web_tokens_too_unless_secrets_are_to_be_shown():
+    made, line = redactor(SECRET), f"{SECRET} eyJhbGciOiJSUzI1.eyJhdWQiOlsiaH.c2lnbmF0dXJl"
+    assert made.hide_in_log(line) == "[secret] [secret]"
+    made.shows_logs = True
+    assert (made.hide_in_log(line), made.event(Note(SECRET))) == (line, Note("[secret]"))
+
+
+def test_what_came_from_the_environment_is_never_masked(tmp_path):
+    (tmp_path / "passphrase").write_text("from-a-file\n")
+    environ = {
+        "DB": "db://me:from-a-variable@db",
+        "PULUMI_CONFIG_PASSPHRASE_FILE": str(tmp_path / "passphrase"),
+    }
+    assert to_mask(["from-a-file", "from-a-variable", "from-the-stack"], environ) == ["from-the-stack"]
+
+
+def test_the_secrets_of_an_imported_environment_are_found_at_any_depth():
+    db = {"host": {"value": "db"}, "keys": {"value": [{"value": "one", "secret": True}]}}
+    login = {"value": {"token": {"value": "two"}}, "secret": True}
+    opened = {"properties": {"pulumiConfig": {"value": {"db": {"value": db}, "login": login}}}}
+    assert read_environment(opened).secrets == ("one", "two")
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,9 @@ def test_a_real_keyring_keeps_a_secret_and_says_when_it_is_locked(tmp_path):
         keyrings.lock(environ)
         with pytest.raises(secrets.KeyringUnavailable, match="locked"):
             secrets.load("key", environ)
+        with pytest.raises(secrets.KeyringUnavailable, match="locked") as caught:
+            secrets.store("key", value, environ)
+        assert "Unlock it" in caught.value.hint
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a keyring")
@@ -49,16 +52,19 @@ def test_a_write_is_never_lost_silently(tmp_path, backend, reason):
     with pytest.raises(AccessError, match=reason) as caught:
         secrets.store("key", "s3cret" * 10, environ)
     assert "s3cret" not in caught.value.message
-    assert "environment" in caught.value.hint
+    assert "environment" in caught.value.hint and "lock" not in caught.value.hint
+    assert ("too long" in caught.value.message) == (backend == "Limited")
     assert secrets.load("key", environ) is None
 
 
-def test_a_value_that_is_too_long_does_not_cost_the_old_one(tmp_path):
-    environ = keyrings.backend("Limited", tmp_path)
+@pytest.mark.parametrize("backend", ["Limited", "Refusing"])
+def test_a_value_that_is_too_long_is_called_so_and_does_not_cost_the_old_one(tmp_path, backend):
+    environ = keyrings.backend(backend, tmp_path)
     secrets.store("key", "short", environ)
-    with pytest.raises(AccessError):
+    with pytest.raises(AccessError, match="too long") as caught:
         secrets.store("key", "long" * 10, environ)
-    assert secrets.load("key", environ) == "short"
+    assert "lock" not in caught.value.message + caught.value.hint
+    assert (secrets.load("key", environ), secrets.load(secrets.PROBE, environ)) == ("short", None)
 
 
 def test_switched_off_it_refuses_to_store():

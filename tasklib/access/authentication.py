@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Mapping
 
-from tasklib.kube.client import Client
+from tasklib.kube.client import Client, Json
 from tasklib.kube.endpoint import Credential, Endpoint
 from tasklib.kube.errors import Forbidden, KubeError, NotFound, TlsFailure, Unauthorized
 
@@ -36,12 +36,17 @@ def rejection(
 
 
 def whoami(client: Client) -> str:
+    return str(describe_user(client).get("username", "this identity"))
+
+
+def describe_user(client: Client) -> Json:
+    """Returns the name, uid and groups under which the server knows the client. It is empty if not told."""
     review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
     try:
         answer = client.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", review)
     except (NotFound, Forbidden):  # Kubernetes has this API since 1.28.
-        return "this identity"
-    return str(answer["status"]["userInfo"]["username"])
+        return {}
+    return dict(answer["status"]["userInfo"])
 
 
 def account_user(namespace: str, account: str | None) -> str:

@@ -12,7 +12,7 @@ from datetime import UTC
 
 from tasklib.access import source_types
 from tasklib.access.recipe import Recipe, unreadable_recipe
-from tasklib.access.tokens import TokenCache
+from tasklib.access.tokens import IN_KUBECONFIG, MINTERS_VARIABLE, TokenCache
 from tasklib.errors import TasklibError
 from tasklib.kube.endpoint import Credential, Endpoint
 from tasklib.kube.errors import KubeError, Unauthorized
@@ -43,8 +43,9 @@ def obtain(recipe: Recipe, environ: Mapping[str, str], caller: int) -> Credentia
 def _cached(
     recipe: Recipe, destination: Endpoint | None, environ: Mapping[str, str], caller: int
 ) -> Credential | None:
+    """Returns the cached token, if we can tell without asking the source that it is the caller's."""
     cache = TokenCache(recipe, environ)
-    credential = cache.load()
+    credential = cache.load([IN_KUBECONFIG, *environ.get(MINTERS_VARIABLE, "").split()])
     if credential is None or cache.recently_accepted(credential, caller):
         return credential
     if destination is None:

@@ -1,6 +1,6 @@
 """The identity that deploys a stack: a ServiceAccount whose tokens the source mints, or the source itself."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from urllib.parse import quote
@@ -8,15 +8,18 @@ from urllib.parse import quote
 from tasklib.access import authentication, contexts, documents, source_types, sources
 from tasklib.access.contexts import Context
 from tasklib.access.recipe import Recipe, trust_of
-from tasklib.access.source_types import Source
-from tasklib.access.tokens import TokenCache
+from tasklib.access.source_types import KubeconfigData, KubeconfigFiles, Source
+from tasklib.access.tokens import IN_KUBECONFIG, MINTERS_VARIABLE, TokenCache
 from tasklib.errors import AccessError, UsageError
-from tasklib.kube.client import Client
+from tasklib.files import hashed_name
+from tasklib.kube.client import Client, Json
 from tasklib.kube.endpoint import Credential
 from tasklib.kube.errors import ApiError, Forbidden, NotFound, Unauthorized
 
 #: The API server refuses to mint a token for fewer seconds than this.
 SHORTEST_TTL = 600
+#: With these settings, a kubeconfig's user gets its credential from a program or another file.
+FROM_ELSEWHERE = ("exec", "tokenFile", "client-certificate", "client-key")
 BEHIND_A_GATEWAY = """\
 Any of these works:
   - Remove `service_account:` from the stack in stacks.yaml, to deploy as yourself.
@@ -38,6 +41,8 @@ class Identity:
     #: These two only fill in the commands that hints suggest.
     project: str
     stage: str
+    #: The source has proved to be these users, and may use the tokens that they minted.
+    _minters: set[str] = field(default_factory=set, init=False, compare=False)
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -64,11 +69,16 @@ class Identity:
         with self._cache.locked():
             if cached := self._cached(refused):  # Another process has just minted one.
                 return cached
-            if self._source_user == self._account_user:
+            user = authentication.describe_user(self.context.client())
+            if user.get("username") == self._account_user:
                 return self.context.credential(refused)
-            minted = self.mint(self.token_ttl)
-            self._cache.save(minted)
+            minter, minted = self._note_minter(user), self.mint(self.token_ttl)
+            self._cache.save(minted, minter)
             return minted
+
+    def handoff(self) -> dict[str, str]:
+        """Returns the variable with which the callback finds this run's token without asking the source."""
+        return {MINTERS_VARIABLE: " ".join(sorted(self._minters))} if self._minters else {}
 
     def accepted_credential(self, caller: int | None = None) -> Credential:
         """Returns a credential that the server has just accepted, renewing it once if it was refused."""
@@ -111,7 +121,8 @@ class Identity:
             hint = f"Run `{bootstrap}`, or give an administrator the output of `{bootstrap} --print`."
             raise NotFound(error.status, error.detail, message, hint) from None
         except Forbidden as error:
-            message = f"{self._source_user} may not mint a token for {account} (403): {error.detail}"
+            user = authentication.whoami(self.context.client())
+            message = f"{user} may not mint a token for {account} (403): {error.detail}"
             hint = f"Add yourself to `minters:` in stacks.yaml, and have an administrator run `{bootstrap}`."
             raise Forbidden(error.status, error.detail, message, hint) from None
         minted = Credential(status["token"], expires=datetime.fromisoformat(status["expirationTimestamp"]))
@@ -130,8 +141,34 @@ class Identity:
             )
 
     def _cached(self, refused: Credential | None) -> Credential | None:
-        cached = self._cache.load()
+        if self._is_in_kubeconfig():
+            cached = self._cache.load([IN_KUBECONFIG, None])  # Earlier releases did not record the minter.
+        else:
+            if not self._minters:
+                self._note_minter(authentication.describe_user(self.context.client()))
+            cached = self._cache.load(self._minters)
         return None if cached and refused and refused.token == cached.token else cached
+
+    def _is_in_kubeconfig(self) -> bool:
+        """Tells whether the text of the kubeconfig settles who the source is.
+
+        A plugin answers by its environment and its own files, so only the server can say whom it gave.
+        """
+        has_fingerprint = isinstance(self.source, KubeconfigFiles | KubeconfigData)
+        return has_fingerprint and self.context.user_entry.keys().isdisjoint(FROM_ELSEWHERE)
+
+    def _note_minter(self, user: Json) -> str:
+        """Names the source's user for the cache. If the server has not described it, its credential does."""
+        if self._is_in_kubeconfig():
+            return IN_KUBECONFIG
+        if user:
+            who = [user.get("username"), user.get("uid"), sorted(user.get("groups") or ())]
+        else:
+            own = self.context.credential()
+            who = [own.token, own.certificate]
+        minter = hashed_name(self.recipe.server, self.recipe.trust, who)
+        self._minters.add(minter)
+        return minter
 
     def _source_is_the_account(self) -> bool:
         """Tells whether the source's token is the account's. That takes no request, plugin or disk."""
@@ -139,10 +176,6 @@ class Identity:
             return False
         own = self.context.credential()
         return not own.certificate and contexts.subject(own.token) == self._account_user
-
-    @cached_property
-    def _source_user(self) -> str:
-        return authentication.whoami(self.context.client())
 
     @cached_property
     def _client(self) -> Client:

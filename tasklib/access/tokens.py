@@ -3,7 +3,7 @@
 import contextlib
 import json
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,10 @@ CHECK_HOLDS = 10.0
 LOCK_WAIT = 150.0
 #: These fields of a source differ between shells, and say nothing about whose access it is.
 HOW_IT_IS_READ = ("pulumi", "env", "secret_keys")
+#: This stands for the minter if its credential is written in the kubeconfig, which the fingerprint covers.
+IN_KUBECONFIG = "kubeconfig"
+#: A run tells the callback here whom its source has proved to be, so that no plugin runs again under Pulumi.
+MINTERS_VARIABLE = "TASKLIB_MINTERS"
 
 
 class TokenCache:
@@ -38,14 +42,15 @@ class TokenCache:
         self._known: str | None = None
         self._keyring_answers = True
 
-    def load(self) -> Credential | None:
-        """Returns the token, unless it is about to expire or its source has changed."""
+    def load(self, minters: Collection[str | None]) -> Credential | None:
+        """Returns the token if one of these minted it, unless it is about to expire or its source changed."""
         entry = _read(self.path)
         expires = _expiry(entry)
         if (
             expires is None
             or expires - RENEW_WITHIN < datetime.now(UTC)
             or entry.get("source") != self._fingerprint
+            or entry.get("minter") not in tuple(minters)
         ):
             return None
         if hashed_name(self._known) != entry.get("digest"):
@@ -53,12 +58,13 @@ class TokenCache:
         matches = hashed_name(self._known) == entry.get("digest")
         return Credential(self._known, expires=expires) if matches else None
 
-    def save(self, credential: Credential) -> None:
+    def save(self, credential: Credential, minter: str) -> None:
         """Stores the token. The caller must be inside `locked`."""
         assert credential.token and credential.expires
         entry = {
             "version": VERSION,
             "source": self._fingerprint,
+            "minter": minter,
             "expires": credential.expires.isoformat(),
             "digest": hashed_name(credential.token),
             "token": None if self._to_keyring(credential.token) else credential.token,

@@ -34,6 +34,13 @@ class Container(NamedTuple):
     restarts: int
 
 
+class FoundLog(NamedTuple):
+    client: Client
+    pod: Json
+    container: Container
+    is_running: bool
+
+
 @dataclass
 class PodFinder:
     client: Client
@@ -44,8 +51,8 @@ class PodFinder:
     def __post_init__(self) -> None:
         self._verdicts: dict[str, bool] = {}
 
-    def list_containers(self, *, previous: bool) -> Iterator[tuple[Container, bool]]:
-        """Lists the containers that have such a log, and says of each whether it is running."""
+    def list_containers(self, *, previous: bool) -> Iterator[FoundLog]:
+        """Lists the containers that have such a log."""
         for pod in self.client.get(f"/api/v1/namespaces/{self.namespace}/pods")["items"]:
             metadata, status = pod["metadata"], pod.get("status") or {}
             if not self._counts("Pod", metadata):
@@ -53,7 +60,8 @@ class PodFinder:
             for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
                 if container.get("lastState") or not (previous or "waiting" in container["state"]):
                     run = container["name"], metadata["uid"], container["restartCount"]
-                    yield Container(self.namespace, metadata["name"], *run), "running" in container["state"]
+                    found = Container(self.namespace, metadata["name"], *run)
+                    yield FoundLog(self.client, pod, found, "running" in container["state"])
 
     def _counts(self, kind: str, metadata: Json) -> bool:
         if (kind, metadata["name"]) in self.objects:

@@ -114,7 +114,8 @@ class Account:
         ]
 
     def child_environ(self) -> dict[str, str]:
-        return {"KUBECONFIG": self._target.portable_kubeconfig, **sources.handoff(self._source, self.context)}
+        handed_over = sources.handoff(self._source, self.context) | self.identity.handoff()
+        return {"KUBECONFIG": self._target.portable_kubeconfig, **handed_over}
 
 
 def with_check_rights(stack: Stack, client: Client | None) -> Stack:

@@ -1,7 +1,7 @@
 """Finds the access token and the passphrase, and every other secret that a run's environment holds."""
 
 import base64
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -98,8 +98,14 @@ def secrets_in(environ: Mapping[str, str]) -> list[str]:
     return pieces(found)
 
 
+def to_mask(found: Iterable[str], environ: Mapping[str, str]) -> list[str]:
+    """Leaves out what came from the environment. The command that masks a secret has to print it."""
+    given = "\n".join([*environ.values(), *secrets_in(environ)])
+    return [piece for piece in pieces(found) if piece not in given]
+
+
 def _in_kubeconfig(data: str) -> Iterator[str]:
-    """Yields only its credentials, since masking `kind: Config` or the server's name would garble the log."""
+    """Yields only its credentials, since hiding `kind: Config` or the server's name would garble the log."""
     text: str | bytes = data
     if ":" not in data:
         yield data

@@ -86,7 +86,7 @@ def mint(call: Invocation) -> Result:
 @task(
     "kube.logs",
     (*STACK, "selector"),
-    [],
+    ["show-secrets"],
     {
         "selector": (None, "Only the pods of these resources. It may be left out."),
         "follow": (False, "Keep printing, from new pods too."),
@@ -112,7 +112,7 @@ def _lines(text: str) -> int:
 @task(
     "kube.wait",
     (*STACK, "resource"),
-    ["timeout", "strict", "verbose", *REPORTS, "json"],
+    ["timeout", "strict", "show-secrets", "verbose", *REPORTS, "json"],
     {
         "resource": (None, "kind/name, or a kind."),
         "for": (None, "condition=NAME[=VALUE], jsonpath={PATH}[=VALUE] or delete; otherwise readiness."),

@@ -2,11 +2,14 @@
 
 from tasklib.deploy.records import find_last_releases
 from tasklib.deploy.session import Session, one_action
-from tasklib.errors import UsageError, did_you_mean
+from tasklib.errors import UsageError, did_you_mean, first_few
 from tasklib.events import Warn
 from tasklib.pulumi.selectors import Catalog
 from tasklib.pulumi.state import secret_texts
+from tasklib.redaction import Redactor
 from tasklib.results import NameResult, OutputResult, UrnsResult
+from tasklib.runtime import Runtime
+from tasklib.stack.credentials import to_mask
 
 
 def name(session: Session, result: NameResult) -> None:
@@ -47,4 +50,23 @@ def output(
         text = f"The last release, {last.describe()}, is {last.verdict}, so these outputs may never have run."
         session.runtime.emit(Warn(text, f"`{session.stack.command('pulumi.history')}` lists the releases."))
     if show_secrets:
-        result.secrets = list(secret_texts([state.wrapped_outputs[name] for name in result.outputs]))
+        marked = secret_texts([state.wrapped_outputs[name] for name in result.outputs])
+        result.secrets = to_mask(
+            [*marked, *session.secret_values.find_in(result.outputs)], session.target.environ
+        )
+    else:
+        _hide_plain_secrets(result, session.secret_values.redactor_for(result.outputs), session.runtime)
+
+
+def _hide_plain_secrets(result: OutputResult, redactor: Redactor, runtime: Runtime) -> None:
+    """Pulumi hides only the outputs that the program has marked as secret."""
+    if obstacle := redactor.find_obstacle():
+        text = f"Cannot check whether these outputs repeat a secret of the config. {obstacle.message}"
+        runtime.emit(Warn(text, obstacle.hint))
+    plain = result.outputs
+    result.outputs = {name: redactor.hide_in_value(value) for name, value in plain.items()}
+    if leaky := [name for name in plain if plain[name] != result.outputs[name]]:
+        text = (
+            f"The program exports a secret as plain text in {first_few(leaky)}, so state has it unencrypted."
+        )
+        runtime.emit(Warn(text, "Read it as a secret in the program. --show-secrets prints it."))

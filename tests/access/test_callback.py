@@ -93,7 +93,7 @@ def test_a_check_holds_for_a_while_but_not_for_a_caller_who_asks_again(
             Credential("dead", expires=deployer.login()),
             tokens.TokenCache(deployer.recipe, environ),
         )
-        cache.save(dead)
+        cache.save(dead, tokens.IN_KUBECONFIG)
         cache.note_check(dead)
 
     monkeypatch.setattr(tokens, "CHECK_HOLDS", 600)
@@ -192,12 +192,12 @@ def test_version_1_of_the_cache_stays_as_it_is(environ):
     path = files.private_dir(files.state_dir() / "tokens") / "48d59f0d0994c828b91de59acd614985.json"
     path.write_text(json.dumps(CACHE_1))
     cache = tokens.TokenCache(Recipe.decode(RECIPE_1), environ)
-    credential = cache.load()
+    credential = cache.load([None])
     assert credential.token == "cached"
     path.write_text(json.dumps({**CACHE_1, "version": 2}))
-    assert cache.load() is None
-    cache.save(credential)
-    assert json.loads(path.read_text()) == CACHE_1
+    assert cache.load([None]) is None
+    cache.save(credential, "ann")
+    assert json.loads(path.read_text()) == CACHE_1 | {"minter": "ann"}
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import time
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 from keyring.backend import KeyringBackend
@@ -21,20 +22,29 @@ class Limited(KeyringBackend):
     priority = 1
 
     def get_password(self, service, username):
-        path = Path.home() / "limited"
+        path = Path.home() / quote(username, safe="")
         return path.read_text() if path.exists() else None
 
     def set_password(self, service, username, password):
-        (Path.home() / "limited").write_text(password[:20])
+        (Path.home() / quote(username, safe="")).write_text(password[:20])
 
     def delete_password(self, service, username):
-        (Path.home() / "limited").unlink()
+        (Path.home() / quote(username, safe="")).unlink()
 
 
 class Talkative(Limited):
     def set_password(self, service, username, password):
         print("about to fail")
         raise OSError(f"cannot store {password}")
+
+
+class Refusing(Limited):
+    """Raises on a long value, as the Credential Manager of Windows does."""
+
+    def set_password(self, service, username, password):
+        if len(password) > 20:
+            raise OSError(1783, "The stub received bad data")
+        super().set_password(service, username, password)
 
 
 class Stuck(Limited):
