@@ -123,37 +123,32 @@ def _follow(finders: list[PodFinder], query: LogQuery, printer: LogPrinter, runt
     A line waits until the Secrets have been read after it arrived, since it may hold a value that is new.
     """
     followers: dict[Container, Follower] = {}
-    known: dict[Container, FoundLog] = {}
-    arrived: SimpleQueue[tuple[Container, str]] = SimpleQueue()
-    waiting: list[tuple[Container, str]] = []
+    arrived: SimpleQueue[tuple[FoundLog, str]] = SimpleQueue()
+    waiting: list[tuple[FoundLog, str]] = []
     while True:
-        waiting += [arrived.get() for _ in range(arrived.qsize())]
         try:
-            found = {
-                log.container: log for finder in finders for log in finder.list_containers(previous=False)
-            }
-            new_pods = {container.uid for container in found} - {container.uid for container in known}
-            printer.refresh(has_new_pods=bool(new_pods and not query))
-            known |= found
-            current = found.keys() | {container for container, _ in waiting}
-            admitted = {container for container in current if printer.admit(known[container])}
+            pods = {container.uid for container in followers}
+            found = [log for finder in finders for log in finder.list_containers(previous=False)]
+            for log in found:
+                if log.container not in followers:
+                    keep = partial(_keep, arrived, log)
+                    followers[log.container] = Follower(log.client, log.container, query, keep)
+                followers[log.container].resume(is_running=log.is_running)
+            waiting += [arrived.get() for _ in range(arrived.qsize())]
+            printer.refresh(has_new_pods=not query and any(log.container.uid not in pods for log in found))
+            current = {log.container: log for log, _ in waiting} | {log.container: log for log in found}
+            admitted = {container for container, log in current.items() if printer.admit(log)}
         except KubeError as error:
             if query or not is_transient(error):
                 raise
         else:
-            for container, text in waiting:
-                if container in admitted:
-                    printer.show(container, text)
-            waiting.clear()
-            for container in admitted & found.keys():
-                if container not in followers:
-                    keep = partial(_keep, arrived, container)
-                    followers[container] = Follower(found[container].client, container, query, keep)
-                followers[container].resume(is_running=found[container].is_running)
-            query = {}
+            for log, text in waiting:
+                if log.container in admitted:
+                    printer.show(log.container, text)
+            waiting, query = [], {}
         time.sleep(POLL_SECONDS)
         runtime.cancellation.check()
 
 
-def _keep(arrived: SimpleQueue[tuple[Container, str]], container: Container, text: str) -> None:
-    arrived.put((container, text))
+def _keep(arrived: SimpleQueue[tuple[FoundLog, str]], log: FoundLog, text: str) -> None:
+    arrived.put((log, text))
