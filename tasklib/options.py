@@ -66,6 +66,7 @@ class Options:
     skip_preview: bool = flag(
         False, "Deploy with no preview, so the guards are blind. Refused where data or `keep:` is at stake."
     )
+    show_secrets: bool = flag(False, "Print the logs of pods as they are, with any secrets in them.")
     #: `stacks.destroy` lists here the kind, namespace and name of the objects of all its stacks.
     destroyed_too: frozenset[tuple[str, str | None, str]] = frozenset()
     #: `stacks.prune` destroys a stack only if it has not been updated since this time.

@@ -37,7 +37,7 @@ LAYERS = (
         "git",
         "pulumi",
     ),
-    *("config", "runtime", "redaction", "secrets", "terminal", "files", "results", "events", "errors"),
+    *("config", "runtime", "redaction", "secret_search", "secrets", "terminal", "files", "results", "events", "errors"),
 )
 ONLY_IN = {"invoke": "tasks", "rich": "report"}
 HEAVY = {

@@ -52,6 +52,7 @@ class Session:
         target, self.folder = self.state.target, self.state.folder
         runtime.redactor.allow([stack.project, stack.stage, stack.namespace or "", *target.name.split("/")])
         runtime.redactor.add(secrets_in(target.environ))
+        runtime.redactor.shows_logs |= options.show_secrets
         self._assemble(target, self.state.cli, options, lambda file: file)
         self.releases = Releases(target, self.state, self.connect, runtime)
         self.hold = Hold(self.state, self.releases, runtime, options.lock_timeout)
@@ -77,7 +78,7 @@ class Session:
         self.encryption = Encryption(target, cli, state, self.config, runtime)
         self.setup = StackSetup(target, state, self.config, self.encryption, self.folder, runtime)
         self.engine = Engine(target, state, self.config, self.encryption, self.connect)
-        self.secret_values = SecretValues(state, self.encryption, self.connect, runtime)
+        self.secret_values = SecretValues(state, self.config, self.encryption, self.connect, runtime)
         self.verifier = Verifier(state, self.connect, self.encryption, self.secret_values, options, runtime)
         self.advisor = Advisor(state, self.connect, options)
 

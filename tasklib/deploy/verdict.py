@@ -63,9 +63,8 @@ class Conclusion:
     def _verify(self) -> None:
         session, update, result = self._session, self._update, self._result
         if self._request.is_release:
-            result.outputs = session.state.read().outputs()
+            result.outputs = session.secret_values.read_outputs()
             session.releases.newest_update()  # History is read while we wait.
-            result.secrets = session.secret_values.find_in(result.outputs)
         if error := update.error:
             self._verdict = "not-ready" if isinstance(error, NotReady) else "failed"
             if self._request.is_release and self._review.reaches_cluster and update.has_run:
@@ -135,7 +134,7 @@ class Conclusion:
             by=session.releases.find_actor()[:LONGEST_TEXT],
             commit=stamp.revision.commit,
             dirty=stamp.revision.dirty,
-            version=version and session.runtime.redactor.hide(version)[:LONGEST_TEXT],
+            version=version and session.runtime.redactor.hide(version, short_too=False)[:LONGEST_TEXT],
             config=hashed_name(repr(sorted(config.items()))),
             verdict=self._verdict,
         )

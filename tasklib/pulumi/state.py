@@ -18,6 +18,8 @@ SECRET_SIGNATURE = "1b47061264138c4ac30d75fd1eb44270"
 PROVIDER_TYPE = "pulumi:providers:kubernetes"
 RELEASE_TYPE = "kubernetes:helm.sh/v3:Release"
 STACK_TYPE = "pulumi:pulumi:Stack"
+#: These fields of a container hold names and Kubernetes's own words.
+NEVER_SECRET = ("name", "key", "resources", "volumeMounts", "ports", "port", "terminationMessagePolicy")
 
 
 def is_secret(value: Any) -> bool:
@@ -54,7 +56,7 @@ def _narrowed(key: str, value: Any) -> Any:
         return json.loads(value["plaintext"])
     if key in ("containers", "initContainers"):  # One secret variable marks the whole list.
         nameless = json.loads(
-            value["plaintext"], object_hook=lambda fields: fields | {"name": None, "key": None}
+            value["plaintext"], object_hook=lambda fields: fields | dict.fromkeys(NEVER_SECRET)
         )
         return {**value, "plaintext": json.dumps(nameless)}
     return value

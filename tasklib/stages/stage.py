@@ -35,7 +35,7 @@ from tasklib.stages.deployed import undeclared_references
 from tasklib.stages.jobs import Job, Watcher, plan, run_jobs
 from tasklib.stages.scope import WHOLE_STAGE, Ancestry, Scope, choose
 
-VERIFY_OPTIONS = ("timeout", "settle", "strict", "fail_fast", "spans_clusters")
+VERIFY_OPTIONS = ("timeout", "settle", "strict", "fail_fast", "show_secrets", "spans_clusters")
 
 TASKS = ("stacks.up", "stacks.diff", "stacks.destroy", "stacks.verify", "stacks.drift")
 #: These commands run the program, and so its `build:`.

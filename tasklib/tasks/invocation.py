@@ -24,7 +24,6 @@ from tasklib.report.summary import error_lines, summary_lines
 from tasklib.report.text import Line, in_github
 from tasklib.results import Result, new_result
 from tasklib.runtime import Runtime, once
-from tasklib.stack.credentials import secrets_in
 from tasklib.stack.state import StateStore
 from tasklib.stack.target import locate
 from tasklib.tasks import deferred
@@ -121,7 +120,6 @@ class Invocation:
 
     def _prepare_reports(self) -> None:
         if files := self._reports:
-            deferred.ci.mask(secrets_in(self.environ), self.environ)
             for file in filter(None, files.values()):
                 file.parent.mkdir(parents=True, exist_ok=True)
 

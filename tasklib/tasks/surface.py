@@ -33,7 +33,7 @@ FLAGS: Flags = {
 
 STACK = ("project", "stage")
 SELECTORS = ("target", "exclude", "target-dependents")
-READINESS = ("timeout", "settle", "strict", "fail-fast")
+READINESS = ("timeout", "settle", "strict", "fail-fast", "show-secrets")
 RELEASE = ("rollback-on-failure", "skip-unchanged")
 REPORTS = ("report", "report-logs", "junit")
 #: Every task that runs Pulumi's engine takes these.

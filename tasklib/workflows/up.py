@@ -33,8 +33,7 @@ def up(session: Session, result: DeployResult, workspace: Workspace | None = Non
             runtime.carry_out(deploying(session, replace(request, needs=digest_needs(needs)), result))
             return
         runtime.emit(Note(f"Nothing has changed since the last release of {name}."))
-        result.outputs = session.state.read().outputs()
-        result.secrets = session.secret_values.find_in(result.outputs)
+        result.outputs = session.secret_values.read_outputs()
         if options.verify:
             verify(session, result)
             if session.state.has_moved():

@@ -16,8 +16,7 @@ def verify(session: Session, result: Result) -> None:
     state = session.state.read()
     if not state.resources:
         raise NotReady(f"{name} is not deployed.", f"Deploy it: {session.stack.command('pulumi.up')}")
-    result.outputs = state.outputs()
-    result.secrets = session.secret_values.find_in(result.outputs)
+    result.outputs = session.secret_values.read_outputs()
     if session.stack.cluster is None:
         session.runtime.emit(Note(f"{name} is deployed, and has no cluster to check."))
         return

@@ -68,7 +68,7 @@ def test_a_failure_reaches_the_summary_the_annotations_the_outputs_and_the_repor
     suites = ElementTree.parse(repo.root / "out/r.xml").getroot()
     assert [(each.get("failures"), each.get("skipped")) for each in suites] == [("2", "0"), ("0", "1")]
     for secret in (key, PASSPHRASE):
-        assert f"::add-mask::{secret}\n" in ran.err and ran.text.count(secret) == 1
+        assert secret not in ran.text
         assert not [
             path
             for path, held in repo.snapshot().items()
@@ -157,7 +157,7 @@ pulumi.export("marked", pulumi.Output.secret("generated-key"))
         ("passphrase", "key", "marked"), "[secret]"
     )
 
-    assert "::add-mask::open-sesame\n" in repo.inv("stacks.up dev", env=runner.env).err
+    assert "open-sesame" not in repo.inv("stacks.up dev", env=runner.env).text
     assert runner.outputs["outputs"] == {"app": hidden}
     repo.inv("pulumi.verify app dev", env=runner.env)
     assert runner.outputs["outputs"] == hidden

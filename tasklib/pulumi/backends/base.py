@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from tasklib.pulumi.locks import Holder
+from tasklib.secret_search import texts_in
 
 
 @dataclass(frozen=True, repr=False)
@@ -19,12 +20,23 @@ class Environment:
     variables: Mapping[str, str] = field(default_factory=dict)
     #: Pulumi writes each of these texts to a file, and sets the variable of that name to its path.
     files: Mapping[str, str] = field(default_factory=dict)
+    #: The texts that the environment marks as secret.
+    secrets: tuple[str, ...] = ()
 
 
 def read_environment(opened: Mapping[str, Any]) -> Environment:
     values = _plain({"value": opened.get("properties") or {}})
     sections = (values.get(name) or {} for name in ("pulumiConfig", "environmentVariables", "files"))
-    return Environment(*({key: _text(value) for key, value in section.items()} for section in sections))
+    config, variables, files = ({key: _text(value) for key, value in part.items()} for part in sections)
+    return Environment(config, variables, files, tuple(_secrets({"value": opened.get("properties")})))
+
+
+def _secrets(wrapped: Mapping[str, Any]) -> list[str]:
+    value = wrapped.get("value")
+    if wrapped.get("secret"):
+        return list(texts_in(_plain(wrapped)))
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return [text for item in items for text in _secrets(item)]
 
 
 def _plain(wrapped: Mapping[str, Any]) -> Any:

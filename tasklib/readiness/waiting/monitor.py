@@ -10,10 +10,12 @@ from tasklib.config.stack import KindRule
 from tasklib.errors import TasklibError, first_few
 from tasklib.events import Finding, Verdicts, Warn
 from tasklib.kube.client import Client
-from tasklib.kube.errors import ApiError, Forbidden
+from tasklib.kube.errors import ApiError
+from tasklib.kube.pod_secrets import PodSecrets, why_not_shown
 from tasklib.readiness.cache import Cache, CacheEntry, NotLoaded, Poller, View
 from tasklib.readiness.diagnosis.related import PODS
 from tasklib.readiness.health import ALWAYS, Health, LogSource, pending
+from tasklib.redaction import Redactor
 from tasklib.runtime import Runtime
 
 TICK = 0.1
@@ -190,10 +192,14 @@ def with_logs(items: Sequence[Item], runtime: Runtime) -> list[Finding]:
     """Return each item's final finding, with the logs of its failing containers."""
     wanted = [(item, source) for item in items if item.health for source in item.health.logs]
     findings = {item: item.finding(last=True) for item in items}
-    cache = Cache()
+    cache, redactor = Cache(), runtime.redactor
     try:
         fetches = [
-            (item, source, cache.open((item.client, source), partial(_fetcher, item.client, source)))
+            (
+                item,
+                source,
+                cache.open((item.client, source), partial(_fetcher, item.client, source, redactor)),
+            )
             for item, source in sorted(wanted, key=lambda pair: bool(pair[0].advisory))[:MOST_CONTAINERS]
         ]
         deadline = time.monotonic() + TIMEOUT
@@ -202,27 +208,32 @@ def with_logs(items: Sequence[Item], runtime: Runtime) -> list[Finding]:
             cache.receive(TICK)
     finally:
         cache.close()
+    obstacle = redactor.find_obstacle() if fetches else None
     for item, source, entry in fetches:
         several = item.health is not None and len(item.health.logs) > 1
-        findings[item] = _add(findings[item], entry, f"{source.pod}/{source.container}: " if several else "")
+        prefix = f"{source.pod}/{source.container}: " if several else ""
+        findings[item] = _add(findings[item], entry, prefix, redactor, obstacle)
     return list(findings.values())
 
 
-def _add(finding: Finding, entry: CacheEntry, prefix: str) -> Finding:
-    if entry.loaded:
-        return replace(finding, logs=(*finding.logs, *(prefix + line for line in entry.answer)))
-    why = (
-        "no permission to read its logs" if isinstance(entry.error, Forbidden) else "its logs cannot be read"
-    )
+def _add(
+    finding: Finding, entry: CacheEntry, prefix: str, redactor: Redactor, obstacle: TasklibError | None
+) -> Finding:
+    if entry.loaded and not obstacle:
+        # A line is cut last, since half a secret would not be recognised.
+        lines = (prefix + redactor.hide_in_log(line)[:LONGEST_LINE] for line in entry.answer)
+        return replace(finding, logs=(*finding.logs, *lines))
+    why = why_not_shown(entry.error, obstacle)
     return replace(finding, evidence=tuple(dict.fromkeys((*finding.evidence, why))))
 
 
-def _fetcher(client: Client, source: LogSource) -> Poller:
-    return Poller(partial(_tail, client, source), lambda _: True)
+def _fetcher(client: Client, source: LogSource, redactor: Redactor) -> Poller:
+    return Poller(partial(_tail, client, source, PodSecrets(client, redactor)), lambda _: True)
 
 
-def _tail(client: Client, source: LogSource) -> list[str]:
+def _tail(client: Client, source: LogSource, secrets: PodSecrets) -> list[str]:
     """Return the last lines of the log. If the container has restarted since, they are the other run's."""
+    secrets.learn_by_name(source.namespace, source.pod, source.container, previous=source.previous)
     try:
         text = _read(client, source, source.previous)
     except ApiError as error:
@@ -235,7 +246,7 @@ def _tail(client: Client, source: LogSource) -> list[str]:
         except ApiError:
             text = ""
     lines = [] if text.startswith(REMOVED) else text.splitlines()
-    return [line[:LONGEST_LINE] for line in lines if line.strip()][-LINES:]
+    return [line for line in lines if line.strip()][-LINES:]
 
 
 def _read(client: Client, source: LogSource, previous: bool) -> str:
