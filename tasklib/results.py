@@ -15,7 +15,9 @@ IF_SET = {"if_set": True}
 
 
 class ErrorText(TypedDict):
+    #: What is wrong.
     message: str
+    #: What to do about it.
     hint: str | None
 
 
@@ -23,7 +25,9 @@ class ErrorText(TypedDict):
 class JobReport:
     """A stack's result has these fields too when it is one of a stage's."""
 
+    #: The project's name in stacks.yaml.
     project: str
+    #: The stage.
     stage: str
     #: Why the stack is in the run.
     chosen: str
@@ -84,10 +88,15 @@ class Result:
 
 
 class ChangedResource(TypedDict):
+    #: The resource as `Kind/name`.
     resource: str
+    #: Its URN.
     urn: str
+    #: Pulumi's operation, such as `create`, `update`, `replace` or `delete`.
     op: str
+    #: The paths of the fields that change.
     fields: list[str]
+    #: Whether the step failed.
     failed: bool
 
 
@@ -112,7 +121,9 @@ class DriftResult(EngineResult):
 
 
 class RollbackReport(TypedDict):
+    #: Whether the rollback succeeded.
     ok: bool
+    #: Why it failed.
     error: ErrorText | None
 
 
@@ -145,13 +156,21 @@ class PromoteResult(DeployResult):
 
 
 class ReleaseRow(TypedDict):
+    #: The number that `pulumi.rollback --to` takes.
     number: int
+    #: When it was deployed.
     time: str
+    #: Who deployed it.
     by: str | None
+    #: The commit of its program.
     commit: str | None
+    #: Whether the program had uncommitted changes.
     dirty: bool
+    #: The value of the stack's `version_key`.
     version: str | None
+    #: The verdict on the release.
     verdict: ReleaseVerdict | None
+    #: The release that this one restored.
     rolled_back_to: NotRequired[int | None]
 
 
@@ -162,18 +181,25 @@ class HistoryResult(Result):
 
 
 class ComparedStage(TypedDict):
+    #: The stage.
     stage: str
+    #: Its last release.
     release: ReleaseRow | None
 
 
 class ComparedKey(TypedDict):
+    #: The config key.
     key: str
+    #: Its value at each stage, in the order of `stages`.
     values: list[Any]
 
 
 class ComparedCommit(TypedDict):
+    #: The short hash.
     commit: str
+    #: The first line of its message.
     subject: str
+    #: The stage that runs it.
     only_in: str
 
 
@@ -194,9 +220,13 @@ class NameResult(Result):
 
 
 class UrnRow(TypedDict):
+    #: The shortest selector that names the resource.
     selector: str
+    #: Its Pulumi type.
     type: str
+    #: Its id, which for an object is its live name.
     id: str | None
+    #: Its URN.
     urn: str
 
 
@@ -300,18 +330,27 @@ class PruneResult(StageResult):
 
 @dataclass(eq=False)
 class StackRow:
+    #: The project's name in stacks.yaml.
     project: str
+    #: The stage.
     stage: str
+    #: The stack's qualified name.
     stack: str | None = None
+    #: The verdict on its last release.
     verdict: ReleaseVerdict | None = None
+    #: Why it could not be read.
     error: ErrorText | None = None
 
 
 @dataclass(eq=False)
 class ListRow(StackRow):
+    #: The name of its cluster in stacks.yaml.
     cluster: str | None = None
+    #: Whether it is protected.
     protected: bool = False
+    #: When it was last updated.
     last_update: str | None = None
+    #: How many resources its state has.
     resources: int | None = None
 
 
@@ -323,12 +362,19 @@ class ListResult(Result):
 
 @dataclass(eq=False)
 class StatusRow(StackRow):
+    #: Whether it is deployed.
     deployed: bool | None = None
+    #: The version of its last release.
     version: str | None = None
+    #: When that was deployed.
     time: str | None = None
+    #: Who deployed it.
     by: str | None = None
+    #: The commit of its program.
     commit: str | None = None
+    #: Whether it is ready now.
     ready: bool | None = None
+    #: What is not ready.
     not_ready: list[str] | None = None
 
 
@@ -339,8 +385,11 @@ class StatusResult(Result):
 
 
 class GraphNode(TypedDict):
+    #: The project's name in stacks.yaml.
     project: str
+    #: The stage.
     stage: str
+    #: The stacks that it needs, as `project/stage`.
     needs: list[str]
 
 
@@ -363,9 +412,13 @@ class CheckResult(Result):
 
 
 class WaveEntry(TypedDict):
+    #: The project's name in stacks.yaml.
     project: str
+    #: The stage.
     stage: str
+    #: The stack's qualified name.
     stack: str
+    #: Why the stack is in the run.
     chosen: str
 
 
@@ -378,8 +431,11 @@ class MatrixResult(Result):
 
 
 class SandboxRow(TypedDict):
+    #: The cluster's name in stacks.yaml.
     name: str
+    #: The URL of its API server.
     server: str
+    #: The path of its administrator's kubeconfig.
     kubeconfig: str
 
 
@@ -392,8 +448,11 @@ class SandboxResult(Result):
 
 
 class WrittenFile(TypedDict):
+    #: The file, from the top of the repository.
     path: str
+    #: What was done to it.
     action: Literal["create", "append", "keep"]
+    #: What was written.
     text: str | None
 
 
@@ -412,18 +471,26 @@ CheckStatus = Literal["ok", "pending", "warning", "failed", "skipped"]
 
 @dataclass(eq=False)
 class DoctorCheck:
+    #: The check's name.
     check: str
     #: This is `project/stage`, or None for a check of the machine.
     stack: str | None
+    #: How it went.
     status: CheckStatus
+    #: What it found.
     message: str
+    #: What to do about it.
     fix: str | None = None
+    #: The exit code that this check alone would give.
     exit_code: int = 0
 
 
 class OnboardStep(TypedDict):
+    #: What was done.
     step: str
+    #: The stack, as `project/stage`.
     stack: str
+    #: Why it failed.
     error: ErrorText | None
 
 

@@ -46,7 +46,7 @@ class Recording:
             dirty=stamp.revision.dirty,
             version=None
             if ignores_version
-            else version and session.runtime.redactor.hide(version)[:LONGEST_TEXT],
+            else version and session.runtime.redactor.hide(version, short_too=False)[:LONGEST_TEXT],
             config=hashed_name(repr(sorted(config.items()))),
             verdict=self.verdict,
             contents=inventory.contents if inventory else None,

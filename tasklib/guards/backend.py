@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tasklib.errors import AGAIN, AccessError, first_few
+from tasklib.errors import AGAIN, first_few
 from tasklib.guards.interface import Facts, Guard, Objection
 from tasklib.pulumi.config_keys import qualify, spell_key
 from tasklib.pulumi.stack_file import KUBECONFIG_KEY, is_from_service
@@ -76,7 +76,7 @@ def _take_out_key(facts: Facts) -> str:
 
 
 def _created_elsewhere(facts: Facts) -> Objection | None:
-    """This only warns, since a backend that was rebuilt looks the same."""
+    """A backend that was rebuilt looks the same, so this only warns where the cluster's record can tell."""
     target, file = facts.target, facts.file
     if not target.stack.protected or target.sandbox or facts.state.exists or file.key_id == OPEN_SALT:
         return None
@@ -86,8 +86,7 @@ def _created_elsewhere(facts: Facts) -> Objection | None:
         f"{target.backend.label} does not have {target.name}, yet {file.path.name} shows that it was "
         "created somewhere. If that was in another backend, an update here deploys everything a second time.",
         CHECK_THE_BACKEND,
-        AccessError,
-        stops="no run",
+        stops="no run" if target.stack.cluster and target.stack.releases else "a run that writes",
     )
 
 

@@ -73,7 +73,14 @@ def _find_stranger(facts: Facts, provider: str) -> str | None:
                 else f"{facts.target.name} was not deployed to {cluster.find_server(provider)}."
             )
     releases = [release for release in deployed_releases(facts.state) if release.provider == provider]
-    if releases and all(cluster.is_as_recorded(release) is False for release in releases):
+    agreements = {cluster.is_as_recorded(release) for release in releases}
+    inside = [deployed for deployed in facts.objects if deployed.provider == provider and deployed.in_release]
+    if (
+        agreements == {None} and inside
+    ):  # Helm has no record here that we can read, so only the objects can tell.
+        live = cluster.find(inside)
+        agreements = {deployed not in live or bool(live[deployed]) for deployed in inside}
+    if agreements == {False}:
         return (
             f"{cluster.find_server(provider)} does not have {releases[0].label} as state records it{whose}."
         )

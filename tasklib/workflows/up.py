@@ -33,10 +33,9 @@ def up(session: Session, result: DeployResult, workspace: Workspace | None = Non
             runtime.carry_out(deploying(session, replace(request, needs=digest_needs(needs)), result))
             return
         runtime.emit(Note(f"Nothing has changed since the last release of {name}."))
-        result.outputs = session.state.read().outputs()
+        result.outputs = session.secret_values.read_outputs()
         if last := session.releases.read_record().last:
             result.running = last.as_row()
-        result.secrets = session.secret_values.find_in(result.outputs)
         if options.verify:
             verify(session, result)
             if session.state.has_moved():
