@@ -20,7 +20,7 @@ def up(call: Invocation) -> Result:
     return deferred.sandboxes.up(call.load_workspace(), call["name"], call.runtime)
 
 
-@task("sandbox.down", shared=["json"], own=NAME)
+@task("sandbox.down", shared=["allow", "json"], own=NAME)
 def down(call: Invocation) -> Result:
     """Stop the sandbox, and delete its objects and its Pulumi state."""
-    return deferred.sandboxes.down(call.load_workspace(), call["name"], call.runtime)
+    return deferred.sandboxes.down(call.load_workspace(), call["name"], call.runtime, call["allow"] or ())
