@@ -1,4 +1,4 @@
-"""Gets a rollback past a Helm release whose claim has grown. No preview shows that, so Helm fails on it."""
+"""Gets a rollback past a claim that has grown. Inside a Helm release, no preview shows that."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,8 +9,7 @@ from tasklib.kube.fields import text
 from tasklib.kube.objects import CLAIM
 from tasklib.pulumi.changes import EventLog
 from tasklib.pulumi.config_keys import KeyPath, spell_key
-from tasklib.pulumi.state import RELEASE_TYPE
-from tasklib.pulumi.urn import label_of, type_of
+from tasklib.pulumi.urn import label_of
 from tasklib.stack.connection import Connection
 
 #: The API server says this, in words that differ between its versions.
@@ -19,7 +18,7 @@ CANNOT_SHRINK = re.compile(r"requests\.storage: Forbidden: field can ?not be les
 
 def list_unshrinkable(log: EventLog) -> list[str]:
     said = log.diagnostics.by_resource
-    return [urn for urn in said if type_of(urn) == RELEASE_TYPE and CANNOT_SHRINK.search(said[urn])]
+    return [urn for urn in said if CANNOT_SHRINK.search(said[urn])]
 
 
 def advise_on_grown_claims(

@@ -8,10 +8,11 @@ from tasklib.guards.interface import Facts
 from tasklib.kube.objects import CLAIM
 from tasklib.pulumi.arguments import Arguments
 from tasklib.pulumi.changes import ChangeSet
-from tasklib.pulumi.state import provider_urn
+from tasklib.pulumi.state import State, provider_urn
 from tasklib.pulumi.urn import kind_of, label_of
+from tasklib.releases.inventory import Inventory
 
-HAS_RUN = "it has run already"
+HAS_RUN, HAS_GROWN = "it has run already", "a claim cannot shrink"
 #: With no target at all, Pulumi would change everything. It accepts a pattern that matches nothing.
 NO_RESOURCE = "urn:nothing:*"
 
@@ -33,7 +34,7 @@ def choose_held(facts: Facts, arguments: Arguments, *, rerun_jobs: bool) -> dict
         elif change.urn in precious:
             held[change.urn] = "going back would lose data"
         elif kind == CLAIM and any(field.startswith("spec.resources") for field in change.fields):
-            held[change.urn] = "a claim cannot shrink"
+            held[change.urn] = HAS_GROWN
         elif kind == "Job" and change.op in ("create", "replace") and not (rerun_jobs or change.urn in asked):
             held[change.urn] = HAS_RUN
     return _list_needed(facts, held) | held
@@ -56,6 +57,16 @@ def without_held(arguments: Arguments, whole: ChangeSet, held: Collection[str]) 
     plain = arguments.without("target", "exclude")
     targets = [change.urn for change in whole.changing if change.urn not in held]
     return plain.with_flag("target", *(targets or [NO_RESOURCE])) if held else plain
+
+
+def list_known(state: State, wanted: Inventory | None, seen: ChangeSet) -> set[str]:
+    """Gives the URNs in state, in the release's inventory, and in a preview that was cut short."""
+    stack = "::".join(state.resources[0]["urn"].split("::")[:2])
+    return {
+        *(resource["urn"] for resource in state.resources),
+        *(f"{stack}::{key}" for key in (wanted.resources if wanted else ())),
+        *seen.by_urn,
+    }
 
 
 def refusal_for_jobs(whole: ChangeSet, held: Mapping[str, str]) -> Refused | None:

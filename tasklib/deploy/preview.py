@@ -1,10 +1,11 @@
 """Looks at the stack, and at what the program would change. Nothing that this writes stays."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
 
 from tasklib.advice.causes import IMMUTABLE
+from tasklib.advice.grown_claims import list_unshrinkable
 from tasklib.deploy import holding_back, repairs, selection
 from tasklib.deploy.request import Request
 from tasklib.deploy.session import Session
@@ -22,6 +23,7 @@ from tasklib.pulumi.objects import planned_object
 from tasklib.pulumi.state import PROVIDER_TYPE, State, inputs_of
 from tasklib.pulumi.urn import label_of
 from tasklib.releases.history import Release
+from tasklib.releases.inventory import Inventory
 from tasklib.results import Result
 from tasklib.runtime import Action
 
@@ -170,28 +172,18 @@ class Previewer:
 
     def _find_way_back(self, facts: Facts, release: Release) -> ChangeSet:
         """Previews the whole of the old program, and then again without what cannot go back."""
-        session, options, title = (
-            self._session,
-            self._session.options,
-            f"Previewing {self._session.target.name}",
-        )
-        unselected = self._request.arguments.without("config-file")
-        # The API server refuses some changes that will be held back, such as a smaller claim.
-        outcome, is_checked = self._preview(
-            unselected,
-            title,
-            shown=False,
-            is_retried=lambda log: bool(log.changes.failed or log.diagnostics.by_resource),
-        )
-        whole = self._require(facts, outcome, shown=False)
+        session, options = self._session, self._session.options
+        wanted = session.releases.read_record().read_inventory(release.key)
+        whole, grown = self._preview_all_but_grown_claims(facts, wanted)
         arguments = self.resolve_selectors(whole)
         facts = replace(facts, changes=whole, replacing=self._replaced)
         held = holding_back.choose_held(facts, arguments, rerun_jobs=options.rerun_jobs)
+        held |= dict.fromkeys(grown, holding_back.HAS_GROWN)
         self.arguments = holding_back.without_held(arguments, whole, held)
         self._restoring = Restoring(
             release,
-            wanted=session.releases.read_record().read_inventory(release.key),
-            whole=whole,
+            wanted,
+            whole,
             found=session.releases.take_inventory(
                 whole, session.config, release.stamp, session.target.checkout_root
             ),
@@ -199,31 +191,36 @@ class Previewer:
             match="anything" if options.config_only else "resources" if options.config else "inputs",
             is_unfinished=self._request.is_unfinished,
         )
-        shown = options.preview or self._request.question is not None
-        if is_checked and not shown and self.arguments == unselected:
-            return whole
         for urn, reason in held.items():
             self._review.warn(Warn(f"{label_of(urn)} stays as it is, since {reason}."))
-        outcome, _ = self._preview(self.arguments, "Previewing what can go back", shown=shown)
+        shown = options.preview or self._request.question is not None
+        if not (shown or held or options.replace):
+            return whole
+        outcome = self._preview(self.arguments, "Previewing what can go back", shown=shown)
         if UNTARGETED in "".join(outcome.output) and (refusal := holding_back.refusal_for_jobs(whole, held)):
             raise refusal
         return self._require(facts, outcome, shown=shown)
 
+    def _preview_all_but_grown_claims(
+        self, facts: Facts, wanted: Inventory | None
+    ) -> tuple[ChangeSet, list[str]]:
+        """The API server refuses to shrink a claim even in a dry run, and that ends the preview."""
+        unselected, grown = self._request.arguments.without("config-file"), list[str]()
+        outcome = first = self._preview(unselected, f"Previewing {self._session.target.name}", shown=False)
+        while found := [urn for urn in list_unshrinkable(outcome.log) if urn not in grown]:
+            grown += found
+            targets = holding_back.list_known(facts.state, wanted, first.log.changes).difference(grown)
+            outcome = self._preview(
+                unselected.with_flag("target", *sorted(targets)), "Previewing the rest", shown=False
+            )
+            if not targets.union(grown).issuperset(outcome.log.changes.by_urn):
+                outcome = first  # The program has resources that we could not name as targets.
+        return self._require(facts, outcome, shown=False), grown
+
     def _run(self, facts: Facts, arguments: Arguments, title: str, *, shown: bool) -> ChangeSet:
-        return self._require(facts, self._preview(arguments, title, shown=shown)[0], shown=shown)
+        return self._require(facts, self._preview(arguments, title, shown=shown), shown=shown)
 
-    def _preview(
-        self,
-        arguments: Arguments,
-        title: str,
-        *,
-        shown: bool,
-        is_retried: Callable[[EventLog], bool] | None = None,
-    ) -> tuple[Outcome, bool]:
-        """Also returns whether the API server's dry run has passed.
-
-        Some failures are retried without that.
-        """
+    def _preview(self, arguments: Arguments, title: str, *, shown: bool) -> Outcome:
         session = self._session
         command = "preview" if self._intent.runs_program else self._request.command
         words = arguments.for_preview().without("preview-only").words
@@ -231,12 +228,12 @@ class Previewer:
             words.append("--preview-only")
         session.runtime.emit(Step(title))
         outcome = session.engine.run(command, words, arguments.variables, quiet=not shown)
-        if not (outcome.error and (is_retried or _failed_only_to_replace)(outcome.log)):
-            return outcome, not outcome.error
+        if not (outcome.error and _failed_only_to_replace(outcome.log)):
+            return outcome
         session.runtime.emit(Step("Previewing again, without the API server's dry run"))
         variables = {**arguments.variables, "PULUMI_K8S_ENABLE_SERVER_SIDE_APPLY": "false"}
         again = session.engine.run(command, words, variables, quiet=not shown)
-        return outcome if again.error else again, False
+        return outcome if again.error else again
 
     def _require(self, facts: Facts, outcome: Outcome, *, shown: bool) -> ChangeSet:
         """Raises if the preview has failed, unless that is only for want of what this very run creates."""

@@ -6,7 +6,7 @@ from datetime import datetime
 from tasklib.errors import first_few, first_lines
 from tasklib.guards.interface import Facts, Guard, Objection, Restoring
 from tasklib.pulumi.urn import label_of
-from tasklib.releases.inventory import label_of_key
+from tasklib.releases.inventory import key_of, label_of_key
 
 LISTED = 10
 ADVICE = (
@@ -30,10 +30,11 @@ def check(facts: Facts) -> Iterator[Objection]:
             )
             yield Objection(message, ADVICE)
         return
+    held = {key_of(urn) for urn in restoring.held}
     missing, added, changed = restoring.wanted.compare(restoring.found)
     lines = [f"{label_of_key(key)} is missing" for key in missing]
     lines += [f"{label_of_key(key)} is new" for key in added]
-    differing = [f"{label_of_key(key)} has other inputs" for key in changed]
+    differing = [f"{label_of_key(key)} has other inputs" for key in changed if key not in held]
     # A secret that the program has turned into plain text, such as a checksum, shows as a difference.
     is_expected = restoring.match == "resources" or restoring.changed_secrets
     if lines or (differing and not is_expected):
