@@ -20,18 +20,26 @@ class Cause(Enum):
     EXISTS_OUTSIDE_RELEASE = auto()
     IMMUTABLE = auto()
     IMMUTABLE_IN_RELEASE = auto()
+    SWITCH_TO_RECREATE = auto()
+    UNKNOWN_FIELD = auto()
     GONE = auto()
     NAMESPACE_TERMINATING = auto()
     RELEASE_FAILED = auto()
     ATOMIC_ROLLBACK_BLOCKED = auto()
     MISSING = auto()
     BEING_DELETED = auto()
+    OVERRIDDEN = auto()
+    UNMATCHED_SELECTOR = auto()
     LEFTOVERS = auto()
     FAILED_JOB = auto()
     FAILED = auto()
 
 
-IMMUTABLE = r"field is immutable|may not change once set|updates to statefulset spec|spec is immutable"
+#: The server has filled in `rollingUpdate`. No manager owns that, so no server-side apply removes it.
+TO_RECREATE = r"rollingUpdate: Forbidden: may not be specified when strategy `type` is 'Recreate'"
+IMMUTABLE = (
+    rf"field is immutable|may not change once set|updates to statefulset spec|spec is immutable|{TO_RECREATE}"
+)
 OUTSIDE_RELEASE = r'(\w+) "([^"]+)" in namespace "([^"]*)" exists and cannot be imported'
 SPARED = r'no (\w+) with the name "([^"]+)" found'
 #: Helm says this of each object that the API server would not change.
@@ -55,8 +63,16 @@ OF_OBJECTS = {
     r"had an apply conflict": Cause.FIELD_CONFLICT,
     # A pod's last words, which Pulumi quotes, may say the same of a table or a file.
     r'"{name}" already exists': Cause.EXISTS,
+    TO_RECREATE: Cause.SWITCH_TO_RECREATE,
     IMMUTABLE: Cause.IMMUTABLE,
+    r"field not declared in schema": Cause.UNKNOWN_FIELD,
     r'unable to get cluster state: .*" not found': Cause.GONE,
+}
+OF_FINDINGS = {
+    "missing": Cause.MISSING,
+    "overridden": Cause.OVERRIDDEN,
+    "pruned": Cause.UNKNOWN_FIELD,
+    "unmatched": Cause.UNMATCHED_SELECTOR,
 }
 
 
@@ -80,6 +96,8 @@ class Trouble:
     namesake: str | None = None
     #: These pods and claims, as `kind/name`, stand in the way, and no volume goes with them.
     leftovers: Sequence[str] = ()
+    #: These arguments of kubectl remove the cause.
+    kubectl: Sequence[str] = ()
 
     @property
     def kind(self) -> str:
@@ -144,8 +162,8 @@ def troubles_of_upgrade(
 
 
 def _cause_of_finding(finding: Finding) -> Cause | None:
-    if finding.cause == "missing":
-        return Cause.MISSING
+    if finding.cause and finding.cause in OF_FINDINGS:
+        return OF_FINDINGS[finding.cause]
     if finding.cause == "deleting" and finding.urn:
         return Cause.BEING_DELETED
     if finding.leftovers:
@@ -158,4 +176,12 @@ def _cause_of_finding(finding: Finding) -> Cause | None:
 
 def _about(finding: Finding, cause: Cause, leftovers: Sequence[str]) -> Trouble:
     name = finding.resource.partition("/")[2]
-    return Trouble(cause, finding.resource, finding.urn or "", finding.namespace, name, leftovers=leftovers)
+    return Trouble(
+        cause,
+        finding.resource,
+        finding.urn or "",
+        finding.namespace,
+        name,
+        leftovers=leftovers,
+        kubectl=finding.kubectl,
+    )

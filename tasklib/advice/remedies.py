@@ -10,12 +10,9 @@ from tasklib.config.stack import Stack
 from tasklib.errors import KUBECTL, UP, first_few
 from tasklib.pulumi.state import RELEASE_TYPE, has_fixed_name
 from tasklib.pulumi.urn import is_default_provider, label_of, name_of, type_of
+from tasklib.readiness.diagnosis.declared import CONTROLLER
 
 FORCE = "PULUMI_K8S_ENABLE_PATCH_FORCE=true"
-#: A field manager with such a name would take the field again as soon as we had taken it back.
-CONTROLLER = re.compile(
-    r"controller|operator|autoscal|injector|keda|argo|flux|kustomize|^pulumi", re.IGNORECASE
-)
 #: Replacing an object of these kinds loses nothing that the program could not make again.
 DISPOSABLE = (
     *("Deployment", "DaemonSet", "Job", "CronJob", "Service", "ConfigMap"),
@@ -156,6 +153,30 @@ def _immutable_in_release(_stack: Stack, trouble: Trouble) -> Remedy:
     )
 
 
+def _switch_to_recreate(_stack: Stack, trouble: Trouble) -> Remedy:
+    patch = '{"spec":{"strategy":{"type":"Recreate","rollingUpdate":null}}}'
+    words = [
+        f"deployment/{trouble.name}",
+        *_in_namespace(trouble.namespace),
+        "--type=merge",
+        "--patch",
+        patch,
+    ]
+    return Remedy(
+        f"Kubernetes has filled in `rollingUpdate` for {trouble.label}, and Pulumi cannot take that out. "
+        "This switches its strategy, and restarts no pod.",
+        [[KUBECTL, trouble.urn, "patch", *words]],
+    )
+
+
+def _overridden(_stack: Stack, trouble: Trouble) -> Remedy:
+    return Remedy(
+        f"If {trouble.label} is meant to stay so, say that in the program, or list the field in its "
+        "`ignore_changes`. Otherwise this puts back what was deployed.",
+        [[KUBECTL, trouble.urn, *trouble.kubectl]],
+    )
+
+
 def _atomic_rollback_blocked(_stack: Stack, trouble: Trouble) -> Remedy:
     spared = ", ".join(dict.fromkeys(f"{kind}/{name}" for kind, name in re.findall(SPARED, trouble.text)))
     return Remedy(
@@ -198,6 +219,12 @@ REMEDIES: Mapping[Cause, Callable[[Stack, Trouble], Remedy]] = {
     Cause.EXISTS_OUTSIDE_RELEASE: _exists_outside_release,
     Cause.IMMUTABLE: _immutable,
     Cause.IMMUTABLE_IN_RELEASE: _immutable_in_release,
+    Cause.SWITCH_TO_RECREATE: _switch_to_recreate,
+    Cause.UNKNOWN_FIELD: _always(
+        "Correct the field of {label}, or install a CRD that has it and deploy with --refresh. Helm never "
+        "updates the CRDs of a chart's `crds/` folder.",
+        None,
+    ),
     Cause.GONE: _always("{label} was deleted behind Pulumi's back.", [], "--refresh"),
     Cause.NAMESPACE_TERMINATING: _always(
         "The namespace is being deleted, with all that it holds. If it should exist, deploy whatever creates "
@@ -210,6 +237,11 @@ REMEDIES: Mapping[Cause, Callable[[Stack, Trouble], Remedy]] = {
     Cause.ATOMIC_ROLLBACK_BLOCKED: _atomic_rollback_blocked,
     Cause.MISSING: _always("A refresh lets Pulumi see what is missing.", [], "--refresh"),
     Cause.BEING_DELETED: _always("Once {label} is gone, a refresh lets Pulumi see that.", [], "--refresh"),
+    Cause.OVERRIDDEN: _overridden,
+    Cause.UNMATCHED_SELECTOR: _always(
+        "Give {label} a selector that its pods have. If another stack makes them, list that under `needs`.",
+        [],
+    ),
     Cause.LEFTOVERS: _leftovers,
     Cause.FAILED_JOB: _failed_job,
     Cause.FAILED: _always("Mend the cause above.", []),

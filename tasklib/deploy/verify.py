@@ -1,30 +1,46 @@
 """Checks a stack's objects: which of them count, and what their findings mean for the exit code."""
 
 import math
+import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from tasklib.advice.causes import troubles_of_findings
+from tasklib.advice.causes import Cause, Trouble, troubles_of_findings
+from tasklib.advice.headline import headline_of
 from tasklib.advice.remedies import remedy_for
 from tasklib.config.stack import Stack
-from tasklib.errors import AccessError, NotReady, first_few
+from tasklib.config.values import format_duration
+from tasklib.deploy.declarations import Declarations, list_pruned
+from tasklib.errors import AGAIN, AccessError, ChangesFound, NotReady, PulumiError, TasklibError, first_few
 from tasklib.events import Finding, Step, Warn
 from tasklib.helm.left_claims import find_left
 from tasklib.kube.client import Client
 from tasklib.options import Options
+from tasklib.pulumi.changes import EventLog
+from tasklib.pulumi.failures import shortened
 from tasklib.pulumi.objects import DeployedObject, as_resource, deployed_releases
 from tasklib.pulumi.selectors import Catalog
-from tasklib.pulumi.urn import type_of
-from tasklib.readiness.verify import Checks, Subject, snapshot, verify
+from tasklib.pulumi.urn import label_of, type_of
+from tasklib.readiness.verify import Checks, Subject, await_gone, snapshot, verify
 from tasklib.redaction import HIDDEN
-from tasklib.results import Result
+from tasklib.results import ChangedResource, Result
 from tasklib.runtime import Runtime
 from tasklib.stack.connection import Connection
 from tasklib.stack.encryption import Encryption
 from tasklib.stack.secret_values import SecretValues
 from tasklib.stack.state import StateStore
+
+#: Once a deletion has taken this many seconds, we say what holds it up.
+SLOW_DELETION = 30.0
+
+
+class Overdue(NotReady):
+    """We have stopped Pulumi, because it had waited until the deadline."""
+
+    #: These are the resources that it was waiting for.
+    urns: Collection[str] = ()
 
 
 class Verifier:
@@ -120,7 +136,7 @@ class Verifier:
         objects = [*self._connect().list_objects(), *deployed_releases(self._state.read())]
         clients = {provider: client_for(provider) for provider in {deployed.provider for deployed in objects}}
         ignored = set[str]().union(*self._match_ignored().values())
-        subjects = []
+        declarations, subjects = Declarations(self._state.read(), self._encryption), []
         for deployed in objects:
             advisory = None
             if deployed.urn in ignored or (deployed.in_release and as_resource(deployed)["urn"] in ignored):
@@ -128,28 +144,104 @@ class Verifier:
             elif only is not None and deployed.urn not in only:
                 advisory = "not targeted"
             if client := clients[deployed.provider]:
-                subjects.append(Subject(client, deployed, advisory))
+                subjects.append(Subject(client, deployed, advisory, declarations.of(deployed, client)))
         return subjects
 
     def not_ready(self, findings: Sequence[Finding], *, stopped: bool = False) -> NotReady:
         """Makes the error for these findings. `stopped` says that we did not let Pulumi wait any longer."""
         failing = [finding for finding in findings if not finding.passes(self._options.strict)]
-        failed = [finding for finding in failing if finding.status == "failed"]
-        listed = first_few([finding.resource for finding in failed or failing])
-        hint, commands = remedy_for(self._stack, troubles_of_findings(failing))
+        message = headline_of(failing or findings, self._runtime.redactor)
+        troubles = list(troubles_of_findings(failing))
+        hint, commands = remedy_for(self._stack, troubles)
         if stopped:
-            message = f"Stopped Pulumi, which was waiting for what keeps failing: {listed}."
-            return NotReady(message, f"--no-fail-fast would wait regardless. {hint}", commands)
-        if failed or any(finding.leftovers for finding in failing):
-            return NotReady(f"Not ready: {listed}.", hint, commands)
+            why = "Stopped Pulumi, since this keeps failing; --no-fail-fast would wait regardless."
+            return NotReady(message, f"{why} {hint}".strip(), commands)
+        if troubles:
+            return NotReady(message, hint, commands)
         if any(finding.status == "progressing" for finding in failing):
-            longer = Options(strict=self._options.strict, timeout=max(600, 2 * self.timeout))
+            longer = Options(strict=self._options.strict, timeout=self._longer_timeout)
             again = self._stack.argv("pulumi.verify", *longer.as_flags())
-            return NotReady(f"Not ready: {listed}.", "It may only need more time.", [again])
-        hint = (
-            "Under --strict, what is suspended or shows no sign of health fails. See `kinds:` and `ignore:`."
+            return NotReady(message, "It may only need more time.", [again])
+        return NotReady(
+            message, "Under --strict, what is suspended or in doubt fails. See `kinds:` and `ignore:`."
         )
-        return NotReady(f"Not ready: {listed}.", hint)
+
+    def overdue(self, urns: Collection[str]) -> Overdue:
+        """Makes the error for a deadline that has passed. `name_cause` then says what was not ready."""
+        waited = f"Stopped Pulumi after it had waited {format_duration(self.timeout)}"
+        again = [AGAIN, *Options(timeout=self._longer_timeout).as_flags()]
+        message = f"{waited} for {first_few([label_of(urn) for urn in urns])}."
+        error = Overdue(message, "It may only need more time.", [again])
+        error.urns = urns
+        return error
+
+    def name_cause(self, error: TasklibError, findings: Sequence[Finding], log: EventLog) -> None:
+        """Rewrites the error of an update whose wait has failed, with what the cluster shows of the cause."""
+        if isinstance(error, Overdue):
+            awaited = error.urns
+        else:
+            awaited = log.diagnostics.list_failed_waits() if isinstance(error, PulumiError) else ()
+        failing = [finding for finding in findings if finding.urn in awaited and not finding.passes()]
+        if not failing:
+            return
+        if isinstance(error, Overdue):
+            if troubles := list(troubles_of_findings(failing)):
+                error.advice, error.commands = remedy_for(self._stack, troubles)
+            error.advice = f"{error.message} {error.advice}"
+        error.message = headline_of(failing, self._runtime.redactor)
+
+    def await_gone(self, subjects: Sequence[Subject], timeout: float) -> list[Finding]:
+        """Waits until the objects are gone, and says early on what holds them up."""
+        findings = await_gone(subjects, self._runtime, timeout=min(timeout, SLOW_DELETION))
+        if timeout <= SLOW_DELETION or all(finding.passes() for finding in findings):
+            return findings
+        self.warn_of_held(subjects, findings)
+        return await_gone(subjects, self._runtime, timeout=timeout - SLOW_DELETION)
+
+    def warn_of_held(self, subjects: Sequence[Subject], findings: Sequence[Finding]) -> None:
+        """Only warns, since a finalizer may take many minutes to delete what stands behind its object."""
+        for subject, finding in zip(subjects, findings, strict=True):
+            if finding.cause == "deleting":
+                self._runtime.emit(
+                    Warn(f"{finding.resource}: {finding.message}", self._way_on(subject, finding))
+                )
+
+    def not_gone(self, subjects: Sequence[Subject], findings: Sequence[Finding]) -> NotReady:
+        """Makes the error for objects that are still there. There is a finding for each subject."""
+        held = [pair for pair in zip(subjects, findings, strict=True) if not pair[1].passes()]
+        ways = [self._way_on(subject, finding) for subject, finding in held if finding.cause == "deleting"]
+        message = headline_of([finding for _, finding in held], self._runtime.redactor)
+        return NotReady(message, "\n".join([*list(dict.fromkeys(ways))[:3], "Then destroy again."]))
+
+    def list_pruned(self) -> list[ChangedResource]:
+        if self._stack.cluster is None:
+            return []
+        subjects = self.list_subjects(self._connect().client_in_flight)
+        return list(list_pruned([subject for subject in subjects if not subject.advisory]))
+
+    def no_effect(self, pruned: Sequence[ChangedResource]) -> ChangesFound:
+        first = pruned[0]
+        troubles = [Trouble(Cause.UNKNOWN_FIELD, row["resource"]) for row in pruned]
+        message = (
+            f"{first['resource']}: {first_few(first['fields'])} has no effect: its CRD has no such field"
+        )
+        return ChangesFound(shortened(message, self._runtime.redactor), *remedy_for(self._stack, troubles))
+
+    @property
+    def _longer_timeout(self) -> float:
+        return max(600, 2 * self.timeout)
+
+    def _way_on(self, subject: Subject, finding: Finding) -> str:
+        """Taking a finalizer away may leave a cloud's resources behind, so a person has to choose that."""
+        if not finding.kubectl:
+            return "It goes once what it holds, and what uses it, has gone."
+        account = self._connect().account
+        is_own = subject.client.endpoint.server == account.context.endpoint.server
+        kubectl = account.kubectl() if is_own else ["kubectl", "--context", "ITS-CONTEXT"]
+        return (
+            "The controller that set a finalizer removes it, so check that it runs. If it is gone for good, "
+            f"this skips its clean-up: {shlex.join([*kubectl, *finding.kubectl])}"
+        )
 
     def _read_outputs(self) -> Mapping[str, Any]:
         outputs = self._state.read().outputs()

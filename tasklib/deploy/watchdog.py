@@ -1,26 +1,28 @@
 """Follows a running Pulumi, and decides when waiting any longer is pointless."""
 
 import math
+import threading
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Self
 
-from tasklib.config.values import format_duration
 from tasklib.deploy.session import Session
-from tasklib.deploy.verify import is_ignored
-from tasklib.errors import AGAIN, NotReady, TasklibError
-from tasklib.events import Finding, ResourceStep
+from tasklib.deploy.verify import SLOW_DELETION, is_ignored
+from tasklib.errors import Failure, TasklibError
+from tasklib.events import Finding, ResourceStep, Silent
 from tasklib.guards.interface import Intent
 from tasklib.pulumi.objects import planned_object
 from tasklib.pulumi.state import PROVIDER_TYPE, RELEASE_TYPE, unwrap
-from tasklib.pulumi.urn import label_of, type_of
+from tasklib.pulumi.urn import type_of
+from tasklib.readiness.verify import Subject, await_gone
 from tasklib.readiness.waiting.failfast import FailFast
 
 CREATING = ("create", "create-replacement")
-CHANGING = ("update", "delete", "delete-replaced")
+DELETING = ("delete", "delete-replaced")
+CHANGING = ("update", *DELETING)
 
 
 class Watchdog:
@@ -36,14 +38,19 @@ class Watchdog:
         #: The objects that Pulumi has begun to change, and has not finished with.
         self._unfinished: set[str] = set()
         self._has_failed_release = False
+        #: The objects from before the run, and when each deletion began that we have yet to look into.
+        self._subjects: list[Subject] = []
+        self._deleting: dict[str, float] = {}
 
     def __enter__(self) -> Self:
         session, verifier = self._session, self._session.verifier
+        if self._watches_cluster and (self._intent.deletes or self._intent.deploys):
+            self._subjects = verifier.list_subjects(session.connect().client_in_flight)
         if self._watches_cluster and self._intent.deploys:
             connection = session.connect()
             fail_fast = FailFast(
                 connection.client_in_flight,
-                verifier.list_subjects(connection.client_in_flight),
+                self._subjects,
                 session.runtime,
                 namespace=connection.find_namespace(),
                 fail_after=verifier.fail_after,
@@ -77,8 +84,19 @@ class Watchdog:
             self._watch(step)
 
     def should_stop(self) -> bool:
+        slow = {urn for urn, since in self._deleting.items() if time.monotonic() - since > SLOW_DELETION}
+        if slow:
+            self._deleting = {urn: since for urn, since in self._deleting.items() if urn not in slow}
+            threading.Thread(target=self._tell_of_held, args=[slow], name="deletions", daemon=True).start()
         self.reason = self.reason or self._find_reason()
         return self.reason is not None
+
+    def _tell_of_held(self, urns: Collection[str]) -> None:
+        session = self._session
+        subjects = [subject for subject in self._subjects if subject.object.urn in urns]
+        with suppress(Failure):  # Pulumi says what is wrong with access.
+            quietly = replace(session.runtime, observer=Silent())
+            session.verifier.warn_of_held(subjects, await_gone(subjects, quietly, timeout=0))
 
     def _find_reason(self) -> TasklibError | None:
         hold, verifier = self._session.hold, self._session.verifier
@@ -88,12 +106,7 @@ class Watchdog:
             self.findings = findings
             return verifier.not_ready(findings, stopped=True)
         if self._is_overdue():
-            return NotReady(
-                f"Stopped Pulumi after it had waited {format_duration(verifier.timeout)} for "
-                f"{', '.join(label_of(urn) for urn in self._waiting)}.",
-                "Mend what holds it up, or give it a longer --timeout.",
-                [[AGAIN]],
-            )
+            return verifier.overdue(list(self._waiting))
         return None
 
     def _watch(self, step: ResourceStep) -> None:
@@ -102,6 +115,10 @@ class Watchdog:
         if self._fail_fast:
             self._fail_fast.observe(step)
         self._has_failed_release |= step.phase == "failed" and type_of(step.urn) == RELEASE_TYPE
+        if step.phase == "started" and step.op in DELETING:
+            self._deleting[step.urn] = time.monotonic()
+        else:
+            self._deleting.pop(step.urn, None)
         if step.phase == "done":
             self._unfinished.discard(step.urn)
         elif step.op in CHANGING and planned_object(step):

@@ -9,13 +9,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tasklib.errors import PulumiError, TasklibError
-from tasklib.events import OutputLine, ResourceStep
+from tasklib.events import OutputLine, ResourceStep, Warn
 from tasklib.files import write_atomically
 from tasklib.pulumi.changes import EventLog
 from tasklib.pulumi.cli import Pulumi, stack_arguments
-from tasklib.pulumi.failures import explain
+from tasklib.pulumi.failures import LONGEST_HEADLINE, Diagnostics, explain, shortened
+from tasklib.pulumi.noise import NoiseFilter
 from tasklib.pulumi.process import Tail, stream
 from tasklib.pulumi.run_folder import RunFolder
+from tasklib.runtime import Runtime
 from tasklib.terminal import COLOR_CODES
 
 KEPT_LINES = 400
@@ -71,7 +73,7 @@ def run_engine(
     """Pulumi's failure is in the outcome, since what it did up to then matters too."""
     runtime, outcome = pulumi.runtime, Outcome(log or EventLog())
     log_file = folder.new_path("events.jsonl")
-    events = Tail(log_file)
+    events, noise, diagnostics = Tail(log_file), NoiseFilter(), outcome.log.diagnostics
 
     def follow_events() -> None:
         for step in filter(None, map(outcome.log.read, events.lines())):
@@ -85,11 +87,14 @@ def run_engine(
         if not outcome.link and (found := LINK.fullmatch(outcome.output[-1].rstrip())):
             outcome.link = found[1]
         if not quiet:
-            runtime.emit(OutputLine(line))
+            is_noise = noise.is_noise(outcome.output[-1], is_stopping=diagnostics.is_stopping)
+            runtime.emit(OutputLine(line, is_detail=is_noise))
 
     def follow_and_decide() -> bool:
         follow_events()
-        return should_stop()
+        is_wanted = should_stop()
+        diagnostics.is_stopping |= is_wanted or runtime.cancellation.requested
+        return is_wanted
 
     argv = engine_arguments(operation, pulumi.name, arguments, log_file, runtime.color)
     # --event-log is a debug flag, and plans are experimental in older versions.
@@ -105,14 +110,35 @@ def run_engine(
         can_stop=lambda: outcome.log.is_running,
     )
     follow_events()
+    if diagnostics.is_stopping and not quiet:
+        _tell_other_errors(diagnostics, runtime)
     runtime.cancellation.check()
     if exit_code:
-        output, causes = "\n".join(outcome.output), outcome.log.diagnostics.causes()
-        outcome.error = explain(pulumi.stack, operation, exit_code, output, causes)
+        is_shown = not quiet or operation == "preview"  # A failed preview is printed afterwards.
+        outcome.error = _explain(pulumi, operation, exit_code, outcome, is_shown=is_shown)
     if not outcome.log.has_summary and (not exit_code or shutil.disk_usage(folder.make()).free < LEAST_FREE):
         outcome.error = _unrecorded(operation, exit_code, folder.make().parent)
     outcome.log.changes.is_complete = outcome.error is None
     return outcome
+
+
+def _tell_other_errors(diagnostics: Diagnostics, runtime: Runtime) -> None:
+    """Repeats the errors that our interrupt has not caused. Pulumi lists them among those that it has."""
+    for error in diagnostics.errors:
+        runtime.emit(Warn(f"Pulumi had failed too: {error}"))
+
+
+def _explain(
+    pulumi: Pulumi, operation: str, exit_code: int, outcome: Outcome, *, is_shown: bool
+) -> TasklibError:
+    """Gives an error whose first line is short. The whole line follows if Pulumi's output is not shown."""
+    output, causes = "\n".join(outcome.output), outcome.log.diagnostics.causes()
+    error = explain(pulumi.stack, operation, exit_code, output, causes)
+    first, *others = error.message.split("\n")
+    short = shortened(first, pulumi.runtime.redactor)
+    whole = [] if is_shown or len(first) <= LONGEST_HEADLINE else [f"  {first}"]
+    error.message = "\n".join([short, *whole, *others])
+    return error
 
 
 def _unrecorded(operation: str, exit_code: int, temporary: Path) -> PulumiError:

@@ -9,7 +9,9 @@ from typing import Any
 from tasklib.config.stack import Stack
 from tasklib.errors import AGAIN, AccessError, PulumiError, TasklibError, UsageError, first_lines
 from tasklib.pulumi import locks
-from tasklib.pulumi.urn import label_of
+from tasklib.pulumi.state import STACK_TYPE
+from tasklib.pulumi.urn import label_of, type_of
+from tasklib.redaction import HIDDEN, Redactor
 from tasklib.terminal import COLOR_CODES
 
 #: Errors that only say that there was another.
@@ -24,6 +26,24 @@ FRAME = re.compile(r"\s+at ")
 #: Pulumi leaves its own colour directives in some messages.
 DIRECTIVES = re.compile(r"<\{%[^%]*%\}>")
 MOST_LINES = 4
+#: The Kubernetes provider wraps the cause in these.
+WRAPPING = re.compile(
+    r"Preview failed: |\d+ errors? occurred: \* "
+    r'|((update of )?resource "[^"]*" [\w ,]*)?the Kubernetes API server( reported that [^:]*)?: '
+    r"|failed to create typed patch object \(.*?\): "
+    r"|Server-Side Apply field conflict detected.*?apply conflict: (Apply failed with \d+ conflicts?: )?"
+    r'|Helm release "[^"]*" .*?Error: Helm Release \S+: '
+    r'|[\w.]+ "[^"]*" is invalid: '
+)
+#: A step says one of these when it ends because Pulumi was interrupted.
+CANCELLED = re.compile(r"(was|context|operation) cancell?ed|has been cancelled|code = Canceled")
+#: A step says one of these when Kubernetes took its object, and the wait for that then failed.
+WAIT_FAILED = re.compile(
+    r"timed out|[Tt]imeout waiting|deadline exceeded|was created but failed to initialize"
+    r"|hooks failed|failed (pre|post)-install"
+)
+#: The closing line stays under 200 characters, with its `error: `.
+LONGEST_HEADLINE = 190
 
 #: This many are listed besides the first.
 MOST_CAUSES = 4
@@ -119,6 +139,17 @@ class Diagnostics:
         self._errors: list[str] = []
         self._stated: list[str] = []
         self._standard_error: deque[str] = deque(maxlen=MOST_LINES)
+        #: Once we have asked Pulumi to stop, the program and the steps in flight fail for that reason.
+        self.is_stopping = False
+
+    @property
+    def errors(self) -> list[str]:
+        """Lists the errors in brief, without those that our own interrupt has caused."""
+        return list(dict.fromkeys(self._errors))
+
+    def list_failed_waits(self) -> set[str]:
+        """Lists the resources that Kubernetes took, and that Pulumi then waited for in vain."""
+        return {urn for urn, said in self.by_resource.items() if WAIT_FAILED.search(said)}
 
     def add(self, diagnostic: Mapping[str, Any]) -> None:
         message = _text_of(diagnostic)
@@ -126,8 +157,11 @@ class Diagnostics:
             self._standard_error.append(message)
             self._stated += filter(STATES_A_CAUSE.match, message.splitlines())
         elif diagnostic.get("severity") == "error" and message and not SAYS_NOTHING.match(message):
-            self._errors.append(_gist(message))
-            if urn := diagnostic.get("urn"):
+            urn = diagnostic.get("urn")
+            is_of_a_step = bool(urn) and type_of(str(urn)) != STACK_TYPE
+            if not self.is_stopping or (is_of_a_step and not CANCELLED.search(message)):
+                self._errors.append(_of_step(urn, message) if urn and is_of_a_step else _gist(message))
+            if urn:
                 self.by_resource[urn] += message
 
     def add_violation(self, violation: Mapping[str, Any]) -> None:
@@ -162,6 +196,19 @@ def _gist(message: str) -> str:
     return " ".join(line.strip() for line in lines[:MOST_LINES])
 
 
+def _of_step(urn: str, message: str) -> str:
+    said = WRAPPING.sub("", _gist(message)).replace(f'resource "{urn}"', "it")
+    return f"{label_of(urn)}: {said}"
+
+
+def shortened(line: str, redactor: Redactor, most: int = LONGEST_HEADLINE) -> str:
+    """Cuts a line to the length of a headline. Secrets go first, since half of one would not be found."""
+    if len(line) > most:
+        for secret in redactor.find_in(line):
+            line = line.replace(secret, HIDDEN)
+    return line if len(line) <= most else line[: most - 1] + "…"
+
+
 class Locked(PulumiError):
     def __init__(self, holders: Sequence[locks.Holder | None]) -> None:
         self.holders = holders
@@ -182,7 +229,7 @@ def explain(
                 commands = (
                     [AGAIN] if task == AGAIN else stack.argv(task) for tasks in mending for task in tasks
                 )
-                error: TasklibError = kind(_headline(command, line), hint, commands)
+                error: TasklibError = kind(_headline(command, WRAPPING.sub("", line)), hint, commands)
                 return error
     errors = [
         (f"{line} {following}" if line.endswith(":") else line).removeprefix("error: ")

@@ -29,6 +29,8 @@ RESTART_GRACE = 5.0
 WHOLE = "whole"
 #: Kubernetes cuts its timestamps down to whole seconds.
 ROUNDING = 1.0
+#: Unless `settle` is set, whatever is new must stay ready for this long. A container may need longer.
+USUAL_SETTLE = 5.0
 
 T = TypeVar("T")
 
@@ -238,11 +240,17 @@ class View:
     """Reads the cache for one item, and remembers what was read. Times are those of `time.monotonic`."""
 
     def __init__(
-        self, cache: Cache, client: Client, settle: float, kinds: Sequence[KindRule], redactor: Redactor
+        self,
+        cache: Cache,
+        client: Client,
+        settle: float | None,
+        kinds: Sequence[KindRule],
+        redactor: Redactor,
     ) -> None:
         self.redactor = redactor
         self.client = client
-        self.settle = settle
+        self.settle = USUAL_SETTLE if settle is None else settle
+        self.settles_by_probes = settle is None
         self.kinds = kinds
         #: Holds the printer columns last seen of each object, by its uid.
         self.columns: dict[str, Mapping[str, object]] = {}

@@ -49,8 +49,9 @@ class Health:
     leftovers: tuple[str, ...] = ()
     #: The time at which the kubelet tries again, if it has said so.
     retry_at: float = -math.inf
-    #: Set if the object is not ready because it is missing or is being deleted.
     cause: Cause | None = None
+    #: These arguments of kubectl would remove the cause.
+    kubectl: tuple[str, ...] = ()
     #: The message says no more than that the object exists, so any other message replaces it.
     only_exists: bool = False
 
@@ -68,7 +69,7 @@ class Flaw:
 
 
 def with_problems(health: Health, problems: Iterable[Flaw]) -> Health:
-    """Add the problems to the health. A definite one fails it for now, and a doubt is only a note."""
+    """Add the problems to the health. A definite one fails it for now, and a doubt leaves it unverified."""
     ordered = sorted(dict.fromkeys(problems), key=lambda problem: not problem.definite)
     if not ordered:
         return health
@@ -76,15 +77,13 @@ def with_problems(health: Health, problems: Iterable[Flaw]) -> Health:
     evidence = (*health.evidence, *rest)
     if ordered[0].definite:
         return Health("failed", first, "failing", ALWAYS, evidence, addresses=health.addresses)
-    if health.at_deadline and health.at_deadline[0] == "ready":
-        return replace(health, at_deadline=("ready", f"{health.at_deadline[1]}; {first}"), evidence=evidence)
+    if health.at_deadline and health.at_deadline[0] in ("ready", "unverified"):
+        doubted = f"{health.at_deadline[1]}; {first}"
+        return replace(health, at_deadline=("unverified", doubted), evidence=evidence)
     if not health.passes:
         return replace(health, evidence=(*health.evidence, first, *rest))
     message = first if health.only_exists else f"{health.message}; {first}"
-    advisory = health.advisory or health.status == "ready"  # A doubt does not fail even under --strict.
-    return replace(
-        health, status="unverified", message=message, evidence=evidence, advisory=advisory, only_exists=False
-    )
+    return replace(health, status="unverified", message=message, evidence=evidence, only_exists=False)
 
 
 def ready(message: str) -> Health:

@@ -25,11 +25,14 @@ def verify(
     runtime: Runtime,
     *,
     timeout: float,
-    settle: float,
+    settle: float | None,
     fail_after: float,
     kinds: Sequence[KindRule] = (),
 ) -> list[Finding]:
-    """Return a finding for each subject and then each check. Raises a KubeError if one cannot be read."""
+    """Return a finding for each subject and then each check. Raises a KubeError if one cannot be read.
+
+    With `settle` None, each container's probes decide how long it must stay up.
+    """
     counts = KindCounts(subjects)
     items = [present(subject, counts) for subject in subjects]
     if checks:
@@ -52,7 +55,7 @@ def _wait(
     items: list[Item],
     runtime: Runtime,
     timeout: float,
-    settle: float,
+    settle: float | None,
     fail_after: float,
     kinds: Sequence[KindRule],
 ) -> list[Finding]:

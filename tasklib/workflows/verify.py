@@ -1,5 +1,6 @@
 """`pulumi.verify` checks a stack as state records it; `kube.wait` makes one check of the caller's."""
 
+from tasklib.advice.headline import headline_of
 from tasklib.config.stack import ResourceCheck
 from tasklib.deploy.session import Session, one_action
 from tasklib.errors import NotReady
@@ -46,6 +47,6 @@ def wait(session: Session, result: Result, check: ResourceCheck) -> None:
         )
         for finding in result.readiness:
             if not finding.passes(session.options.strict):
-                raise NotReady(f"{finding.resource}: {finding.message}")
+                raise NotReady(headline_of([finding], session.runtime.redactor))
 
     session.runtime.carry_out(Action(f"wait for {check.resource} ({check.wait_for or 'ready'})", run))

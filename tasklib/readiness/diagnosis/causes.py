@@ -3,14 +3,23 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from operator import itemgetter
 
 from tasklib.config.values import parse_duration
 from tasklib.helm.manifests import differences
 from tasklib.kube.client import Json
 from tasklib.kube.discovery import ApiResource
-from tasklib.kube.fields import at, condition, mappings, text
+from tasklib.kube.fields import Fields, at, condition, mapping, mappings, text
 from tasklib.kube.watch import Collection
-from tasklib.readiness.cache import View, named
+from tasklib.readiness.cache import ROUNDING, View, named
+from tasklib.readiness.diagnosis.claims import missing_class
+from tasklib.readiness.diagnosis.probes import (
+    answer_in,
+    find_kill,
+    last_failure,
+    open_liveness_failure,
+    ready_since,
+)
 from tasklib.readiness.diagnosis.related import Event, Pods, events_of, warnings_of
 from tasklib.readiness.health import ALWAYS, RETRYING, LogSource
 
@@ -23,6 +32,21 @@ SHORT_RUN = 60.0
 #: After this many restarts, or seconds of failing to pull, the kubelet waits 40 s or more for its next try.
 MANY_RESTARTS = 3
 LONG_PULL = 60.0
+#: These are the ways in which Kubernetes says that a pod lacks something, each with our own.
+LACKS = {
+    r'\bsecret "(.+?)" not found': "Secret {0} does not exist",
+    r'\bconfigmap "(.+?)" not found': "ConfigMap {0} does not exist",
+    r'\bserviceaccount "(.+?)" not found': "ServiceAccount {0} does not exist",
+    r'\bpersistentvolumeclaim "(.+?)" not found': "PersistentVolumeClaim {0} does not exist",
+    r"no PriorityClass with name (\S+) was found": "PriorityClass {0} does not exist",
+    r'RuntimeClass "(.+?)" not found': "RuntimeClass {0} does not exist",
+    r"couldn't find key (\S+) in (\w+) [^/]+/(\S+)": "{1} {2} has no key {0}",
+    r'volume "(.+?)" : .*references non-existent \w+ key: (\S+)': "the volume {0} has no key {1}",
+}
+#: The container runtime lists each of its layers before it says why a command did not start.
+RUNTIME_LAYERS = re.compile(r"^.*(unable to start container process|error during container init): ")
+#: The scheduler adds this to every refusal.
+PREEMPTION = re.compile(r"\.? (no new claims to deallocate, )?preemption: .*")
 
 
 @dataclass(frozen=True)
@@ -42,6 +66,8 @@ class PodCause:
     quote: str | None = None
     #: Nothing is known to be wrong with the pod.
     is_starting: bool = False
+    #: `what` names something that the pod needs, and that does not exist.
+    is_lack: bool = False
 
     @property
     def message(self) -> str:
@@ -59,8 +85,9 @@ def cause_of(view: View, pod: Json) -> PodCause | None:
     if phase == "Succeeded":
         return None
     for title, container in _containers(pod):
-        if cause := _cannot_start(view, pod, title, container) or _crash(view, pod, title, container):
-            return cause
+        for find in (_cannot_start, _crash, _not_alive):
+            if cause := find(view, pod, title, container):
+                return cause
     if phase == "Failed":
         message = text(pod, "status", "message")
         _, colon, detail = message.partition(": ")
@@ -68,15 +95,16 @@ def cause_of(view: View, pod: Json) -> PodCause | None:
     if condition(pod, "Ready").holds:
         return None
     if (scheduling := condition(pod, "PodScheduled")).holds is False:
-        # This is never a definite failure, since an autoscaler may yet add a node.
-        evidence = tuple(_unbound_claims(view, pod))
-        return PodCause(f"cannot be scheduled: {scheduling.why}", evidence=evidence, quote=scheduling.why)
+        return _unscheduled(view, pod, scheduling.why)
     return _running_unready(view, pod) or _missing_volume(view, pod) or STARTING
 
 
-def is_settling(view: View, pod: Json) -> bool:
-    starts = (text(container, "state", "running", "startedAt") for _, container in _containers(pod))
-    return any(view.is_within(view.settle, view.moment(start)) for start in starts)
+def lack_in(said: str, failed_at: float | None) -> PodCause | None:
+    """Put into our own words what Kubernetes has said of a missing object or key, if it has."""
+    for pattern, words in LACKS.items():
+        if found := re.search(pattern, said):
+            return PodCause(words.format(*found.groups()), failed_at, quote=found[0], is_lack=True)
+    return None
 
 
 def claims_of(view: View, pod: Json) -> Iterator[Json]:
@@ -94,7 +122,7 @@ def with_leftovers(
         if claims := _outdated_claims(view, workload, pod):
             what = "its claim is from an earlier template, and cannot be bound until it is made anew"
             leftovers = (*claims, _label(pod))
-            yield pod, replace(cause, what=what, quote=None, failed_at=ALWAYS, leftovers=leftovers)
+            yield pod, PodCause(what, ALWAYS, evidence=(cause.what, *cause.evidence), leftovers=leftovers)
         # Nothing would make a bare pod again, and a Job would count its deleted pod as a failure.
         elif cause.backs_off and workload["kind"] not in ("Pod", "Job"):
             yield pod, replace(cause, leftovers=(_label(pod),))
@@ -155,16 +183,9 @@ def _crash(view: View, pod: Json, title: str, container: Json) -> PodCause | Non
         return None
     never_ran = ended.get("reason") in ("StartError", "ContainerCannotRun")
     began = view.moment(ended.get("finishedAt" if never_ran else "startedAt"))
-    quote = str(ended.get("message")) if never_ran else None
-    if never_ran:
-        what = f"{title} cannot start: {quote}"
-    elif ended.get("reason") == "OOMKilled":
-        limit = text(container, "resources", "limits", "memory")
-        what = f"{title} ran out of memory" + (f" (limit {limit})" if limit else "")
-    else:
-        what = f"{title} exited with {ended.get('exitCode')}"
+    what, quote = _how_it_ended(view, pod, container, ended, never_ran=never_ran)
     log = None if never_ran else _log(pod, container, previous="terminated" not in state, crashed=True)
-    cause = PodCause(what, began, container.get("restartCount", 0), log, quote=quote)
+    cause = PodCause(f"{title} {what}", began, container.get("restartCount", 0), log, quote=quote)
     if "running" not in state:
         pause = re.match(r"back-off ((?:\d+[ms]){1,2}) ", text(state, "waiting", "message"))
         retry_at = view.moment(ended.get("finishedAt")) + parse_duration(pause[1]) if pause else RETRYING
@@ -177,6 +198,40 @@ def _crash(view: View, pod: Json, title: str, container: Json) -> PodCause | Non
     return replace(cause, failed_at=RETRYING) if unproven else None
 
 
+def _how_it_ended(
+    view: View, pod: Json, container: Json, ended: Json, *, never_ran: bool
+) -> tuple[str, str | None]:
+    """Return what has become of the container's last run, and Kubernetes's own words in that."""
+    if never_ran:
+        why = RUNTIME_LAYERS.sub("", str(ended.get("message")))
+        return f"cannot start: {why}", why
+    if ended.get("reason") == "OOMKilled":
+        limit = text(container, "resources", "limits", "memory")
+        return "ran out of memory" + (f" (limit {limit})" if limit else ""), None
+    began = view.moment(ended.get("startedAt"))
+    if kill := find_kill(view, pod, container, began):
+        return _killed(view, pod, container, kill[0], began), None
+    return f"exited with {ended.get('exitCode')}", None
+
+
+def _killed(view: View, pod: Json, container: Json, probe: str, began: float) -> str:
+    answer = answer_in(last_failure(view, pod, container, probe, began), pod)
+    return f"was killed for failing its {probe} probe" + (f": {answer}" if answer else "")
+
+
+def _not_alive(view: View, pod: Json, title: str, container: Json) -> PodCause | None:
+    """Find a liveness probe that fails. The container stays ready until the kubelet has stopped it."""
+    failure = open_liveness_failure(view, pod, container)
+    if failure is None:
+        return None
+    began = view.moment(text(container, "state", "running", "startedAt"))
+    if kill := find_kill(view, pod, container, began):
+        cause = PodCause(f"{title} {_killed(view, pod, container, kill[0], began)}", kill[1].at)
+    else:
+        cause = _failing(title, "liveness", answer_in(failure, pod))
+    return replace(cause, restarts=container.get("restartCount", 0), log=_log(pod, container))
+
+
 def _cannot_start(view: View, pod: Json, title: str, container: Json) -> PodCause | None:
     reason, detail = (text(container, "state", "waiting", key) for key in ("reason", "message"))
     if reason == "InvalidImageName":
@@ -185,7 +240,7 @@ def _cannot_start(view: View, pod: Json, title: str, container: Json) -> PodCaus
         failures = [event for event in events_of(view, pod) if event.reason in ("Failed", reason)]
         # Without events, the only attempt that we can date is the first.
         at = failures[0].at if failures else view.changed(pod)
-        return PodCause(f"{title} cannot start: {detail}", at, quote=detail)
+        return lack_in(detail, at) or PodCause(f"{title} cannot start: {detail}", at, quote=detail)
     if reason not in PULL_ERRORS:
         return None
     failures = [event for event in events_of(view, pod) if event.message.startswith("Failed to pull")]
@@ -203,10 +258,8 @@ def _missing_volume(view: View, pod: Json) -> PodCause | None:
     if condition(pod, "PodReadyToStartContainers").holds:
         return None
     for event in events_of(view, pod):
-        missing = event.message.partition(" : ")[2]
-        if event.reason == "FailedMount" and missing.startswith(("secret ", "configmap ", "references non-")):
-            at = _unless_pulling(view, pod, event)
-            return PodCause(f"cannot mount a volume: {missing}", at, quote=missing)
+        if event.reason == "FailedMount" and (lack := lack_in(event.message, None)):
+            return replace(lack, failed_at=_unless_pulling(view, pod, event))
     return None
 
 
@@ -217,26 +270,53 @@ def _unless_pulling(view: View, pod: Json, failure: Event) -> float:
 
 
 def _running_unready(view: View, pod: Json) -> PodCause | None:
+    """Name a container whose probe fails, or else one that is only not ready yet."""
+    causes = []
     for title, container in _containers(pod):
         if "running" in (container.get("state") or {}) and not container.get("ready"):
-            cause = _failing_probe(view, pod, title, container)
-            cause = cause or PodCause(f"{title} is running, but not ready")
-            return replace(cause, restarts=container.get("restartCount", 0), log=_log(pod, container))
-    return None
+            probe = "startup" if container.get("started") is False else "readiness"
+            began = view.moment(text(container, "state", "running", "startedAt"))
+            failure = last_failure(view, pod, container, probe, began - ROUNDING / 2)
+            cause = PodCause(f"{title} is running, but not ready")
+            if failure:
+                cause = _failing(title, probe, answer_in(failure, pod))
+            cause = replace(cause, restarts=container.get("restartCount", 0), log=_log(pod, container))
+            causes.append((failure is None, cause))
+    return min(causes, key=itemgetter(0))[1] if causes else None
 
 
-def _failing_probe(view: View, pod: Json, title: str, container: Json) -> PodCause | None:
-    """Say which probe fails, and what it last answered. Only the kubelet's events record that."""
-    probe = "Startup" if container.get("started") is False else "Readiness"
-    for event in events_of(view, pod):
-        is_ours = event.reason == "Unhealthy" and event.field_path.endswith(f"{{{container['name']}}}")
-        if is_ours and event.message.startswith(probe):
-            answer = event.message.partition(":")[2].strip()
-            if address := text(pod, "status", "podIP"):
-                answer = answer.replace(address, "POD_IP")  # Otherwise no two replicas would fail alike.
-            what = f"{title} fails its {probe.lower()} probe"
-            return PodCause(f"{what}: {answer}", quote=answer) if answer else PodCause(what)
-    return None
+def _failing(title: str, probe: str, answer: str) -> PodCause:
+    what = f"{title} fails its {probe} probe"
+    return PodCause(f"{what}: {answer}", quote=answer) if answer else PodCause(what)
+
+
+def _unscheduled(view: View, pod: Json, why: str) -> PodCause:
+    """Say why no node takes the pod. Only missing storage is definite, as an autoscaler may add a node."""
+    if lack := lack_in(why, ALWAYS):
+        return lack
+    evidence = tuple(_unbound_claims(view, pod))
+    for claim in claims_of(view, pod):
+        if missing := missing_class(view, claim):
+            return PodCause(missing, ALWAYS, evidence=evidence, is_lack=True)
+    wanted = _wanted_labels(pod) if "node affinity/selector" in why else ""
+    asked = f" on a node with {wanted}" if wanted else ""
+    return PodCause(f"cannot be scheduled{asked}: {PREEMPTION.sub('', why)}", evidence=evidence, quote=why)
+
+
+def _wanted_labels(pod: Json) -> str:
+    """Spell the pod's node selector and its required node affinity."""
+
+    def spelled(term: Fields) -> str:
+        rules = [*mappings(term, "matchExpressions"), *mappings(term, "matchFields")]
+        return ", ".join(
+            f"{rule['key']} {text(rule, 'operator').lower()} {rule.get('values') or ''}".strip()
+            for rule in rules
+        )
+
+    required = at(pod, "spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+    labels = [f"{label}={value}" for label, value in mapping(pod, "spec", "nodeSelector").items()]
+    terms = " or ".join(map(spelled, mappings(required, "nodeSelectorTerms")))
+    return ", ".join(filter(None, [*labels, terms]))
 
 
 def _unbound_claims(view: View, pod: Json) -> Iterator[str]:
@@ -272,7 +352,5 @@ def _label(obj: Json) -> str:
 
 def _was_never_ready(view: View, pod: Json) -> bool:
     """Tell whether the pod's Ready condition has not changed since the kubelet started it."""
-    readiness = [entry for entry in mappings(pod, "status", "conditions") if entry.get("type") == "Ready"]
-    since = text(readiness[0], "lastTransitionTime") if readiness else ""
-    started = text(pod, "status", "startTime")
+    since, started = ready_since(pod), text(pod, "status", "startTime")
     return not (since and started) or view.moment(since) - view.moment(started) < 2

@@ -13,8 +13,9 @@ from tasklib.kube.errors import Forbidden, NotFound
 from tasklib.kube.fields import BUILT_IN_GROUPS, Fields, mappings, text
 from tasklib.kube.watch import CHANGED_AT, Collection
 from tasklib.readiness.cache import ROUNDING, NotLoaded, View
+from tasklib.readiness.diagnosis.claims import judge_claim
 from tasklib.readiness.diagnosis.related import warnings_of
-from tasklib.readiness.diagnosis.services import judge_autoscaler, judge_claim, judge_service
+from tasklib.readiness.diagnosis.services import judge_autoscaler, judge_ingress, judge_service
 from tasklib.readiness.diagnosis.workloads import WORKLOADS, judge_workload
 from tasklib.readiness.health import ALWAYS, Health, failed, pending, ready
 from tasklib.readiness.rules import RULES, assess, expressions
@@ -24,6 +25,7 @@ from tasklib.readiness.rules.verdict import EXISTS, Verdict
 
 WAIT_FOR = "pulumi.com/waitFor"
 FOLLOWERS = ("HorizontalPodAutoscaler", "PodDisruptionBudget")
+WITH_BACKENDS = {("v1", "Service"): judge_service, ("networking.k8s.io/v1", "Ingress"): judge_ingress}
 #: For this many seconds, a new custom resource without a status counts as waiting for its operator.
 OPERATOR_START = 120.0
 #: A new custom resource gets this many seconds to fill in a printer column such as Ready.
@@ -116,8 +118,8 @@ def _by_kind(view: View, resource: ApiResource, obj: Json) -> Health:
         own = replace(own, evidence=(*describe(columns), *warnings_of(view, obj)))
     if (resource.group, resource.kind) == ("autoscaling", "HorizontalPodAutoscaler") and not declared:
         return judge_autoscaler(view, obj, own)
-    if kind == ("v1", "Service"):
-        return judge_service(view, obj, own)
+    if kind in WITH_BACKENDS:
+        return WITH_BACKENDS[kind](view, obj, own)
     if resource.kind == "CustomResourceDefinition" and own.passes:
         return _once_served(view, obj, own)
     return _unverified(view, resource, obj, own, columns) if verdict.status == "unverified" else own

@@ -1,5 +1,6 @@
 """Finds the objects that explain a workload's state: its current pods, and events."""
 
+import json
 from dataclasses import dataclass
 
 from tasklib.kube.client import Json
@@ -23,6 +24,7 @@ WORKLOAD_KINDS = (
 REVISION = "deployment.kubernetes.io/revision"
 REVISION_HASH = "controller-revision-hash"
 SHOWN_EVENTS = 3
+PROBES = ("readinessProbe", "livenessProbe", "startupProbe")
 #: These, and messages that start with "Error: ", repeat the pod's status or are said of every pod on a node.
 NOISE = ("BackOff", "FailedScheduling", "MissingClusterDNS")
 
@@ -42,8 +44,8 @@ class Event:
     reason: str
     message: str
     at: float
-    #: Says which container of a pod the event is about, like `spec.containers{web}`.
-    field_path: str
+    #: The name of the container that the event is about, if it is about one.
+    container: str
 
 
 def pods_in(namespace: str) -> Collection:
@@ -86,15 +88,24 @@ def matching(view: View, collection: Collection, selector: Fields) -> list[Json]
     return [obj for obj in min(buckets, key=len) if selector.items() <= selectable_labels(obj).items()]
 
 
+def containers_of(pod_spec: Fields) -> list[Fields]:
+    return [*mappings(pod_spec, "initContainers"), *mappings(pod_spec, "containers")]
+
+
+def is_simulated(pod: Json) -> bool:
+    """Tell whether the pod only pretends to run, as in the sandbox. A real container has an ID."""
+    return not any(text(status, "containerID") for status in mappings(pod, "status", "containerStatuses"))
+
+
 def ports_of(pod_spec: Fields) -> list[Fields]:
     """Return the ports that the containers declare, and those that they are probed on."""
-    containers = [*mappings(pod_spec, "initContainers"), *mappings(pod_spec, "containers")]
+    containers = containers_of(pod_spec)
     declared = [port for container in containers for port in mappings(container, "ports")]
     probed = [
-        at(container, f"{probe}Probe", method, "port")
+        at(container, probe, method, "port")
         for container in containers
-        for probe in ("readiness", "liveness", "startup")
-        if f"{probe}Probe" in container
+        for probe in PROBES
+        if probe in container
         for method in ("httpGet", "tcpSocket", "grpc")
     ]
     return [*declared, *({"containerPort": port, "protocol": "TCP"} for port in probed if type(port) is int)]
@@ -116,7 +127,7 @@ def events_of(view: View, obj: Json, fields: str = "type=Warning") -> list[Event
     except ApiError:
         return []
     found = [
-        Event(event["reason"], event["message"], view.moment(event["last"]), event["fieldPath"])
+        Event(event["reason"], event["message"], view.moment(event["last"]), event["container"])
         for event in events
     ]
     return sorted(found, key=lambda event: -event.at)
@@ -124,16 +135,27 @@ def events_of(view: View, obj: Json, fields: str = "type=Warning") -> list[Event
 
 def warnings_of(view: View, obj: Json) -> tuple[str, ...]:
     """Return the latest warning of each sort, as lines of evidence."""
-    latest: dict[tuple[str, str], str] = {}
+    latest: dict[tuple[str, str, str], str] = {}
     for event in events_of(view, obj):
         if event.reason not in NOISE and not event.message.startswith("Error: "):
-            latest.setdefault((event.reason, event.message[:8]), f"{event.reason}: {event.message}")
+            about = f" (container {event.container})" if event.container else ""
+            sort = event.reason, event.container, event.message[:8]
+            latest.setdefault(sort, f"{event.reason}{about}: {event.message}")
     if not latest and (namespace := obj["metadata"].get("namespace")):
         try:
             view.find(_events_in(namespace, "type=Warning"), belonging_to(obj))
         except ApiError as error:
             return (unreadable("events", error),)
     return tuple(latest.values())[:SHOWN_EVENTS]
+
+
+def patching(obj: Json, patch: Json, sort: str) -> tuple[str, ...]:
+    """Return the arguments with which kubectl applies a patch of that sort to the object."""
+    metadata, group = obj["metadata"], obj["apiVersion"].rpartition("/")[0]
+    kind = f"{obj['kind'].lower()}.{group}".removesuffix(".")
+    where = ("--namespace", metadata["namespace"]) if metadata.get("namespace") else ()
+    body = json.dumps(patch, separators=(",", ":"))
+    return "patch", f"{kind}/{metadata['name']}", *where, f"--type={sort}", "--patch", body
 
 
 def unreadable(what: str, error: ApiError) -> str:
@@ -168,11 +190,16 @@ def _slim_pod(pod: Json) -> Json:
     spec, status = pod["spec"], pod.get("status") or {}
     containers = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
     for container in containers:
-        for bulky in ("volumeMounts", "user", "allocatedResources", "imageID", "containerID"):
+        for bulky in ("volumeMounts", "user", "allocatedResources", "imageID"):
             container.pop(bulky, None)
     pod["metadata"].pop("annotations", None)
     volumes = [volume for volume in spec.get("volumes", ()) if "persistentVolumeClaim" in volume]
-    pod["spec"] = {"restartPolicy": spec.get("restartPolicy"), "volumes": volumes, "ports": ports_of(spec)}
+    probes = [
+        {key: container[key] for key in ("name", *PROBES) if key in container}
+        for container in containers_of(spec)
+    ]
+    kept = {key: spec.get(key) for key in ("restartPolicy", "nodeSelector", "affinity")}
+    pod["spec"] = kept | {"volumes": volumes, "ports": ports_of(spec), "containers": probes}
     return pod
 
 
@@ -189,5 +216,5 @@ def _slim_event(event: Json) -> Json:
         "reason": text(event, "reason"),
         "message": verdict("failed", message).message,
         "last": last,
-        "fieldPath": text(event, "involvedObject", "fieldPath"),
+        "container": text(event, "involvedObject", "fieldPath").partition("{")[2].removesuffix("}"),
     }

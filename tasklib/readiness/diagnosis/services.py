@@ -1,31 +1,36 @@
-"""Judges Services, claims and autoscalers together with the objects and APIs that serve them."""
+"""Judges Services, Ingresses and autoscalers together with the objects and APIs that serve them."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
 from tasklib.kube.client import Client, Json
 from tasklib.kube.discovery import ApiResource
-from tasklib.kube.errors import ApiError, NotFound
+from tasklib.kube.errors import ApiError, KubeError, NotFound
 from tasklib.kube.fields import Fields, at, condition, count, is_unseen, mapping, mappings, text
 from tasklib.kube.watch import Collection
 from tasklib.readiness.cache import EVERYTHING, View, labelled, named, selectable_labels
+from tasklib.readiness.diagnosis.probes import ready_since
 from tasklib.readiness.diagnosis.related import (
+    PODS,
     WORKLOAD_KINDS,
-    events_of,
     is_leaving,
+    is_simulated,
     matching,
     pods_in,
     ports_of,
-    warnings_of,
 )
 from tasklib.readiness.diagnosis.workloads import should_check_pods, unready_pods, with_causes
-from tasklib.readiness.health import Flaw, Health, failed, pending, with_problems
+from tasklib.readiness.health import ALWAYS, Flaw, Health, Trend, failed, pending, with_problems
 
 SLICES = ApiResource("discovery.k8s.io/v1", "EndpointSlice", "endpointslices", True)
-STORAGE_CLASSES = ApiResource("storage.k8s.io/v1", "StorageClass", "storageclasses", False)
-LATE_BINDING = "WaitForFirstConsumer"
+INGRESS_CLASSES = ApiResource("networking.k8s.io/v1", "IngressClass", "ingressclasses", False)
+NETWORK_POLICIES = ApiResource("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies", True)
 SHOWN_LABELS = 10
+#: Pods, an address or an open port that have not come after this many seconds are not expected any more.
+PATIENCE = 60.0
+KNOCK_TIMEOUT = 2.0
 
 #: Maps each type of metric to the API group that serves it.
 METRICS_APIS = {
@@ -49,7 +54,7 @@ def judge_service(view: View, service: Json, own: Health) -> Health:
     endpoints = [endpoint for endpoint_slice in slices for endpoint in endpoint_slice.get("endpoints") or ()]
     ready = [endpoint for endpoint in endpoints if at(endpoint, "conditions", "ready")]
     serving = {text(endpoint, "targetRef", "name") for endpoint in ready}
-    behind = _served(view, namespace, serving, slices) if serving else _unserved(view, namespace, selector)
+    behind = _served(view, namespace, serving, slices) if serving else _unserved(view, service)
     if own.passes:
         message = behind.message if own.only_exists else f"{own.message}; {behind.message}"
         health = replace(behind, message=message, at=own.at if behind.passes else behind.at)
@@ -57,24 +62,29 @@ def judge_service(view: View, service: Json, own: Health) -> Health:
         health = own if behind.passes else replace(own, evidence=(*own.evidence, behind.message))
     if not (serving and behind.passes):
         return health
-    problems = (_port_problem(view, service, port, slices) for port in mappings(service, "spec", "ports"))
-    return with_problems(health, filter(None, problems))
+    found = [_port_problem(view, service, port, slices) for port in mappings(service, "spec", "ports")]
+    health = with_problems(health, (problem for problem in found if isinstance(problem, Flaw)))
+    opening = (problem for problem in found if isinstance(problem, Health))
+    return health if health.status == "failed" else next(opening, health)
 
 
-def judge_claim(view: View, claim: Json, own: Health) -> Health:
-    selected_node = text(claim, "metadata", "annotations", "volume.kubernetes.io/selected-node")
-    if own.status != "progressing" or selected_node:
+def judge_ingress(view: View, ingress: Json, own: Health) -> Health:
+    """Name the class of an Ingress that has no address. A few controllers need no IngressClass object."""
+    name = text(ingress, "spec", "ingressClassName")
+    if own.passes or not name:
         return own
-    name = text(claim, "spec", "storageClassName")
-    classes = view.find_if_allowed(Collection(STORAGE_CLASSES), named(name)) if name else []
+    classes = view.find_if_allowed(Collection(INGRESS_CLASSES, name=name, metadata_only=True), named(name))
     if classes is None:
-        waits = bool(events_of(view, claim, f"reason={LATE_BINDING}"))
-    else:
-        waits = any(storage_class.get("volumeBindingMode") == LATE_BINDING for storage_class in classes)
-    if waits:
-        return Health("ready", "not bound until a pod uses it", "steady")
-    unseen = ("no permission to read its storage class",) if classes is None else ()
-    return replace(own, evidence=(*warnings_of(view, claim), *unseen))
+        unseen = (*own.evidence, f"no permission to see whether IngressClass {name} exists")
+        return replace(
+            own, message=f"{own.message} from the controller of IngressClass {name}", evidence=unseen
+        )
+    if classes:
+        return replace(own, message=f"{own.message} from the controller of IngressClass {name}")
+    lack = replace(own, message=f"no address: IngressClass {name} does not exist")
+    if view.is_within(PATIENCE, view.changed(ingress)):
+        return replace(lack, at_deadline=("failed", lack.message))
+    return replace(lack, status="failed", trend="failing", at=ALWAYS)
 
 
 def judge_autoscaler(view: View, autoscaler: Json, own: Health) -> Health:
@@ -108,7 +118,7 @@ def _served(view: View, namespace: str, serving: set[str], slices: list[Json]) -
     return Health("ready", f"{len(serving)} ready endpoint{'s' if len(serving) > 1 else ''}", "steady")
 
 
-def _port_problem(view: View, service: Json, port: Fields, slices: list[Json]) -> Flaw | None:
+def _port_problem(view: View, service: Json, port: Fields, slices: list[Json]) -> Flaw | Health | None:
     """Find out whether the pods lack the port that the Service targets. They are endpoints all the same."""
     target, protocol = port.get("targetPort"), port.get("protocol")
     namespace, selector = service["metadata"]["namespace"], service["spec"]["selector"]
@@ -124,10 +134,11 @@ def _port_problem(view: View, service: Json, port: Fields, slices: list[Json]) -
     found = {text(offer, "name") for endpoint_slice in staying for offer in mappings(endpoint_slice, "ports")}
     if (is_named and text(port, "name") in found) or (is_headless and not is_named):
         return None
-    declared = [offer for pod in _pods(view, namespace, selector) for offer in pod["spec"]["ports"]]
-    if not is_named and (not declared or has_target(declared)):
+    pods = _pods(view, namespace, selector)
+    declared = [offer for pod in pods for offer in pod["spec"]["ports"]]
+    if not is_named and has_target(declared):
         return None
-    for workload in _workloads(view, namespace, selector):
+    for workload in _workloads(view, namespace, selector) if declared or is_named else ():
         if not _wants_pods(workload) and has_target(ports_of(mapping(workload, "spec", "template", "spec"))):
             return None
     wanted = f"port {port['port']} targets {_port_text(target, protocol)}"
@@ -135,8 +146,51 @@ def _port_problem(view: View, service: Json, port: Fields, slices: list[Json]) -
     offered = f" (they have {', '.join(sorted(known))})" if known else ""
     if is_named:
         return Flaw(f"{wanted}, but its pods have no port of that name{offered}", definite=not is_headless)
-    # A container may listen on a port that it does not declare.
-    return Flaw(f"{wanted}, which its pods do not declare{offered}")
+    # A container may listen on a port that it does not declare, so only a connection tells.
+    pod = next((pod for pod in pods if condition(pod, "Ready").holds and not is_simulated(pod)), None)
+    is_open = _is_open(view, pod, target) if pod and protocol == "TCP" else None
+    if pod and is_open is False:
+        return _refused(view, pod, f"{wanted}, on which its pods refuse connections{offered}")
+    return Flaw(f"{wanted}, which its pods do not declare{offered}") if declared and not is_open else None
+
+
+def _refused(view: View, pod: Json, message: str) -> Flaw | Health:
+    """Weigh a refused connection. The program may still be starting, or a policy may keep us out."""
+    declared = [offer["containerPort"] for offer in pod["spec"]["ports"] if offer["protocol"] == "TCP"]
+    if any(_is_open(view, pod, port) for port in declared):
+        return Flaw(message, definite=True)
+    policies = Collection(NETWORK_POLICIES, pod["metadata"]["namespace"], metadata_only=True)
+    if not declared or view.find_if_allowed(policies, EVERYTHING) != []:
+        return Flaw(message)
+    if view.is_within(PATIENCE, view.moment(ready_since(pod))):
+        return replace(pending(message), at_deadline=("failed", message))
+    return Flaw(message, definite=True)
+
+
+def _is_open(view: View, pod: Json, port: object) -> bool | None:
+    """Connect to the port through the API server, again and again while it refuses. None means unknown."""
+    path = PODS.path(pod["metadata"]["namespace"], pod["metadata"]["name"]) + f":{port}/proxy/invoke-pulumi"
+    return view.poll(path, partial(_knock, view.client, path), lambda is_open: is_open is not False)
+
+
+def _knock(client: Client, path: str) -> bool | None:
+    try:
+        with client.open("GET", path, timeout=KNOCK_TIMEOUT):
+            return True
+    except ApiError as error:
+        return is_open_by(error.detail)
+    except KubeError:
+        return None
+
+
+def is_open_by(detail: str) -> bool | None:
+    """Read an error of the API server's proxy. Any that is not its own comes from an open port."""
+    if re.search(r"error trying to reach service: .*connection refused", detail):
+        return False
+    is_unreached = re.search(
+        r'pods/proxy|pods "[^"]+" not found|dial|not allowed|error trying to reach', detail, re.IGNORECASE
+    )
+    return True if re.search(r"malformed HTTP|EOF|reset by peer", detail) or not is_unreached else None
 
 
 def _port_text(port: object, protocol: object) -> str:
@@ -157,7 +211,8 @@ def _workloads(view: View, namespace: str, selector: dict[str, str]) -> list[Jso
     return [workload for collection in collections for workload in matching(view, collection, selector)]
 
 
-def _unserved(view: View, namespace: str, selector: dict[str, str]) -> Health:
+def _unserved(view: View, service: Json) -> Health:
+    namespace, selector = service["metadata"]["namespace"], service["spec"]["selector"]
     pods = _pods(view, namespace, selector)
     if pods:
         return _without_endpoints(
@@ -176,7 +231,11 @@ def _unserved(view: View, namespace: str, selector: dict[str, str]) -> Health:
     }
     evidence = (f"pods here have {', '.join(sorted(labels)[:SHOWN_LABELS])}",) if labels else ()
     message = f"no ready endpoints: no pod matches {text_of_selector}"
-    return Health("progressing", message, "following", evidence=evidence)
+    if workloads:
+        return Health("progressing", message, "following", evidence=evidence, cause="unserved")
+    # An operator or another stack may be about to make its pods.
+    trend: Trend = "following" if view.is_within(PATIENCE, view.changed(service)) else "failing"
+    return Health("progressing", message, trend, ALWAYS, evidence, cause="unmatched")
 
 
 def _wants_pods(workload: Json) -> bool:
@@ -187,7 +246,9 @@ def _wants_pods(workload: Json) -> bool:
 
 def _without_endpoints(health: Health) -> Health:
     """Turn the pods' health into the Service's. Their logs and events are left to their workload."""
-    return replace(health, message=f"no ready endpoints: {health.message}", evidence=(), logs=())
+    return replace(
+        health, message=f"no ready endpoints: {health.message}", evidence=(), logs=(), cause="unserved"
+    )
 
 
 def _why_unavailable(client: Client, group: str) -> str | None:

@@ -5,12 +5,21 @@ from dataclasses import replace
 
 from tasklib.kube.client import Json
 from tasklib.kube.errors import Forbidden
-from tasklib.kube.fields import condition, count, is_unseen, text
+from tasklib.kube.fields import Fields, condition, count, is_unseen, mapping, text
 from tasklib.kube.watch import CHANGED_AT
 from tasklib.readiness.cache import View
-from tasklib.readiness.diagnosis.causes import PodCause, cause_of, is_settling, outdated_pods, with_leftovers
-from tasklib.readiness.diagnosis.related import Pods, events_of, pods_in, pods_of, unreadable, warnings_of
-from tasklib.readiness.health import RETRYING, Health
+from tasklib.readiness.diagnosis.causes import PodCause, cause_of, lack_in, outdated_pods, with_leftovers
+from tasklib.readiness.diagnosis.probes import is_settling, is_tried_late, settle_time_of, watch_time_of
+from tasklib.readiness.diagnosis.related import (
+    Pods,
+    containers_of,
+    events_of,
+    pods_in,
+    pods_of,
+    unreadable,
+    warnings_of,
+)
+from tasklib.readiness.health import RETRYING, Flaw, Health, with_problems
 
 WORKLOADS = {
     ("v1", "Pod"),
@@ -36,13 +45,11 @@ def judge_workload(view: View, obj: Json, own: Health) -> Health:
     try:
         pods = pods_of(view, obj)
     except Forbidden as error:
-        return replace(own, evidence=(unreadable("pods", error),))
+        return _without_pods(view, obj, own, unreadable("pods", error))
     unready = unready_pods(view, pods.current)
     if own.passes and not unready:
-        if not any(is_settling(view, pod) for pod in pods.current):
-            return own
-        settling = f"{own.message}; watching that it stays up"
-        return Health("progressing", settling, "moving", at_deadline=(own.status, own.message))
+        own = _with_untried_probes(view, obj, own)
+        return _settling(own) if any(is_settling(view, pod) for pod in pods.current) else own
     unready = [*with_leftovers(view, obj, unready), *outdated_pods(view, obj, pods)]
     if refusal := _refusal(view, obj, pods):
         unready = [*unready, (pods.creator, refusal)]
@@ -61,7 +68,7 @@ def should_check_pods(view: View, obj: Json) -> bool:
         return False
     if view.has(pods_in(obj["metadata"]["namespace"])) or not obj[CHANGED_AT]:
         return True
-    return view.is_within(view.settle, view.changed(obj))
+    return view.is_within(watch_time_of(view, _pod_spec(obj)), view.changed(obj))
 
 
 def unready_pods(view: View, pods: Sequence[Json]) -> UnreadyPods:
@@ -91,12 +98,42 @@ def with_causes(view: View, own: Health, unready: UnreadyPods) -> Health:
     message = own.message if worst.is_starting else worst.message
     health = replace(own, message=message, evidence=tuple(dict.fromkeys(evidence)), logs=tuple(logs))
     leftovers = tuple(leftover for _, cause in unready for leftover in cause.leftovers)
+    if worst.is_lack:
+        health = replace(health, cause="unstartable")
     health = replace(health, leftovers=leftovers, retry_at=max(cause.retry_at for _, cause in unready))
     attempts = [cause.failed_at for _, cause in unready if cause.failed_at is not None]
     if len(attempts) == len(unready):
         at = max(attempts)  # Replicas are alike, so the latest failure stands for all of them.
         return replace(health, status="progressing" if at == RETRYING else "failed", trend="failing", at=at)
     return health if own.status == "failed" else replace(health, status="progressing", trend="moving")
+
+
+def _pod_spec(obj: Json) -> Fields:
+    return mapping(obj, "spec") if obj["kind"] == "Pod" else mapping(obj, "spec", "template", "spec")
+
+
+def _settling(own: Health) -> Health:
+    message = f"{own.message}; watching that it stays up"
+    return Health("progressing", message, "moving", at_deadline=(own.status, own.message))
+
+
+def _without_pods(view: View, obj: Json, own: Health, why: str) -> Health:
+    """Judge by the workload's status alone. A crash changes that, so it must stand for the settle time."""
+    if not own.passes:
+        return replace(own, evidence=(why,))
+    doubted = with_problems(own, [Flaw(why)])
+    is_new = view.is_within(settle_time_of(view, _pod_spec(obj)), view.changed(obj))
+    return _settling(doubted) if is_new else doubted
+
+
+def _with_untried_probes(view: View, obj: Json, own: Health) -> Health:
+    """Say so if a liveness probe has had no try, and is not waited for."""
+    for container in containers_of(_pod_spec(obj)):
+        delay = count(container, "livenessProbe", "initialDelaySeconds")
+        if view.settles_by_probes and is_tried_late(container) and view.is_within(delay, view.changed(obj)):
+            note = f"the liveness probe of container {container['name']} is first tried after {delay}s"
+            return replace(own, message=f"{own.message}; {note}")
+    return own
 
 
 def _worst_first(pair: tuple[Json, PodCause]) -> tuple[bool, bool, int, str]:
@@ -132,4 +169,5 @@ def _refusal(view: View, obj: Json, pods: Pods) -> PodCause | None:
         why, at = refusals[0].message, refusals[0].at
     else:
         return None
-    return PodCause(f"cannot create pods: {why.rpartition(' is forbidden: ')[2]}", None if may_pass else at)
+    failed_at, refusal = None if may_pass else at, why.rpartition(" is forbidden: ")[2]
+    return lack_in(refusal, failed_at) or PodCause(f"cannot create pods: {refusal}", failed_at)

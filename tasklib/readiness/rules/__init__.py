@@ -52,7 +52,13 @@ def assess(obj: object, columns: Fields | None = None) -> Verdict:
 
 
 def terminating(obj: Fields) -> Verdict:
-    finalizers = at(obj, "metadata", "finalizers")
-    names = ", ".join(filter(None, map(text, finalizers))) if isinstance(finalizers, list) else ""
+    names = ", ".join(finalizers_of(obj))
     message = f"being deleted, held by {names}" if names else "being deleted"
     return replace(verdict("failed", message), cause="deleting")
+
+
+def finalizers_of(obj: Fields) -> list[str]:
+    """List what holds the object. Pulumi's every deletion adds one that only waits for what it owns."""
+    finalizers = at(obj, "metadata", "finalizers")
+    names = map(text, finalizers) if isinstance(finalizers, list) else ()
+    return [name for name in names if name and name != "foregroundDeletion"]

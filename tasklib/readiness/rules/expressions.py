@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -19,8 +20,8 @@ from tasklib.readiness.rules.verdict import BEHIND, Verdict, verdict
 from tasklib.readiness.rules.words import words
 
 HINT = "Write condition=Ready, condition=Degraded=False, or jsonpath={.status.phase}=Running."
-#: This matches a quoted string, which stays as it is, or a field name, in which kubectl escapes dots.
-FIELD = re.compile(r"""("[^"]*"|'[^']*')|\.((?:\\.|[^.\[\]\s=!<>()*'"])+)""")
+#: This matches a quoted string or a number, which stay as they are, or a field name as kubectl writes it.
+FIELD = re.compile(r"""("[^"]*"|'[^']*'|(?<=[=<>\s])-?\d+\.\d+)|(\.?)\.((?:\\.|[^.\[\]\s=!<>()*'",&|])+)""")
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,9 @@ class WantedCondition:
                 return None if met else f"{wanted}; it is {Condition.read(entry).summary}"
         return f"{wanted}; it has no such condition"
 
+    def is_met_anywhere(self, obj: Json) -> bool:
+        return self.unmet(obj) is None
+
 
 @dataclass(frozen=True)
 class WantedValue:
@@ -46,18 +50,27 @@ class WantedValue:
     value: str | None
 
     def unmet(self, obj: Json) -> str | None:
-        try:
-            values = [match.value for match in self.compiled.find(obj)]
-        except (TypeError, KeyError, IndexError):  # The path does not fit the object's shape yet.
-            values = []
-        values = [value for value in values if value not in (None, "", [], {})]
-        found = [value if isinstance(value, str) else json.dumps(value) for value in values]
-        if found and self.value in (None, *found):
+        """Say what is lacking, unless the path has a match and every match is as wanted."""
+        found = self._find(obj)
+        if found and all(map(self._is_wanted, found)):
             return None
         if obj["kind"] == "Secret":
-            return f"waiting for {self.path}" + (" to match" if found else "")
+            return f"waiting for {self.path}" + (" to match" if any(found) else "")
         wanted = f"waiting for {self.path}" + ("" if self.value is None else f"={self.value}")
-        return f"{wanted}; it is {', '.join(found)[:100] or 'not set'}"
+        return f"{wanted}; it is {', '.join(value or 'not set' for value in found)[:100] or 'not set'}"
+
+    def is_met_anywhere(self, obj: Json) -> bool:
+        return any(map(self._is_wanted, self._find(obj)))
+
+    def _is_wanted(self, found: str) -> bool:
+        return bool(found) and self.value in (None, found)
+
+    def _find(self, obj: Json) -> list[str]:
+        """Return each match as text. One that is null or empty has no text."""
+        return [
+            "" if value in (None, [], {}) else value if isinstance(value, str) else json.dumps(value)
+            for value in self.compiled.find(obj).values()
+        ]
 
 
 Wanted = WantedCondition | WantedValue
@@ -68,7 +81,8 @@ def parse_wait_for(expression: str) -> Wanted:
     if match := CONDITION.fullmatch(expression.strip()):
         return WantedCondition(match["type"], match["value"] or "True")
     if match := JSONPATH.fullmatch(expression.strip()):
-        path = "." + (match["braced"] or match["bare"]).strip().removeprefix("$").removeprefix(".")
+        path = (match["braced"] or match["bare"]).strip().removeprefix("$")
+        path = path if path.startswith((".", "[")) else f".{path}"
         value = re.sub(r"""^(['"])(.*)\1$""", r"\2", match["value"]) if match["value"] else None
         return WantedValue(path, _compile(path), value)
     raise UsageError(f"Cannot wait for {expression!r}.", HINT)
@@ -104,7 +118,7 @@ def as_declared(rule: KindRule, obj: Json) -> Verdict | None:
     if is_behind(obj, obj.get("status")):
         return BEHIND
     for expression in rule.failed:
-        if not parse_wait_for(expression).unmet(obj):
+        if parse_wait_for(expression).is_met_anywhere(obj):
             return verdict("failed", f"meets {expression}, which `kinds:` calls failed")
     if not rule.ready:
         return None
@@ -126,14 +140,19 @@ def lines_to_add(resource: ApiResource, obj: Json) -> tuple[str, ...]:
 
 
 def _compile(path: str) -> Any:
-    import jsonpath_ng.ext  # It is slow to import, and few stacks need it.
+    """Compile a path in the dialect of RFC 9535, which Pulumi takes, or else in kubectl's."""
+    import jsonpath_rfc9535  # It is slow to import, and few stacks need it.
 
-    # Quote names, since jsonpath-ng reads a bare `-`, `/` or `true` in a name as an operator or a value.
-    quoted = FIELD.sub(lambda match: match[1] or '."{}"'.format(match[2].replace("\\", "")), path)
-    try:
-        return jsonpath_ng.ext.parse(f"${quoted}")
-    except jsonpath_ng.exceptions.JSONPathError as error:
-        raise UsageError(f"{path} is not a JSONPath.", HINT) from error
+    for spelling in (path, FIELD.sub(_in_brackets, path)):
+        with suppress(jsonpath_rfc9535.JSONPathError):
+            return jsonpath_rfc9535.compile(f"${spelling}")
+    raise UsageError(f"{path} is not a JSONPath.", HINT)
+
+
+def _in_brackets(field: re.Match[str]) -> str:
+    """Quote a name, since kubectl allows a slash or an escaped dot in it."""
+    literal, descends, name = field.groups()
+    return literal or "{}[{}]".format(".." if descends else "", json.dumps(name.replace("\\", "")))
 
 
 def _likeliest(obj: Json) -> str:

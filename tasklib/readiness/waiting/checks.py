@@ -19,13 +19,14 @@ from tasklib.kube.errors import ApiError
 from tasklib.kube.transport import open_pool
 from tasklib.pulumi import selectors
 from tasklib.readiness.cache import EVERYTHING, View
-from tasklib.readiness.diagnosis.judge import collection_of, judge, needs_whole
+from tasklib.readiness.diagnosis.deletions import why_not_gone
+from tasklib.readiness.diagnosis.judge import WAIT_FOR, annotation, collection_of, judge, needs_whole
 from tasklib.readiness.diagnosis.related import is_leaving
+from tasklib.readiness.diagnosis.wiring import has_wiring, with_wiring
 from tasklib.readiness.health import Health, failed, pending, ready
-from tasklib.readiness.rules.expressions import parse_wait_for
+from tasklib.readiness.rules.expressions import Wanted, parse_wait_for
 from tasklib.readiness.waiting.admission import CONFIGURATIONS, judge_admission, read_manifests
 from tasklib.readiness.waiting.monitor import Item
-from tasklib.readiness.waiting.subjects import why_not_gone
 from tasklib.runtime import Runtime
 
 WORST_FIRST = ("moving", "following", "failing", "final", "steady")
@@ -143,7 +144,7 @@ def _resources(check: ResourceCheck, namespace: str, view: View) -> Health:
         unknown = f"the cluster serves no kind {typed}"
         return ready(f"gone: {unknown}") if deleting else pending(unknown, f"never appeared: {unknown}")
     wanted = [parse_wait_for(check.wait_for)] if check.wait_for and not deleting else []
-    whole = not deleting and bool(wanted or needs_whole(view, resource))
+    whole = not deleting and bool(wanted or needs_whole(view, resource) or has_wiring(resource))
     try:
         objects = view.find(
             collection_of(resource, namespace, name or None, check.selector, whole=whole), EVERYTHING
@@ -154,14 +155,20 @@ def _resources(check: ResourceCheck, namespace: str, view: View) -> Health:
         hint = "Write a selector as kubectl takes it, like app=web,tier!=db."
         raise UsageError(f"The cluster cannot look up {check.resource}: {error.detail}", hint) from error
     if deleting:
-        health = _all_of([(obj, why_not_gone(obj)) for obj in objects]) if objects else ready("gone")
+        health = _all_of([(obj, why_not_gone(view, obj)) for obj in objects]) if objects else ready("gone")
     elif staying := [obj for obj in objects if not _is_on_its_way_out(obj, by_name=bool(name))]:
-        health = _all_of([(obj, judge(view, resource, obj, wanted)) for obj in staying])
+        health = _all_of([(obj, _judge_one(view, resource, obj, wanted)) for obj in staying])
     elif objects:
         health = replace(pending("being deleted, and nothing has replaced it"), cause="deleting")
     else:
         health = pending("does not exist yet" if name else "nothing matches yet", "never appeared")
     return replace(health, namespaced=resource.namespaced)
+
+
+def _judge_one(view: View, resource: ApiResource, obj: Json, wanted: Sequence[Wanted]) -> Health:
+    """Judge the object and what it refers to, unless an expression says what to wait for."""
+    health = judge(view, resource, obj, wanted)
+    return health if wanted or annotation(obj, WAIT_FOR) else with_wiring(view, resource, obj, health)
 
 
 def _is_on_its_way_out(obj: Json, *, by_name: bool) -> bool:

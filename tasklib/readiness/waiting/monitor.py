@@ -69,6 +69,7 @@ class Item:
             advisory=bool(self.advisory) or health.advisory,
             leftovers=health.leftovers,
             cause=health.cause,
+            kubectl=health.kubectl,
         )
         if self.advisory and status != "ready":
             return replace(finding, message=f"{message} ({self.advisory})")
@@ -76,7 +77,7 @@ class Item:
 
 
 class Monitor:
-    def __init__(self, runtime: Runtime, *, settle: float, kinds: Sequence[KindRule] = ()) -> None:
+    def __init__(self, runtime: Runtime, *, settle: float | None, kinds: Sequence[KindRule] = ()) -> None:
         self.cache = Cache()
         self._runtime, self._settle, self._kinds = runtime, settle, kinds
         self._views: dict[Item, View] = {}

@@ -7,17 +7,29 @@ from typing import Any
 
 from tasklib.kube.client import Client, Json
 from tasklib.kube.discovery import ApiResource
-from tasklib.kube.fields import at, condition, mappings, text
+from tasklib.kube.fields import BUILT_IN_GROUPS, at, condition
+from tasklib.kube.objects import DEFINITION
 from tasklib.pulumi.objects import DeployedObject
 from tasklib.readiness.cache import View, named
-from tasklib.readiness.diagnosis.judge import WAIT_FOR, annotation, collection_of, judge, needs_whole
+from tasklib.readiness.diagnosis.declared import Declaration, with_declaration
+from tasklib.readiness.diagnosis.deletions import why_not_gone
+from tasklib.readiness.diagnosis.judge import (
+    OPERATOR_START,
+    WAIT_FOR,
+    annotation,
+    collection_of,
+    judge,
+    needs_whole,
+)
 from tasklib.readiness.diagnosis.releases import ReleaseStatus, is_outdated, newest_record
 from tasklib.readiness.diagnosis.wiring import has_wiring, with_wiring
+from tasklib.readiness.diagnosis.workloads import WORKLOADS
 from tasklib.readiness.health import Health, failed, pending, ready
-from tasklib.readiness.rules import assess
 from tasklib.readiness.waiting.monitor import Item
 
 SKIP_AWAIT = "pulumi.com/skipAwait"
+#: Waiting has nothing to do with these causes, so they fail an object with skipAwait too.
+NOT_AS_DEPLOYED = ("missing", "overridden", "pruned")
 
 
 @dataclass(frozen=True)
@@ -26,6 +38,8 @@ class Subject:
     object: DeployedObject
     #: If set, the object is reported once and cannot fail the run. The text says why, such as "ignored".
     advisory: str | None = None
+    #: If set, the live object is compared with it.
+    declaration: Declaration | None = None
 
 
 class KindCounts:
@@ -45,9 +59,9 @@ class KindCounts:
 class Presence:
     """Judges an object that should be there."""
 
-    def __init__(self, deployed: DeployedObject, alone: bool) -> None:
-        self._deployed, self._alone = deployed, alone
-        self.last_seen: Mapping[str, Any] = deployed.recorded
+    def __init__(self, subject: Subject, alone: bool) -> None:
+        self._deployed, self._declaration, self._alone = subject.object, subject.declaration, alone
+        self.last_seen: Mapping[str, Any] = subject.object.recorded
 
     def __call__(self, view: View) -> Health:
         deployed = self._deployed
@@ -66,9 +80,12 @@ class Presence:
         )
         if obj and not annotation(obj, WAIT_FOR):
             health = with_wiring(view, resource, obj, health)
-        if annotation(self.last_seen, SKIP_AWAIT) == "true":
-            note = "" if health.status == "ready" else " (skipAwait)"
-            health = replace(health, message=health.message + note, advisory=True)
+        # Of the other kinds we fetch only a part.
+        is_comparable = whole and not leaving and resource.kind != DEFINITION
+        if obj and is_comparable and self._declaration:
+            health = with_declaration(view, resource, obj, self._declaration, health)
+        if annotation(self.last_seen, SKIP_AWAIT) == "true" and health.cause not in NOT_AS_DEPLOYED:
+            health = _as_skipped(view, resource, self.last_seen, health)
         return health if resource.namespaced else replace(health, namespaced=False)
 
     def _cleaned_up(self) -> Health | None:
@@ -90,12 +107,12 @@ class Presence:
 def present(subject: Subject, counts: KindCounts) -> Item:
     if subject.object.is_release:
         return item_of(subject, ReleaseStatus(subject.object))
-    return item_of(subject, Presence(subject.object, counts.is_alone(subject)))
+    return item_of(subject, Presence(subject, counts.is_alone(subject)))
 
 
 def expected(subject: Subject, counts: KindCounts) -> Item:
     """Works like `present`, for an object that Helm may have yet to create or update."""
-    presence = Presence(subject.object, counts.is_alone(subject))
+    presence = Presence(subject, counts.is_alone(subject))
 
     def judgement(view: View) -> Health:
         health = presence(view)
@@ -122,20 +139,24 @@ def absent(subject: Subject, counts: KindCounts) -> Item:
         obj = _find(view, resource, deployed, by_name=counts.is_alone(subject), whole=whole)
         is_ours = obj is not None and deployed.uid in (None, obj["metadata"].get("uid"))
         return replace(
-            why_not_gone(obj) if obj and is_ours else ready("gone"), namespaced=resource.namespaced
+            why_not_gone(view, obj) if obj and is_ours else ready("gone"), namespaced=resource.namespaced
         )
 
     return item_of(subject, gone)
 
 
-def why_not_gone(obj: Json) -> Health:
-    """Explain why an object that should be gone is still there."""
-    if "deletionTimestamp" not in obj["metadata"]:
-        return pending("still there, and not being deleted")
-    # A namespace lists in its conditions what is left in it, and which finalizers hold that.
-    conditions = mappings(obj, "status", "conditions") if obj["kind"] == "Namespace" else []
-    left = tuple(text(condition, "message") for condition in conditions if condition.get("status") == "True")
-    return replace(pending(assess(obj).message), evidence=left)
+def _as_skipped(view: View, resource: ApiResource, obj: Mapping[str, Any], health: Health) -> Health:
+    """Turn the health into a note. Only a program that has just been started may still fix the others."""
+    runs_a_program = (
+        resource.api_version,
+        resource.kind,
+    ) in WORKLOADS or resource.group not in BUILT_IN_GROUPS
+    if health.trend == "moving" and not (
+        runs_a_program and view.is_within(OPERATOR_START, view.changed(dict(obj)))
+    ):
+        health = replace(health, trend="following")
+    note = "" if health.status == "ready" else " (skipAwait)"
+    return replace(health, message=health.message + note, advisory=True)
 
 
 def _find(
