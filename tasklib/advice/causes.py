@@ -29,6 +29,7 @@ class Cause(Enum):
     MISSING = auto()
     BEING_DELETED = auto()
     OVERRIDDEN = auto()
+    HALTED = auto()
     UNMATCHED_SELECTOR = auto()
     LEFTOVERS = auto()
     FAILED_JOB = auto()
@@ -71,6 +72,7 @@ OF_OBJECTS = {
 OF_FINDINGS = {
     "missing": Cause.MISSING,
     "overridden": Cause.OVERRIDDEN,
+    "halted": Cause.HALTED,
     "pruned": Cause.UNKNOWN_FIELD,
     "unmatched": Cause.UNMATCHED_SELECTOR,
 }

@@ -19,18 +19,16 @@ def headline_of(findings: Sequence[Finding], redactor: Redactor) -> str:
     return shortened(line, redactor, LONGEST_HEADLINE - len(others)) + others
 
 
-def _distance_from_cause(finding: Finding) -> tuple[int, bool]:
+def _distance_from_cause(finding: Finding) -> int:
     """A Service fails because its pods do, and a Helm release because of an object or a hook of its own."""
     kind = finding.resource.partition("/")[0]
     of_release = bool(finding.urn) and type_of(str(finding.urn)) == RELEASE_TYPE
     if of_release and kind == "Release":
-        distance = 2
-    elif of_release and finding.cause == "missing":  # Helm may not have got as far as making it.
-        distance = 3
-    elif finding.cause == "unserved":
-        distance = 5
-    elif finding.status == "failed" or finding.cause == "deleting":
-        distance = 0
-    else:
-        distance = 1 if any(kind == workload for _, workload in WORKLOADS) else 4
-    return distance, not finding.kubectl
+        return 2
+    if of_release and finding.cause == "missing":  # Helm may not have got as far as making it.
+        return 3
+    if finding.cause == "unserved":
+        return 5
+    if finding.status == "failed" or finding.cause == "deleting":
+        return 0
+    return 1 if any(kind == workload for _, workload in WORKLOADS) else 4

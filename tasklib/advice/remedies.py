@@ -74,10 +74,8 @@ def _field_conflict(_stack: Stack, trouble: Trouble) -> Remedy:
     for manager in re.findall(r'conflicts? with "([^"]*)"', trouble.text):
         if CONTROLLER.search(manager):
             return Remedy(f"{manager} manages a field of {label} too. Take that field out of the program.")
-    # Forcing is limited to this one object, since another may have an autoscaler.
-    forced = ["env", FORCE, UP, "--refresh", "--target", trouble.urn]
     why = f"A change by hand has taken over a field of {label}. This puts the program's value back."
-    return Remedy(why, [forced])
+    return Remedy(why, [_forced(trouble)])
 
 
 def _exists(stack: Stack, trouble: Trouble) -> Remedy:
@@ -169,12 +167,24 @@ def _switch_to_recreate(_stack: Stack, trouble: Trouble) -> Remedy:
     )
 
 
-def _overridden(_stack: Stack, trouble: Trouble) -> Remedy:
+def _halted(_stack: Stack, trouble: Trouble) -> Remedy:
     return Remedy(
         f"If {trouble.label} is meant to stay so, say that in the program, or list the field in its "
         "`ignore_changes`. Otherwise this puts back what was deployed.",
-        [[KUBECTL, trouble.urn, *trouble.kubectl]],
+        [[KUBECTL, trouble.urn, *trouble.kubectl]] if trouble.kubectl else [],
     )
+
+
+def _overridden(stack: Stack, trouble: Trouble) -> Remedy:
+    why, first, _ = _halted(stack, trouble)
+    if trouble.is_of_release:
+        return Remedy(why, first, ("--refresh",))
+    return Remedy(why, [*(first or ()), _forced(trouble)])
+
+
+def _forced(trouble: Trouble) -> list[str]:
+    """Forcing is limited to this one object, since another may have an autoscaler."""
+    return ["env", FORCE, UP, "--refresh", "--target", trouble.urn]
 
 
 def _atomic_rollback_blocked(_stack: Stack, trouble: Trouble) -> Remedy:
@@ -238,6 +248,7 @@ REMEDIES: Mapping[Cause, Callable[[Stack, Trouble], Remedy]] = {
     Cause.MISSING: _always("A refresh lets Pulumi see what is missing.", [], "--refresh"),
     Cause.BEING_DELETED: _always("Once {label} is gone, a refresh lets Pulumi see that.", [], "--refresh"),
     Cause.OVERRIDDEN: _overridden,
+    Cause.HALTED: _halted,
     Cause.UNMATCHED_SELECTOR: _always(
         "Give {label} a selector that its pods have. If another stack makes them, list that under `needs`.",
         [],

@@ -29,7 +29,7 @@ MOST_LINES = 4
 #: The Kubernetes provider wraps the cause in these.
 WRAPPING = re.compile(
     r"Preview failed: |\d+ errors? occurred: \* "
-    r'|((update of )?resource "[^"]*" [\w ,]*)?the Kubernetes API server( reported that [^:]*)?: '
+    r'|((\w+ of )?resource "[^"]*" [\w ,]*)?the Kubernetes API server( reported that ("[^"]*")?[^:]*)?: '
     r"|failed to create typed patch object \(.*?\): "
     r"|Server-Side Apply field conflict detected.*?apply conflict: (Apply failed with \d+ conflicts?: )?"
     r'|Helm release "[^"]*" .*?Error: Helm Release \S+: '
@@ -149,7 +149,8 @@ class Diagnostics:
 
     def list_failed_waits(self) -> set[str]:
         """Lists the resources that Kubernetes took, and that Pulumi then waited for in vain."""
-        return {urn for urn, said in self.by_resource.items() if WAIT_FAILED.search(said)}
+        waits = (urn for urn, said in self.by_resource.items() if WAIT_FAILED.search(said))
+        return {urn for urn in waits if "failed calling webhook" not in self.by_resource[urn]}
 
     def add(self, diagnostic: Mapping[str, Any]) -> None:
         message = _text_of(diagnostic)

@@ -5,7 +5,7 @@ import re
 from tasklib.pulumi.failures import CANCELLED, SAYS_NOTHING
 
 SUMMARY = re.compile(r"(Outputs|Resources):")
-FINISHED_STEP = re.compile(r" [ +\-~]{2} (?!pulumi:pulumi:Stack)\S+ .* \w+ed( \w+)? \([\d.]+s\)")
+FINISHED_STEP = re.compile(r" [ +\-~]{2} (?!pulumi:pulumi:Stack)\S+ [^*]* \w+ed( \w+)? \([\d.]+s\)")
 
 
 class NoiseFilter:

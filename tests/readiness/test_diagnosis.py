@@ -20,6 +20,10 @@ HOG = container("dd if=/dev/zero of=/dev/null bs=200M count=1", resources={"limi
 PROBE = {"exec": {"command": ["sh", "-c", "echo no cache; exit 1"]}, "periodSeconds": 1}
 HTTPD = "exec httpd -f -p 80"
 HTTP_PROBE = {"httpGet": {"path": "/healthz", "port": 80}, "periodSeconds": 1}
+UNTRIED = PROBE | {"initialDelaySeconds": 3600}
+FROM_KEY = {"name": "URL", "valueFrom": {"configMapKeyRef": {"name": "kube-root-ca.crt", "key": "url"}}}
+ITEM = {"name": "kube-root-ca.crt", "items": [{"key": "url", "path": "url"}]}
+BACKEND = {"defaultBackend": {"service": {"name": "crash", "port": {"number": 80}}}}
 MOUNTING = container(volumeMounts=[{"name": "data", "mountPath": "/data"}])
 QUOTA = {"hard": {"pods": "0"}, "scopes": ["Terminating"]}
 
@@ -45,10 +49,10 @@ BROKEN = [
         workload("pull", container(image=MISSING_IMAGE, imagePullPolicy="Always")),
         *("failed", f"cannot pull image {MISSING_IMAGE}", "connection refused", ""),
     ),
-    (workload("env", container(env=[FROM_SECRET])), "failed", 'secret "absent" not found', "pod env-", ""),
+    (workload("env", container(env=[FROM_SECRET])), "failed", "Secret absent does not exist", "pod env-", ""),
     (
         workload("mount", MOUNTING, volumes=[{"name": "data", "configMap": {"name": "absent"}}]),
-        *("failed", 'cannot mount a volume: configmap "absent" not found', "pod mount-", ""),
+        *("failed", "ConfigMap absent does not exist", "pod mount-", ""),
     ),
     (
         workload("probe", container("echo warming up; exec sleep 3600", readinessProbe=PROBE)),
@@ -74,10 +78,50 @@ BROKEN = [
         workload(
             "store", MOUNTING, volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "disk"}}]
         ),
-        *("progressing", "cannot be scheduled", "claim disk is not bound", ""),
+        *("failed", "StorageClass absent does not exist", "claim disk is not bound", ""),
     ),
-    (claim("disk", "absent"), "progressing", "not bound", '"absent" not found', ""),
-    (workload("nobody", serviceAccountName="absent"), "failed", 'serviceaccount "absent" not found', "", ""),
+    (claim("disk", "absent"), "failed", "not bound: StorageClass absent does not exist", "", ""),
+    (
+        workload("unclaimed", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "absent"}}]),
+        *("failed", "PersistentVolumeClaim absent does not exist", "", ""),
+    ),
+    (
+        workload("key", container(env=[FROM_KEY])),
+        "failed",
+        "ConfigMap kube-root-ca.crt has no key url",
+        "",
+        "",
+    ),
+    (
+        workload("item", MOUNTING, volumes=[{"name": "data", "configMap": ITEM}]),
+        *("failed", "the volume data has no key url", "", ""),
+    ),
+    (workload("picky", nodeSelector={"disk": "ssd"}), "progressing", "on a node with disk=ssd: 0/", "", ""),
+    (
+        workload("killed", container(livenessProbe=HTTP_PROBE | {"failureThreshold": 2})),
+        *("failed", "container web was killed for failing its liveness probe: Get", "", ""),
+    ),
+    (
+        workload("pair", container(name="slow", readinessProbe=UNTRIED), container(readinessProbe=PROBE)),
+        *("progressing", "container web fails its readiness probe: no cache", "", ""),
+    ),
+    (
+        workload(
+            "both", container(name="a", readinessProbe=PROBE), container(name="b", readinessProbe=HTTP_PROBE)
+        ),
+        *("progressing", "container a fails its readiness probe: no cache", "(container b): Readiness", ""),
+    ),
+    (
+        manifest("networking.k8s.io/v1", "Ingress", "door", spec={"ingressClassName": "absent", **BACKEND}),
+        *("failed", "IngressClass absent does not exist", "", ""),
+    ),
+    (
+        workload("nobody", serviceAccountName="absent"),
+        "failed",
+        "ServiceAccount absent does not exist",
+        "",
+        "",
+    ),
     (
         manifest(
             "batch/v1",

@@ -1,5 +1,6 @@
 """Finds out why a pod is not ready, and which pods and claims would keep its workload broken."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -26,6 +27,9 @@ from tasklib.readiness.health import ALWAYS, RETRYING, LogSource
 CLAIMS = ApiResource("v1", "PersistentVolumeClaim", "persistentvolumeclaims", True)
 PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "SignatureValidationFailed")
 SETUP_ERRORS = ("CreateContainerConfigError", "CreateContainerError", "ErrImageNeverPull")
+NEVER_RAN = ("StartError", "ContainerCannotRun")
+#: A process that SIGKILL or SIGTERM ends has one of these exit codes.
+SIGNALLED = (137, 143)
 #: A restarted container has to outlive its previous run by this much, if that run was a short one.
 OUTLIVE = 2.0
 SHORT_RUN = 60.0
@@ -181,9 +185,10 @@ def _crash(view: View, pod: Json, title: str, container: Json) -> PodCause | Non
     must_stay_up = text(pod, "spec", "restartPolicy") == "Always" and not is_init
     if not ended or not (ended.get("exitCode") or must_stay_up):
         return None
-    never_ran = ended.get("reason") in ("StartError", "ContainerCannotRun")
+    never_ran = ended.get("reason") in NEVER_RAN
     began = view.moment(ended.get("finishedAt" if never_ran else "startedAt"))
-    what, quote = _how_it_ended(view, pod, container, ended, never_ran=never_ran)
+    probe = _killing_probe(view, pod, container, ended)
+    what, quote = (_killed(view, pod, container, probe), None) if probe else _how_it_ended(container, ended)
     log = None if never_ran else _log(pod, container, previous="terminated" not in state, crashed=True)
     cause = PodCause(f"{title} {what}", began, container.get("restartCount", 0), log, quote=quote)
     if "running" not in state:
@@ -195,27 +200,34 @@ def _crash(view: View, pod: Json, title: str, container: Json) -> PodCause | Non
     lasted = view.moment(ended.get("finishedAt")) - began
     proof = max(view.settle, lasted + OUTLIVE if lasted < SHORT_RUN else 0)
     unproven = view.is_within(proof, view.moment(state["running"].get("startedAt")))
-    return replace(cause, failed_at=RETRYING) if unproven else None
+    if not unproven:
+        return None
+    # What a probe has killed is restarted at once, so a second kill is the only failure that will show.
+    return cause if probe and cause.restarts > 1 else replace(cause, failed_at=RETRYING)
 
 
-def _how_it_ended(
-    view: View, pod: Json, container: Json, ended: Json, *, never_ran: bool
-) -> tuple[str, str | None]:
+def _how_it_ended(container: Json, ended: Json) -> tuple[str, str | None]:
     """Return what has become of the container's last run, and Kubernetes's own words in that."""
-    if never_ran:
+    if ended.get("reason") in NEVER_RAN:
         why = RUNTIME_LAYERS.sub("", str(ended.get("message")))
         return f"cannot start: {why}", why
     if ended.get("reason") == "OOMKilled":
         limit = text(container, "resources", "limits", "memory")
         return "ran out of memory" + (f" (limit {limit})" if limit else ""), None
-    began = view.moment(ended.get("startedAt"))
-    if kill := find_kill(view, pod, container, began):
-        return _killed(view, pod, container, kill[0], began), None
     return f"exited with {ended.get('exitCode')}", None
 
 
-def _killed(view: View, pod: Json, container: Json, probe: str, began: float) -> str:
-    answer = answer_in(last_failure(view, pod, container, probe, began), pod)
+def _killing_probe(view: View, pod: Json, container: Json, ended: Json) -> str | None:
+    """Name the probe that has ended the last run. The kubelet drops an event that repeats too often."""
+    if ended.get("reason") in (*NEVER_RAN, "OOMKilled"):
+        return None
+    since = -math.inf if ended.get("exitCode") in SIGNALLED else view.moment(ended.get("startedAt"))
+    kill = find_kill(view, pod, container, since)
+    return kill[0] if kill else None
+
+
+def _killed(view: View, pod: Json, container: Json, probe: str) -> str:
+    answer = answer_in(last_failure(view, pod, container, probe, -math.inf), pod)
     return f"was killed for failing its {probe} probe" + (f": {answer}" if answer else "")
 
 
@@ -226,7 +238,7 @@ def _not_alive(view: View, pod: Json, title: str, container: Json) -> PodCause |
         return None
     began = view.moment(text(container, "state", "running", "startedAt"))
     if kill := find_kill(view, pod, container, began):
-        cause = PodCause(f"{title} {_killed(view, pod, container, kill[0], began)}", kill[1].at)
+        cause = PodCause(f"{title} {_killed(view, pod, container, kill[0])}", kill[1].at)
     else:
         cause = _failing(title, "liveness", answer_in(failure, pod))
     return replace(cause, restarts=container.get("restartCount", 0), log=_log(pod, container))

@@ -7,6 +7,7 @@ from functools import partial
 
 from tasklib.errors import first_few
 from tasklib.helm.manifests import leaves
+from tasklib.helm.releases import is_autoscaled
 from tasklib.kube.client import Client, Json
 from tasklib.kube.discovery import ApiResource
 from tasklib.kube.errors import ApiError
@@ -15,7 +16,8 @@ from tasklib.kube.watch import Collection
 from tasklib.pulumi.objects import ObjectKey
 from tasklib.readiness.cache import EVERYTHING, View
 from tasklib.readiness.diagnosis.related import patching
-from tasklib.readiness.health import Flaw, Health, failed, with_problems
+from tasklib.readiness.health import Flaw, Health, failed, pending, with_problems
+from tasklib.readiness.rules.verdict import BEHIND
 from tasklib.redaction import HIDDEN
 
 AUTOSCALERS = ApiResource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers", True)
@@ -69,6 +71,8 @@ def with_declaration(
     view: View, resource: ApiResource, obj: Json, declaration: Declaration, health: Health
 ) -> Health:
     """Add to the health where the object is not what was deployed."""
+    if resource.kind == "Deployment" and flag(obj, "spec", "paused") and is_unseen(obj):
+        return pending(BEHIND.message)  # Its status does not say yet which version runs.
     overrides = [found for found in _list_overrides(view, obj) if not declaration.ignores(found.path)]
     is_custom = resource.group not in BUILT_IN_GROUPS
     declared = declaration.inputs
@@ -82,9 +86,7 @@ def with_declaration(
         return with_problems(health, (Flaw(override.what + unknown) for override in overrides))
     differing = [override for override in overrides if _differs(override, declared, obj)]
     if by_hand := [override for override in differing if override.is_by_hand]:
-        message = "; ".join(override.what for override in by_hand)
-        undoing = patching(obj, _undoing(by_hand, declared), "strategic")
-        return replace(failed(message, "overridden"), kubectl=undoing)
+        return _overridden(obj, by_hand, declared)
     lacking = [_spelled(path) for path in absent_fields(declared, obj) if not declaration.ignores(path)]
     if lacking and is_custom:
         ask = partial(ask_unknown_fields, view.client, resource, obj, declared)
@@ -140,7 +142,7 @@ def _list_overrides(view: View, obj: Json) -> Iterator[Override]:
         return
     if at(obj, "spec", "replicas") == 0:
         yield from _scaled_to_zero(view, obj)
-    is_behind = count(obj, "status", "updatedReplicas") < count(obj, "spec", "replicas") or is_unseen(obj)
+    is_behind = count(obj, "status", "updatedReplicas") < count(obj, "spec", "replicas")
     if flag(obj, "spec", "paused") and is_behind:
         for manager in _list_others(obj, ["f:spec", "f:paused"])[:1]:
             what = f"paused by {manager}, so that an earlier version runs"
@@ -209,6 +211,19 @@ def _differs(override: Override, declared: Fields, live: Fields) -> bool:
     wanted = _declared_value(override, declared)
     is_foreign = override.container is not None and wanted is None
     return not is_foreign and wanted != _declared_value(override, live)
+
+
+def _overridden(obj: Json, overrides: Sequence[Override], declared: Fields) -> Health:
+    """Fail the workload, and leave to kubectl only what an update cannot put back.
+
+    A field that kubectl has set conflicts with the program's next value. But an update knows no field that
+    the program leaves out, and would take the replicas from an autoscaler.
+    """
+    is_contested = is_autoscaled(obj) and at(declared, "spec", "replicas") is not None
+    left = [found for found in overrides if is_contested or _declared_value(found, declared) is None]
+    message = "; ".join(override.what for override in overrides)
+    health = failed(message, "halted" if len(left) == len(overrides) else "overridden")
+    return replace(health, kubectl=patching(obj, _undoing(left, declared), "strategic")) if left else health
 
 
 def _undoing(overrides: Sequence[Override], declared: Fields) -> Json:

@@ -29,7 +29,7 @@ from tasklib.readiness.waiting.monitor import Item
 
 SKIP_AWAIT = "pulumi.com/skipAwait"
 #: Waiting has nothing to do with these causes, so they fail an object with skipAwait too.
-NOT_AS_DEPLOYED = ("missing", "overridden", "pruned")
+NOT_AS_DEPLOYED = ("missing", "overridden", "halted", "pruned")
 
 
 @dataclass(frozen=True)
