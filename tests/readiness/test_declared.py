@@ -1,14 +1,18 @@
 """A live object against what was deployed: changes by hand, and fields that the server has dropped."""
 
+import json
 from copy import deepcopy
 from dataclasses import replace
 
 import pytest
-from support.clusters import eventually
-from support.manifests import claim, config_map, container, manifest, workload
+from support.clusters import eventually, unique
+from support.deployed import Site, in_background
+from support.manifests import claim, config_map, container, manifest, service, workload
 
+from tasklib.advice.causes import Cause, troubles_of_findings
 from tasklib.config.stack import ResourceCheck
 from tasklib.kube.client import APPLY, STRATEGIC_MERGE
+from tasklib.readiness.diagnosis import services
 from tasklib.readiness.diagnosis.declared import Declaration, absent_fields
 from tasklib.readiness.verify import await_gone
 from tasklib.redaction import HIDDEN
@@ -161,3 +165,22 @@ def test_a_claim_that_is_in_use_names_its_pod_and_offers_no_way_round(site):
     site.cluster.delete("pvc", "disk", site.namespace)
     [finding] = await_gone([subject], site.runtime, timeout=0)
     assert finding.message.endswith("pvc-protection while Pod/user uses it") and not finding.kubectl
+
+
+def test_a_namespace_names_the_object_in_it_that_a_finalizer_holds(cluster):
+    site = Site(cluster, unique("test"))
+    subject = site.create(manifest("v1", "Namespace", site.namespace))
+    held = config_map("held")
+    held["metadata"]["finalizers"] = ["example.com/backup"]
+    site.create(held)
+    cluster.delete("namespace", site.namespace)
+    waiting = in_background(await_gone, [subject], site.runtime, timeout=90)
+    finding = site.seen.wait_for("held by example.com/backup on ConfigMap/held")
+    site.patch("cm", "held", json.loads(finding.kubectl[-1]))
+    assert waiting.result()[0].passes()
+
+
+def test_a_selector_that_matches_nothing_ends_the_wait_and_is_not_told_to_wait_longer(site, monkeypatch):
+    monkeypatch.setattr(services, "PATIENCE", 0.1)
+    findings = site.verify(site.create(service("astray")), timeout=3600, fail_after=0)
+    assert [trouble.cause for trouble in troubles_of_findings(findings)] == [Cause.UNMATCHED_SELECTOR]

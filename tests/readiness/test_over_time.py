@@ -148,7 +148,7 @@ def test_several_failures_and_their_service_are_diagnosed_together(live_site, mo
     broken = {
         "web": (CRASH | {"readinessProbe": NEVER_READY}, "exited with 3"),
         "pull": (container(image=MISSING_IMAGE, imagePullPolicy="Always"), "cannot pull"),
-        "env": (container(env=[secret]), '"absent" not found'),
+        "env": (container(env=[secret]), "Secret absent does not exist"),
     }
     with running(live_site) as watch:
         begin(live_site, watch, *(workload(name, each) for name, (each, _) in broken.items()), service("web"))

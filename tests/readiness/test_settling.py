@@ -41,20 +41,22 @@ def test_the_probes_give_the_settle_time(probes, seconds):
 
 
 @pytest.mark.parametrize(
-    ("detail", "is_open"),
+    ("status", "detail", "is_open"),
     [
-        ("error trying to reach service: dial tcp 10.0.0.1:80: connect: connection refused", False),
-        ("error trying to reach service: dial tcp 10.0.0.1:80: i/o timeout", None),
-        ("error trying to reach service: Address is not allowed", None),
-        ('pods "web:80" is forbidden: User "a" cannot get resource "pods/proxy" in API group ""', None),
-        ('pods "web" not found', None),
-        ('error trying to reach service: malformed HTTP response "-ERR"', True),
-        ("error trying to reach service: EOF", True),
-        ("<H1>404 Not Found</H1>", True),
+        (503, "error trying to reach service: dial tcp 10.0.0.1:80: connect: connection refused", False),
+        (503, "error trying to reach service: dial tcp 10.0.0.1:80: i/o timeout", None),
+        (503, "error trying to reach service: Address is not allowed", None),
+        (403, 'pods "web:80" is forbidden: User "a" cannot get resource "pods/proxy"', None),
+        (429, "Too many requests, please try again later.", None),
+        (400, "Client sent an HTTP request to an HTTPS server.", True),
+        (404, 'pods "web" not found', None),
+        (503, 'error trying to reach service: malformed HTTP response "-ERR"', True),
+        (503, "error trying to reach service: EOF", True),
+        (404, "<H1>404 Not Found</H1>", True),
     ],
 )
-def test_only_a_refused_connection_shows_that_a_port_is_closed(detail, is_open):
-    assert is_open_by(detail) is is_open
+def test_only_a_refused_connection_shows_that_a_port_is_closed(status, detail, is_open):
+    assert is_open_by(status, detail) is is_open
 
 
 LATE = {"initialDelaySeconds": 12, "periodSeconds": 2, "failureThreshold": 2}

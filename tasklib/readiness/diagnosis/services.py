@@ -178,19 +178,20 @@ def _knock(client: Client, path: str) -> bool | None:
         with client.open("GET", path, timeout=KNOCK_TIMEOUT):
             return True
     except ApiError as error:
-        return is_open_by(error.detail)
+        return is_open_by(error.status, error.detail)
     except KubeError:
         return None
 
 
-def is_open_by(detail: str) -> bool | None:
-    """Read an error of the API server's proxy. Any that is not its own comes from an open port."""
-    if re.search(r"error trying to reach service: .*connection refused", detail):
+def is_open_by(status: int, detail: str) -> bool | None:
+    """Read an error of the API server's proxy. One that may be the server's own proves nothing."""
+    _, is_of_proxy, why = detail.partition("error trying to reach service: ")
+    if is_of_proxy and "connection refused" in why:
         return False
-    is_unreached = re.search(
-        r'pods/proxy|pods "[^"]+" not found|dial|not allowed|error trying to reach', detail, re.IGNORECASE
-    )
-    return True if re.search(r"malformed HTTP|EOF|reset by peer", detail) or not is_unreached else None
+    if is_of_proxy:  # A program that does not speak HTTP answers like this.
+        return True if re.search("malformed HTTP|EOF|reset by peer", why) else None
+    is_of_program = 300 <= status < 400 or status in (404, 405) or "HTTPS" in detail
+    return True if is_of_program and not re.match(r'pods "[^"]+" not found', detail) else None
 
 
 def _port_text(port: object, protocol: object) -> str:
