@@ -8,10 +8,11 @@ from typing import Any
 
 from tasklib.config.stack import Stack
 from tasklib.errors import AGAIN, AccessError, PulumiError, TasklibError, UsageError, first_lines
+from tasklib.events import OutputLine
 from tasklib.pulumi import locks
 from tasklib.pulumi.state import STACK_TYPE
 from tasklib.pulumi.urn import label_of, type_of
-from tasklib.redaction import HIDDEN, Redactor
+from tasklib.redaction import Redactor
 from tasklib.terminal import COLOR_CODES
 
 #: Errors that only say that there was another.
@@ -205,8 +206,8 @@ def _of_step(urn: str, message: str) -> str:
 def shortened(line: str, redactor: Redactor, most: int = LONGEST_HEADLINE) -> str:
     """Cuts a line to the length of a headline. Secrets go first, since half of one would not be found."""
     if len(line) > most:
-        for secret in redactor.find_in(line):
-            line = line.replace(secret, HIDDEN)
+        redactor.event(OutputLine(line))  # This makes it fetch the secrets that it has put off.
+    line = redactor.hide(line)
     return line if len(line) <= most else line[: most - 1] + "…"
 
 
