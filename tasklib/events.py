@@ -5,7 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 Status = Literal["ready", "progressing", "failed", "suspended", "unverified"]
-Cause = Literal["missing", "deleting"]
+#: An update puts back what is `overridden`, but only kubectl what is `halted`. A Service is `unserved` if
+#: its pods are not ready, and `unmatched` if its selector finds none.
+Cause = Literal[
+    "missing", "deleting", "unstartable", "overridden", "halted", "pruned", "unserved", "unmatched"
+]
 
 
 @dataclass(frozen=True)
@@ -21,12 +25,14 @@ class Finding:
     #: Kept apart from the other evidence because reports include pod logs only on request.
     logs: tuple[str, ...] = ()
     addresses: tuple[str, ...] = ()
-    #: The object is ignored, marked skipAwait, outside --target or only in doubt, so it cannot fail the run.
+    #: The object is ignored, marked skipAwait or outside --target, so it cannot fail the run.
     advisory: bool = False
     #: These pods and unused claims, as `kind/name`, keep it broken after its cause is mended.
     leftovers: tuple[str, ...] = ()
-    #: Set if the object is not ready because it is missing or is being deleted.
+    #: Says why the object is not ready, where that decides what to do next.
     cause: Cause | None = None
+    #: These arguments of kubectl would remove the cause.
+    kubectl: tuple[str, ...] = ()
 
     def passes(self, strict: bool = False) -> bool:
         if self.advisory or self.status == "ready":
@@ -75,6 +81,8 @@ class OutputLine:
     """One line that Pulumi or a hook printed."""
 
     text: str
+    #: Only --verbose shows it.
+    is_detail: bool = False
 
 
 @dataclass(frozen=True)

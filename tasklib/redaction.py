@@ -81,7 +81,7 @@ class Redactor:
         match event:
             case OutputLine(text):
                 self._ask_sources()
-                return OutputLine(self.hide(text))
+                return replace(event, text=self.hide(text))
             case Verdicts(findings):
                 return Verdicts(tuple(map(self._finding, findings)))
             case Warn(text, hint):

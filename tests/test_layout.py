@@ -57,7 +57,7 @@ HEAVY = {
     "urllib3",
     "keyring",
     "yaml",
-    "jsonpath_ng",
+    "jsonpath_rfc9535",
     "rattler",
     "cryptography",
     "watchfiles",

@@ -144,7 +144,7 @@ class Settings(Section):
     ready: tuple[CheckSpec, ...] | None = _key("Checks to pass besides those of the stack's own objects.")
     ignore: Texts | None = _key("Selectors of resources whose readiness does not count.")
     timeout: Duration | None = _key("How long to wait for readiness. By default 5m.")
-    settle: Duration | None = _key("How long what is ready must stay so. By default 5s.")
+    settle: Duration | None = _key("How long what is ready must stay so. By default 5s to 1m, by its probes.")
     fail_after: Duration | None = _key("How long a failure may last before the wait ends. By default 20s.")
     token_ttl: fields.TokenTtl | None = _key("The lifetime of a token, at least 10m. By default 1h.")
     rbac: tuple[RbacSpec, ...] | None = _key("More rights for the ServiceAccount.")

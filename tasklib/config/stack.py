@@ -136,7 +136,8 @@ class Stack:
     ready: tuple[Check, ...] = ()
     ignore: tuple[str, ...] = ()
     timeout: float = 300
-    settle: float = 5
+    #: None leaves it to each container's probes.
+    settle: float | None = None
     fail_after: float = 20
     token_ttl: float = 3600
     rbac: tuple[RbacRule, ...] = ()

@@ -7,7 +7,10 @@ _NUMBER = r"[0-9]{1,9}(?:\.[0-9]{1,9})?"
 _PART = rf"({_NUMBER}) ?(ms|s|m|h|d)"
 DURATION_PATTERN = rf"^(?:{_NUMBER}|(?:{_PART} ?){{1,4}})$"
 CONDITION = re.compile(r"condition=(?P<type>[^=\s]+)(=(?P<value>\S+))?")
-JSONPATH = re.compile(r"""jsonpath=(['"]?)(\{(?P<braced>[^{}]+)\}|(?P<bare>[^={}]+))\1(==?(?P<value>.+))?""")
+JSONPATH = re.compile(
+    r"""jsonpath=(['"]?)(\{(?P<braced>(?:[^{}'"]|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")+)\}|(?P<bare>[^={}]+))\1"""
+    r"(==?(?P<value>.+))?"
+)
 
 
 def parse_duration(text: str) -> float:

@@ -15,7 +15,7 @@ from tasklib.guards.review import Review
 from tasklib.kube.client import Client
 from tasklib.kube.errors import Forbidden, Unauthorized
 from tasklib.pulumi.urn import label_of
-from tasklib.readiness.verify import Subject, await_gone
+from tasklib.readiness.verify import Subject
 from tasklib.results import DeployResult, EngineResult, ReleaseVerdict
 from tasklib.stack.leftovers import report_roles_left
 
@@ -78,6 +78,7 @@ class Conclusion:
                 result.readiness = (
                     update.watchdog and update.watchdog.findings
                 ) or session.verifier.diagnose()
+            session.verifier.name_cause(error, result.readiness, update.log)
             session.advisor.advise_on_steps(error, update.log, result.readiness)
             raise error
         self._verdict, held = (
@@ -154,16 +155,12 @@ class Conclusion:
             Subject(subject.client, subject.object) for subject in going if subject.client in clients
         ]:
             session.runtime.emit(Step("Checking that the objects are gone"))
-            result.readiness = await_gone(
-                subjects, session.runtime, timeout=0 if error else session.verifier.timeout
-            )
-        held = [finding.resource for finding in result.readiness if not finding.passes()]
-        if held and (error is None or isinstance(error, NotReady)):
-            raise NotReady(
-                f"Still in the cluster: {', '.join(held)}.",
-                "A finalizer is removed by the controller that set it; check that it runs. "
-                "Then destroy again.",
-            )
+            result.readiness = session.verifier.await_gone(subjects, 0 if error else session.verifier.timeout)
+        has_waited = (
+            error is None or isinstance(error, NotReady) or update.log.diagnostics.list_failed_waits()
+        )
+        if has_waited and not all(finding.passes() for finding in result.readiness):
+            raise session.verifier.not_gone(subjects, result.readiness)
         if error:
             session.advisor.advise_on_steps(error, update.log)
             raise error

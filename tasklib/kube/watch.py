@@ -157,7 +157,9 @@ class Reflector:
     def _trim(self, obj: Json) -> Json:
         wanted = self._collection
         metadata = obj["metadata"]
-        writes = [entry.get("time") or "" for entry in metadata.pop("managedFields", None) or ()]
+        writes = [entry.get("time") or "" for entry in metadata.get("managedFields") or ()]
+        if wanted.metadata_only or wanted.resource.group not in ("apps", "batch"):
+            metadata.pop("managedFields", None)  # Only of a workload do we ask who has changed it.
         (metadata.get("annotations") or {}).pop(LAST_APPLIED, None)
         if wanted.metadata_only:
             obj = {"metadata": metadata}

@@ -101,7 +101,7 @@ class LiveView(PlainView):
         with self._lock:
             match event:
                 case OutputLine(text):
-                    if self._progress_rows.is_news(text):
+                    if not event.is_detail and self._progress_rows.is_news(text):
                         self._print(Text.from_ansi(printable(text, keep_color=True)))
                 case ResourceStep():
                     self._follow_step(event)

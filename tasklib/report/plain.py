@@ -65,7 +65,7 @@ class PlainView:
         with self._lock:
             match event:
                 case OutputLine(text):
-                    if self.verbose or self._progress_rows.is_news(text):
+                    if self.verbose or (not event.is_detail and self._progress_rows.is_news(text)):
                         self._write(self._main, printable(text, keep_color=True))
                 case Verdicts(findings):
                     self.show(filter(None, map(self._news, findings)), aside=True)

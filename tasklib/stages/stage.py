@@ -174,7 +174,9 @@ def verdict(results: Sequence[Result]) -> TasklibError | None:
     if failed := _in_state(troubled, "failed"):
         skipped, exit_codes = _in_state(troubled, "skipped"), {result.exit_code for result in failed}
         kind = next((kind for kind in FAILURES if kind.exit_code in exit_codes), PulumiError)
-        return kind(f"Failed: {_names(failed)}." + (f" Skipped: {_names(skipped)}." if skipped else ""))
+        cause = f"{_names(failed[:1])}: {failed[0].error and failed[0].error.message}".splitlines()[0]
+        listed = f"Failed: {_names(failed)}." + (f" Skipped: {_names(skipped)}." if skipped else "")
+        return kind(f"{cause[:190]}\n  {listed}")
     if in_use := [result for result in troubled if isinstance(result.error, InUse)]:
         return InUse(f"Updated meanwhile: {_names(in_use)}.")
     if troubled:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tasklib.advice.remedies import FORCE
+from tasklib.deploy.declarations import has_expired
 from tasklib.deploy.pipeline import Deployment
 from tasklib.deploy.questions import Question, question_for
 from tasklib.deploy.request import resolve
@@ -76,8 +77,11 @@ def drift(session: Session, result: DriftResult) -> None:
     if deployment.facts is None:
         return
     own = list(_drift_in_resources(deployment.facts.changes))
-    result.resources = result.drift = [*own, *_drift_in_releases(deployment.facts.broken_releases)]
+    pruned = session.verifier.list_pruned()
+    result.resources = result.drift = [*own, *_drift_in_releases(deployment.facts.broken_releases), *pruned]
     result.changes = dict(Counter(row["op"] for row in result.drift))
+    if pruned:
+        raise session.verifier.no_effect(pruned)
     if result.drift:
         message = f"{counted(len(result.drift), 'resource')} changed outside Pulumi."
         raise ChangesFound(message, *_remedy(own, deployment.facts.changes))
@@ -86,7 +90,7 @@ def drift(session: Session, result: DriftResult) -> None:
 def _drift_in_resources(changes: ChangeSet) -> Iterator[ChangedResource]:
     for row in changes.as_rows():
         fields = [field for field in row["fields"] if not BOOKKEEPING.match(field)]
-        if fields or row["op"] == "delete":
+        if fields or (row["op"] == "delete" and not has_expired(changes.by_urn[row["urn"]])):
             yield {**row, "fields": fields}
 
 

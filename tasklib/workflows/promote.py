@@ -16,6 +16,7 @@ from tasklib.helm import manifests
 from tasklib.options import Options
 from tasklib.pulumi.config_keys import KeyPath, parse_key, qualify, spell_key
 from tasklib.pulumi.objects import DeployedObject
+from tasklib.readiness.cache import USUAL_SETTLE
 from tasklib.releases.config import holds_secret, leaves, plain_text, value_at
 from tasklib.releases.history import Release
 from tasklib.releases.program import Revision
@@ -58,8 +59,9 @@ def promote(session: Session, result: PromoteResult, source: Stack) -> None:
         if secret := [spell_key(key, project) for key in keys if holds_secret(value_at(config, key))]:
             raise UsageError(f"{stack.ref} has a secret in {first_few(secret)}.", OWN_SECRETS)
         result.source = source.stage
+        settle = USUAL_SETTLE if source.settle is None else source.settle
         checking = Options(
-            timeout=max(options.timeout or 0, source.settle + GRACE),
+            timeout=max(options.timeout or 0, settle + GRACE),
             strict=options.strict,
             spans_clusters=source.cluster != stack.cluster,
         )

@@ -250,7 +250,7 @@ def test_a_pattern_holds_only_for_projects_that_list_it():
 
 def test_an_exact_stage_beats_a_pattern():
     exact, matched = (workspace(PATTERNS).resolve("web", stage) for stage in ("pr-1", "pr-2"))
-    assert (exact.timeout, exact.settle) == (120, 5)
+    assert (exact.timeout, exact.settle) == (120, None)
     assert (matched.timeout, matched.settle) == (60, 1)
 
 

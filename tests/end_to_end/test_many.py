@@ -25,7 +25,7 @@ def test_a_failure_skips_its_dependents_and_the_rest_finish(repo):
     assert states(ran) == {"base": "failed", "solo": "done", "app": "skipped", "site": "skipped"}
     stacks = by_project(ran)
     assert (stacks["site"]["ok"], stacks["site"]["reason"]) == (False, "it needs base/dev, which failed")
-    assert ran.json["error"]["message"] == "Failed: base/dev. Skipped: app/dev, site/dev."
+    assert ran.json["error"]["message"].endswith("Failed: base/dev. Skipped: app/dev, site/dev.")
     assert config_maps(repo, "solo") and not repo.stack_file("app").exists()
     blocks = dict(re.findall(r"^--- (\w+)/dev ---$(.*?)^--- \1/dev \w+:", ran.err, re.DOTALL | re.MULTILINE))
     assert "no such chart" in blocks["base"] and "solo" not in blocks["base"]

@@ -42,7 +42,7 @@ def test_ignore_takes_selectors_and_strict_fails_what_is_suspended(broken):
     broken.configure(ignore=["cm/gone", "nothing"])
     try:
         assert "'nothing', which matches no resource" in broken.inv("pulumi.verify app dev").err
-        assert "Not ready: CronJob/nightly" in broken.inv("pulumi.verify app dev --strict", expect=5).err
+        assert "error: CronJob/nightly" in broken.inv("pulumi.verify app dev --strict", expect=5).err
     finally:
         broken.configure(ignore=[])
 
@@ -61,7 +61,7 @@ def test_a_failure_that_kinds_declares_stops_pulumi(repo):
     repo.declare(deployment("web", pod=NEVER_PLACED))
     repo.configure(kinds={"deploy": {"failed": "jsonpath={.status.unavailableReplicas}"}}, fail_after="1s")
     result = repo.inv("pulumi.up app dev --timeout 60s --json", expect=5).json
-    assert "Stopped Pulumi" in result["error"]["message"]
+    assert "Stopped Pulumi" in result["error"]["hint"]
     assert "which `kinds:` calls failed" in str(result["readiness"])
 
 
@@ -78,7 +78,7 @@ def test_kube_wait_waits_for_what_does_not_exist_yet(broken, cluster):
 def test_timeout_ends_pulumis_own_wait_with_a_diagnosis(repo):
     repo.declare(deployment("web", pod=NEVER_PLACED))
     result = repo.inv("pulumi.up app dev --timeout 3s --json", expect=5).json
-    assert "waited 3s for Deployment/web" in result["error"]["message"]
+    assert "waited 3s for Deployment/web" in result["error"]["hint"]
     assert "node affinity/selector" in str(result["readiness"])
     assert repo.locks() == []
 
@@ -96,4 +96,4 @@ def test_an_explicit_provider_is_checked_on_its_own_cluster(repo, live_cluster, 
     assert len(repo.inv("pulumi.up app dev --json").json["readiness"]) == 2
     assert "certificate-authority" not in str(repo.state())
     live_cluster.delete("configmap", "there", live_namespace)
-    assert "Not ready: ConfigMap/there" in repo.inv("pulumi.verify app dev", expect=5).err
+    assert "error: ConfigMap/there: missing" in repo.inv("pulumi.verify app dev", expect=5).err

@@ -221,10 +221,10 @@ def test_the_verdict(stack, obj, status, words):
         pytest.fail(f"last saw {seen}")
 
 
-def test_a_doubt_passes_even_when_strict(stack):
+def test_a_doubt_fails_when_strict(stack):
     names = "Service/other-number", "Ingress/no-certificate", "NetworkPolicy/of-nothing", "Deployment/dormant"
     findings = stack.verify(*map(stack.subjects.get, names))
-    assert {(each.status, each.passes(strict=True)) for each in findings} == {("unverified", True)}
+    assert {(each.status, each.passes(strict=True)) for each in findings} == {("unverified", False)}
 
 
 def test_a_fault_ends_the_wait_and_missing_metrics_fail_only_when_strict(stack):
@@ -265,7 +265,7 @@ def test_a_running_workload_whose_config_map_is_gone_is_a_note(live_site):
     site.cluster.delete("cm", "settings", site.namespace)
     for settle in (0, 3600):
         [finding] = site.verify(subject, settle=settle, timeout=0)
-        assert finding.passes(strict=True)
+        assert finding.passes()
         assert finding.message.endswith("ConfigMap settings does not exist, so new pods cannot start")
 
 
