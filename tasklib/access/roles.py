@@ -22,15 +22,23 @@ DEFAULT_RULES = (
     RbacRule(("horizontalpodautoscalers",), WRITE, ("autoscaling",)),
     RbacRule(("ingresses", "networkpolicies"), WRITE, ("networking.k8s.io",)),
     RbacRule(("poddisruptionbudgets",), WRITE, ("policy",)),
+    # The pre-flight tries a Pod as a dry run. Whoever may create a Deployment can have any Pod made anyway.
+    RbacRule(("pods",), ("create",)),
+    RbacRule(("resourcequotas",), ("list",)),
     # The rest are needed to wait for objects, and to say why one is not ready.
     RbacRule(("endpoints", "events", "pods"), READ),
     RbacRule(("pods/log",), ("get",)),
     RbacRule(("controllerrevisions", "replicasets"), READ, ("apps",)),
     RbacRule(("endpointslices",), READ, ("discovery.k8s.io",)),
 )
-#: The provider reads a claim's class to learn whether the claim stays Pending until a pod uses it. Claims of
-#: other classes work without this, so the `rights` guard does not ask for it.
-READ_STORAGE_CLASSES = RbacRule(("storageclasses",), ("get",), ("storage.k8s.io",))
+#: The provider reads a claim's class to learn whether the claim stays Pending until a pod uses it, and the
+#: pre-flight looks for the others. A deploy works without these, so the `rights` guard does not ask for them.
+READ_CLASSES = (
+    RbacRule(("ingressclasses",), ("get", "list"), ("networking.k8s.io",)),
+    RbacRule(("priorityclasses",), ("get",), ("scheduling.k8s.io",)),
+    RbacRule(("runtimeclasses",), ("get",), ("node.k8s.io",)),
+    RbacRule(("storageclasses",), ("get",), ("storage.k8s.io",)),
+)
 CRDS = ("apiextensions.k8s.io", "customresourcedefinitions")
 #: These end the names of the roles that a stack has besides its main one.
 STORAGE, MINTERS = ":storage", ":minters"
@@ -65,7 +73,7 @@ def grants(stack: Stack, namespace: str) -> list[Json]:
     scopes = rules_by_scope(stack, namespace)
     objects = [obj for scope, rules in scopes.items() for obj in _pair(name, scope, labels, rules, [account])]
     objects[0]["metadata"]["annotations"] = {NAMESPACES_ANNOTATION: ",".join(filter(None, scopes))}
-    objects += _pair(name + STORAGE, None, labels, [_policy_rule(READ_STORAGE_CLASSES)], [account])
+    objects += _pair(name + STORAGE, None, labels, list(map(_policy_rule, READ_CLASSES)), [account])
     minters = [{"kind": "User", "name": user, "apiGroup": GROUP} for user in stack.minters.users]
     minters += [{"kind": "Group", "name": group, "apiGroup": GROUP} for group in stack.minters.groups]
     if minters:

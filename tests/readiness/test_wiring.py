@@ -1,11 +1,12 @@
 """The wiring between a stack's objects: what cannot work fails, and a doubt is a note."""
 
+import time
 from dataclasses import replace
 
 import pytest
 from support.clusters import eventually, unique
 from support.deployed import Site, in_background
-from support.manifests import config_map, container, manifest, service, template, workload
+from support.manifests import config_map, container, definition, manifest, service, template, workload
 
 from tasklib.access.roles import DEFAULT_RULES
 from tasklib.config.stack import ResourceCheck
@@ -73,6 +74,10 @@ def labelled(obj, **labels):
 
 
 ABSENT_VOLUME = [{"name": "data", "projected": {"sources": [{"secret": {"name": "absent"}}]}}]
+ABSENT_CLAIM = [{"name": "data", "persistentVolumeClaim": {"claimName": "absent"}}]
+STORE_CLASS = {"secretProviderClass": "vault"}
+STORE = [{"name": "store", "csi": {"driver": "secrets-store.csi.k8s.io", "volumeAttributes": STORE_CLASS}}]
+STORE_MOUNT = {"volumeMounts": [{"name": "store", "mountPath": "/s"}]}
 QUEUE = {"metric": {"name": "queue"}, "target": {"type": "Value", "value": "1"}}
 STATEFUL = workload("set", kind="StatefulSet", replicas=0)
 STATEFUL["spec"]["serviceName"] = "absent"
@@ -157,6 +162,9 @@ CASES = [
     (cron_job("nightly", from_secret("there")), "ready", ""),
     (cron_job("optional", from_secret("absent", optional=True)), "ready", ""),
     (cron_job("unmounted", volumes=ABSENT_VOLUME), "ready", ""),
+    (cron_job("no-claim", volumes=ABSENT_CLAIM), "failed", "PersistentVolumeClaim absent does not exist"),
+    (cron_job("stored", from_secret("absent") | STORE_MOUNT, volumes=STORE), "unverified", "CSI driver may"),
+    (cron_job("store-unmounted", from_secret("absent"), volumes=STORE), "failed", "Secret absent does not"),
     (cron_job("paused", from_secret("absent"), suspend=True), "suspended", ""),
     (
         cron_job("no-secret", from_secret("absent")),
@@ -257,16 +265,60 @@ def test_a_renamed_port_fails_while_the_old_pods_still_stop_and_passes_once_fixe
     assert [each.status for each in waiting.result()] == ["ready", "ready"]
 
 
-def test_a_running_workload_whose_config_map_is_gone_is_a_note(live_site):
+def test_a_running_workload_fails_once_its_next_pod_could_not_start(live_site):
     site = live_site
-    site.create(config_map("settings"))
-    subject = site.create(workload("web", container(envFrom=[{"configMapRef": {"name": "settings"}}])))
+    site.create(config_map("there", url="a", other="b"))
+    subject = site.create(workload("web", from_key("configMap", "url")))
     assert site.verify(subject)[0].status == "ready"
-    site.cluster.delete("cm", "settings", site.namespace)
-    for settle in (0, 3600):
-        [finding] = site.verify(subject, settle=settle, timeout=0)
-        assert finding.passes()
-        assert finding.message.endswith("ConfigMap settings does not exist, so new pods cannot start")
+
+    def says(words):
+        [finding] = snapshot([subject], site.runtime)
+        return finding.status == "failed" and finding.message == f"ConfigMap there {words}"
+
+    site.patch("cm", "there", {"data": {"url": None}})
+    assert says("has no key url, so new pods cannot start")
+    site.cluster.delete("cm", "there", site.namespace)
+    assert says("does not exist, so new pods cannot start")
+
+    site.patch("deploy", "web", {"spec": {"paused": True, "template": template("web")}})
+    eventually(
+        lambda: says("does not exist, so its pods of an older template cannot start again"), timeout=30
+    )
+
+
+def test_a_pod_is_stale_once_what_it_has_read_is_changed(site):
+    site.create(config_map("there", url="a", other="b"))
+    subject = replace(site.create(workload("web", from_key("configMap", "url"))), is_restartable=True)
+    assert site.verify(subject)[0].status == "ready"
+    time.sleep(1.1)  # The cluster's times are whole seconds.
+
+    def write(**data):
+        path = f"/api/v1/namespaces/{site.namespace}/configmaps/there"
+        site.cluster.client.patch(path, {"data": data}, query={"fieldManager": f"by-hand-{next(iter(data))}"})
+        return snapshot([subject], site.runtime)[0]
+
+    assert write(other="c").status == "ready"
+    stale = write(url="b")
+    assert stale.status == "failed" and "ConfigMap there was changed after" in stale.message
+    assert snapshot([replace(subject, is_restartable=False)], site.runtime)[0].status == "unverified"
+    site.patch("deploy", "web", {"metadata": {"annotations": {"invoke-pulumi/restart": "false"}}})
+    assert site.verify(subject)[0].status == "ready"
+
+
+def test_a_secret_that_the_csi_driver_would_make_need_not_exist(site):
+    group, crd = "secrets-store.csi.x-k8s.io", definition("x")
+    names = {"kind": "SecretProviderClass", "plural": "secretproviderclasses"}
+    crd["spec"] |= {"group": group, "names": names}
+    crd["metadata"] = {"name": f"{names['plural']}.{group}"}
+    site.cluster.create(crd)
+    try:
+        made = {"secretObjects": [{"secretName": "made"}]}
+        site.create(manifest(f"{group}/v1", names["kind"], "vault", spec=made))
+        jobs = [cron_job(name, from_secret(name) | STORE_MOUNT, volumes=STORE) for name in ("made", "other")]
+        findings = snapshot(list(map(site.create, jobs)), site.runtime)
+        assert [finding.status for finding in findings] == ["ready", "failed"]
+    finally:
+        site.cluster.delete("crd", crd["metadata"]["name"])
 
 
 def test_a_webhook_needs_its_service_and_a_binding_its_role(live_site):

@@ -1,0 +1,235 @@
+"""Asks the API server, in dry runs, whether it would admit the pods of each changed workload.
+
+A workload is stored whatever its pods are like. Pod Security, quota and policy judge only the pods.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from http import HTTPStatus
+
+from tasklib.errors import first_few
+from tasklib.guards.preflight import quota
+from tasklib.guards.preflight.outlook import Declared, Outlook, Prediction, address_of, is_concealed
+from tasklib.guards.preflight.suppliers import Suppliers
+from tasklib.kube.client import Json
+from tasklib.kube.errors import ApiError
+from tasklib.kube.fields import Fields, mapping, mappings, text
+from tasklib.kube.reader import DryRun, Unreadable
+from tasklib.kube.references import is_running, references_of, template_of
+
+PARALLEL_REQUESTS = 8
+#: The API server refuses a pod for which one of these is missing. Each is named by these fields.
+LOOKED_UP = {
+    "ServiceAccount": ("serviceAccountName", "serviceAccount"),
+    "PriorityClass": ("priorityClassName",),
+    "RuntimeClass": ("runtimeClassName",),
+}
+#: An object of one of these kinds changes which pods are admitted.
+RULES = {
+    "LimitRange",
+    "MutatingAdmissionPolicy",
+    "MutatingAdmissionPolicyBinding",
+    "MutatingWebhookConfiguration",
+    "Namespace",
+    "ResourceQuota",
+    "ValidatingAdmissionPolicy",
+    "ValidatingAdmissionPolicyBinding",
+    "ValidatingWebhookConfiguration",
+}
+OWNERS = {"CronJob": "Job", "Deployment": "ReplicaSet"}
+# These are the API server's own words.
+NO_RIGHT = 'cannot create resource "pods"'
+NOT_YET = re.compile(r"error looking up service account|status unknown for quota|is being terminated")
+WHOEVER_ASKS = re.compile(
+    r"violates PodSecurity|failed quota: .* must specify|usage per \w+ is|limit to request ratio"
+    r"|must be less than or equal to \S+ limit|no PriorityClass with name"
+)
+POLICY = re.compile(r"ValidatingAdmissionPolicy '([^']+)'|admission webhook \"[^\"]+\" denied the request")
+ABOUT_THE_POD = re.compile(r'^pods? "[^"]*" is (forbidden|invalid): ', re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Trial:
+    workload: Declared
+    pod: Json
+    #: The pod goes without its account or class, which does not exist yet.
+    is_adapted: bool
+
+
+class Admission:
+    """Tries the pods, and keeps in the outlook those that are admitted."""
+
+    def __init__(self, outlook: Outlook, suppliers: Suppliers) -> None:
+        self._outlook, self._suppliers = outlook, suppliers
+        #: These are the API server's warnings, each with the labels of the objects that drew it.
+        self.warnings: dict[str, list[str]] = {}
+        #: Whether the stack's identity may not create pods.
+        self.lacks_right = False
+        self._untried: dict[str, list[str]] = {}
+
+    def check(self) -> Iterator[Prediction]:
+        outlook = self._outlook
+        trials = [trial for declared in outlook.changing if (trial := self._prepare(declared))]
+        others = [
+            declared
+            for declared in outlook.changing
+            if not (declared.is_workload or declared.change.op == "replace" or is_concealed(declared.inputs))
+        ]
+        with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+            answers = list(pool.map(lambda trial: self._try(trial.pod), trials))
+            for declared, warnings in zip(others, pool.map(self._list_warnings, others), strict=True):
+                self._note(declared, warnings)
+        for trial, answer in zip(trials, answers, strict=True):
+            self._note(trial.workload, answer.warnings)
+            if answer.stored:
+                outlook.admitted[trial.workload.address] = answer.stored
+                if rule := self._find_changing_rule(trial.workload):
+                    self._skip(trial.workload, f"under what this update makes of {rule}")
+            elif found := self._judge(trial, answer):
+                yield found
+        outlook.unchecked += [
+            f"whether the pods of {first_few(labels)} are admitted, {why}"
+            for why, labels in self._untried.items()
+        ]
+
+    def _prepare(self, workload: Declared) -> Trial | None:
+        if not workload.makes_pods:
+            return None
+        body = self._outlook.body(workload)
+        template = template_of(body)
+        if not template or is_concealed([template.get("spec"), mapping(template, "metadata", "labels")]):
+            self._skip(workload, "since a secret or unknown value is in the template")
+            return None
+        pod = pod_of(body, template, workload.address.namespace)
+        absent = [
+            field
+            for reference in references_of(pod)
+            if reference.kind in LOOKED_UP
+            and self._is_absent(reference.api_version, reference.kind, workload, reference.name)
+            for field in LOOKED_UP[reference.kind]
+        ]
+        pod["spec"] = {field: value for field, value in pod["spec"].items() if field not in absent}
+        return Trial(workload, pod, bool(absent))
+
+    def _is_absent(self, api_version: str, kind: str, workload: Declared, name: str) -> bool:
+        """If it is never to come either, the check of the references says so."""
+        address = address_of(api_version, kind, workload.address.namespace, name)
+        try:
+            return self._outlook.reader.find(api_version, *address[1:]) is None
+        except Unreadable:
+            return address in self._outlook.declared
+
+    def _try(self, pod: Json) -> DryRun:
+        with suppress(Unreadable):
+            return self._outlook.reader.try_creating(pod)
+        return DryRun()
+
+    def _list_warnings(self, declared: Declared) -> Sequence[str]:
+        """The preview has made the same dry run and reported any error, but it drops the warnings."""
+        with suppress(Unreadable):
+            return self._outlook.reader.try_applying(declared.inputs).warnings
+        return ()
+
+    def _judge(self, trial: Trial, answer: DryRun) -> Prediction | None:
+        workload, error = trial.workload, answer.error
+        if not isinstance(error, ApiError):
+            self._skip(workload, "since the API server did not answer")
+            return None
+        said = " ".join(ABOUT_THE_POD.sub("", error.detail).split())
+        is_denial = error.status in (HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY) or POLICY.search(
+            said
+        )
+        if NO_RIGHT in said:
+            self.lacks_right = True
+            self._skip(workload, "since a dry run takes the right to create pods")
+        elif error.status == HTTPStatus.NOT_FOUND:
+            self._skip(workload, f"since the namespace {workload.address.namespace} does not exist yet")
+        elif not is_denial or NOT_YET.search(said):
+            self._skip(workload, f"since the API server answered: {said}")
+        else:
+            is_for_anyone = bool(WHOEVER_ASKS.search(said))
+            doubt = self.doubt_about_rules(workload) or (
+                None if is_for_anyone else self._doubt_about(trial, said)
+            )
+            return Prediction(workload, f"cannot create pods: {said}", doubt, stops_pods=is_for_anyone)
+        return None
+
+    def doubt_about_rules(self, workload: Declared) -> str | None:
+        rule = self._find_changing_rule(workload) or self._suppliers.of_anything
+        return f"{rule} may change the rules" if rule else None
+
+    def _find_changing_rule(self, workload: Declared) -> str | None:
+        namespace = workload.address.namespace
+        for address in sorted(self._outlook.touched, key=str) if self._outlook.touched_kinds & RULES else ():
+            applies = (
+                address.name == namespace
+                if address.kind == "Namespace"
+                else address.namespace in (None, namespace)
+            )
+            if address.kind in RULES and applies:
+                return f"{address.kind}/{address.name}"
+        return None
+
+    def _doubt_about(self, trial: Trial, said: str) -> str | None:
+        """A controller makes the real pods, and a policy may treat that otherwise than it does us."""
+        outlook, workload = self._outlook, trial.workload
+        if "exceeded quota" in said:
+            return quota.doubt_about_room(outlook, workload)
+        policy = POLICY.search(said)
+        if not policy or trial.is_adapted:
+            return "the real pods may fare otherwise than this dry run"
+        with suppress(Unreadable):
+            kind = "admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy"
+            if policy[1] and (found := outlook.reader.find(*kind, None, policy[1])):
+                if text(found, "spec", "paramKind", "kind") in outlook.touched_kinds:
+                    return "this update may change the policy's parameters"
+                minds_the_sender = re.search(r"userInfo|authorizer", json.dumps(found["spec"]))
+                return "the policy depends on who creates a pod" if minds_the_sender else None
+        needs = [(reference.kind, reference.name) for reference in references_of(trial.pod)]
+        if any(address[1::2] in needs for address in outlook.touched):
+            return "the policy may look at what this update brings"
+        return "it denies us a pod that runs already" if self._denies_what_runs(workload, policy[0]) else None
+
+    def _denies_what_runs(self, workload: Declared, policy: str) -> bool:
+        with suppress(Unreadable):
+            live, namespace = self._outlook.live(workload), workload.address.namespace
+            pods = self._outlook.list_pods(namespace)
+            if live and any(owner == workload.address and is_running(pod) for owner, pod in pods):
+                error = self._try(pod_of(live, template_of(live), namespace)).error
+                return isinstance(error, ApiError) and policy in error.detail
+        return False
+
+    def _note(self, declared: Declared, warnings: Sequence[str]) -> None:
+        for warning in warnings:
+            self.warnings.setdefault(warning, []).append(declared.label)
+
+    def _skip(self, workload: Declared, why: str) -> None:
+        self._untried.setdefault(why, []).append(workload.label)
+
+
+def pod_of(workload: Fields, template: Fields, namespace: str | None) -> Json:
+    """Makes the pod as the workload's controller would: with an owner, and a volume for each claim."""
+    kind, name, spec = text(workload, "kind"), text(workload, "metadata", "name"), mapping(template, "spec")
+    claims = [text(claim, "metadata", "name") for claim in mappings(workload, "spec", "volumeClaimTemplates")]
+    volumes = [
+        *(volume for volume in mappings(spec, "volumes") if volume.get("name") not in claims),
+        *({"name": claim, "persistentVolumeClaim": {"claimName": f"{claim}-{name}-0"}} for claim in claims),
+    ]
+    owner = {
+        "apiVersion": workload["apiVersion"],
+        "kind": OWNERS.get(kind, kind),
+        "name": name,
+        "uid": "dry-run",
+    }
+    metadata = {
+        "generateName": f"{name}-",
+        "namespace": namespace,
+        "labels": mapping(template, "metadata", "labels"),
+        "annotations": mapping(template, "metadata", "annotations"),
+        "ownerReferences": [] if kind == "Pod" else [{**owner, "controller": True}],
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {**spec, "volumes": volumes}}

@@ -1,0 +1,126 @@
+"""Looks at a cluster as it is at one moment, and asks its API server for dry runs. It changes nothing."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from tasklib.errors import AccessError
+from tasklib.files import hashed_name
+from tasklib.kube.client import APPLY, Client, Json
+from tasklib.kube.discovery import ApiResource
+from tasklib.kube.errors import KubeError
+from tasklib.kube.fields import mapping
+from tasklib.kube.objects import PAGE
+from tasklib.kube.watch import LAST_APPLIED
+
+#: Helm's records are large, and nothing refers to them.
+WITHOUT_HELM = {"Secret": {"fieldSelector": "type!=helm.sh/release.v1"}}
+WARNING = re.compile(r'299 \S+ "(.*)"')
+
+
+class Unreadable(Exception):
+    """Something could not be looked at. The text names it, and says why."""
+
+
+@dataclass(frozen=True)
+class DryRun:
+    #: The object as the server would store it, with its defaults and what webhooks add.
+    stored: Json | None = None
+    warnings: Sequence[str] = ()
+    error: KubeError | None = None
+
+
+class ClusterReader:
+    """Fetches each collection once, with the first client that may. A value of a Secret becomes a digest."""
+
+    def __init__(self, clients: Sequence[Client]) -> None:
+        self._clients = clients
+        #: This is the stack's own identity.
+        self.client = clients[0]
+        self._kinds: dict[tuple[str, str], ApiResource | None] = {}
+        self._listed: dict[str, dict[str, Json] | None] = {}
+        self._found: dict[str, Json | None] = {}
+
+    def anew(self) -> "ClusterReader":
+        """Gives a reader that has seen nothing yet."""
+        return ClusterReader(self._clients)
+
+    def resource(self, api_version: str, kind: str) -> ApiResource:
+        if (api_version, kind) not in self._kinds:
+            self._kinds[api_version, kind] = None
+            with suppress(AccessError):
+                self._kinds[api_version, kind] = self.client.discovery.by_kind(api_version, kind)
+        if (resource := self._kinds[api_version, kind]) is None:
+            raise Unreadable(f"{kind} in {api_version}, which the cluster does not serve")
+        return resource
+
+    def list_all(self, api_version: str, kind: str, namespace: str | None = None) -> list[Json]:
+        resource = self.resource(api_version, kind)
+        if (listed := self._list(resource, namespace)) is None:
+            where = f" in {namespace}" if resource.namespaced else ""
+            raise Unreadable(f"the {resource.plural}{where}, which could not be listed")
+        return list(listed.values())
+
+    def find(self, api_version: str, kind: str, namespace: str | None, name: str) -> Json | None:
+        """Gives None for an object that surely does not exist."""
+        resource = self.resource(api_version, kind)
+        if resource.namespaced and (listed := self._list(resource, namespace)) is not None:
+            return listed.get(name)
+        path = resource.path(namespace, name)
+        for client in () if path in self._found else self._clients:
+            with suppress(AccessError):
+                found = client.find(path)
+                self._found[path] = _trimmed(resource, found) if found else None
+                break
+        if path not in self._found:
+            raise Unreadable(f"{kind} {name}, which could not be read")
+        return self._found[path]
+
+    def try_creating(self, obj: Json) -> DryRun:
+        path = self.resource(obj["apiVersion"], obj["kind"]).path(obj["metadata"].get("namespace"))
+        return self._try("POST", path, obj, "json", {})
+
+    def try_applying(self, obj: Json) -> DryRun:
+        metadata = obj["metadata"]
+        path = self.resource(obj["apiVersion"], obj["kind"]).path(metadata.get("namespace"), metadata["name"])
+        return self._try("PATCH", path, obj, APPLY, {"fieldManager": "invoke-pulumi", "force": "true"})
+
+    def _try(self, method: str, path: str, body: Json, media: str, query: dict[str, str]) -> DryRun:
+        headers, query = {"Content-Type": f"application/{media}"}, {**query, "dryRun": "All"}
+        try:
+            with self.client.open(method, path, body, query=query, headers=headers) as response:
+                found = map(WARNING.fullmatch, response.headers.getlist("Warning"))
+                warnings = [re.sub(r"\\(.)", r"\1", warning[1]) for warning in found if warning]
+                return DryRun(json.loads(response.data), warnings)
+        except KubeError as error:
+            return DryRun(error=error)
+
+    def _list(self, resource: ApiResource, namespace: str | None) -> dict[str, Json] | None:
+        path = resource.path(namespace)
+        for client in () if path in self._listed else self._clients:
+            with suppress(AccessError):
+                self._listed[path] = _list_pages(client, resource, path)
+                break
+        return self._listed.setdefault(path, None)
+
+
+def _list_pages(client: Client, resource: ApiResource, path: str) -> dict[str, Json]:
+    objects: dict[str, Json] = {}
+    query: dict[str, str | int | None] = {"limit": PAGE, **WITHOUT_HELM.get(resource.kind, {})}
+    while query.get("continue") != "":
+        page = client.request("GET", path, query=query, headers={"Accept-Encoding": "gzip"})
+        objects |= {item["metadata"]["name"]: _trimmed(resource, item) for item in page.get("items") or ()}
+        query["continue"] = page["metadata"].get("continue", "")
+    return objects
+
+
+def _trimmed(resource: ApiResource, obj: Json) -> Json:
+    (obj["metadata"].get("annotations") or {}).pop(LAST_APPLIED, None)
+    if (resource.api_version, resource.kind) in (("v1", "ConfigMap"), ("v1", "Secret")):
+        values = {**mapping(obj, "data"), **mapping(obj, "binaryData")}
+        obj = {"metadata": obj["metadata"], "data": {key: hashed_name(values[key]) for key in values}}
+    else:
+        obj["metadata"].pop("managedFields", None)
+    return {**obj, "apiVersion": resource.api_version, "kind": resource.kind}
