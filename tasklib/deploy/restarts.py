@@ -71,6 +71,14 @@ class Forecast:
     written: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Aftermath:
+    #: These workloads have pods with an old copy of the ConfigMap or Secret that is named.
+    stale: Mapping[Address, str]
+    #: These only look outdated, since a write has changed nothing that they have read.
+    unaffected: Sequence[Reading]
+
+
 def list_restarts(facts: Facts) -> list[str]:
     """Gives the labels of the workloads that the update is sure to restart. It only reads."""
     return [_label(address) for forecast in _forecasts(facts) for address in forecast.certain]
@@ -109,51 +117,44 @@ class Restarter:
             yield DeployAction(
                 f"note on {first_few(forecast.written)} which pods are still up to date, if needed",
                 self._note_unchanged,
-                is_due=lambda: self._has_succeeded() and bool(self._find_unaffected()),
+                is_due=lambda: self._has_succeeded() and bool(self._compare().unaffected),
             )
 
     def _restarting(self, workloads: Sequence[Address], description: str) -> DeployAction:
         def list_due() -> list[Address]:
-            stale = self._find_stale() if self._has_succeeded() else {}
+            stale = self._compare().stale if self._has_succeeded() else {}
             return [address for address in workloads if address in stale]
 
         def restart() -> None:
+            annotations = {RESTARTED_AT: datetime.now(UTC).isoformat(timespec="seconds")}
             for address in list_due():
-                self._runtime.emit(
-                    Step(f"Restarting {_label(address)}, for the new {self._find_stale()[address]}")
-                )
-                annotations = {RESTARTED_AT: datetime.now(UTC).isoformat(timespec="seconds")}
-                self._patch(
-                    "apps/v1", address, {"spec": {"template": {"metadata": {"annotations": annotations}}}}
-                )
+                source = self._compare().stale[address]
+                self._runtime.emit(Step(f"Restarting {_label(address)}, for the new {source}"))
+                self._patch(address, {"spec": {"template": {"metadata": {"annotations": annotations}}}})
 
         return DeployAction(description, restart, is_due=lambda: bool(list_due()))
-
-    def _find_stale(self) -> dict[Address, str]:
-        return self._compare()[0]
-
-    def _find_unaffected(self) -> list[Reading]:
-        return self._compare()[1]
 
     @once
     def _look_again(self) -> Moment:
         return observe(self._reader.anew(), self._forecast.outlook)
 
     @once
-    def _compare(self) -> tuple[dict[Address, str], list[Reading]]:
+    def _compare(self) -> Aftermath:
         return compare(self._forecast.before, self._look_again())
 
     def _note_unchanged(self) -> None:
         """Without this note, the time of the write would make those pods look stale."""
         after, readers = self._look_again(), defaultdict(list)
-        for reading in self._find_unaffected():
+        for reading in self._compare().unaffected:
             readers[source_of(reading)].append(reading)
         for source, readings in readers.items():
             note = after.history(readings[0]).note_for({reading.workload for reading in readings})
-            self._patch("v1", source, {"metadata": {"annotations": {UNCHANGED_FOR: note}}})
+            self._patch(source, {"metadata": {"annotations": {UNCHANGED_FOR: note}}})
 
-    def _patch(self, api_version: str, address: Address, patch: Json) -> None:
-        path = self._reader.resource(api_version, address.kind).path(address.namespace, address.name)
+    def _patch(self, address: Address, patch: Json) -> None:
+        path = self._reader.resource(_api_version(address), address.kind).path(
+            address.namespace, address.name
+        )
         with suppress(NotFound):
             self._reader.client.patch(path, patch, query=MANAGER)
 
@@ -168,12 +169,12 @@ def observe(reader: ClusterReader, outlook: Outlook) -> Moment:
     planned = [source for declared in outlook.changing for source in _sources_of(declared).values()]
     for address in {*planned, *map(source_of, readings), *map(reader_of, readings)}:
         with suppress(Unreadable):
-            found[address] = reader.find("apps/v1" if address.group else "v1", *address[1:]) or {}
+            found[address] = reader.find(_api_version(address), *address[1:]) or {}
     return Moment([reading for reading in readings if source_of(reading) in found], found)
 
 
-def compare(before: Moment, after: Moment) -> tuple[dict[Address, str], list[Reading]]:
-    """Gives the workloads to restart, each with its reason, and the readings that only look outdated."""
+def compare(before: Moment, after: Moment) -> Aftermath:
+    """Finds out, from the values before and after the update, which pods it has left with an old one."""
     earlier = set(before.readings)
     stale, unaffected = {}, []
     for reading in after.readings:
@@ -197,7 +198,7 @@ def compare(before: Moment, after: Moment) -> tuple[dict[Address, str], list[Rea
                 unaffected.append(reading)
         if is_stale and _may_restart(workload):
             stale[address] = reading.reference.label
-    return stale, unaffected
+    return Aftermath(stale, unaffected)
 
 
 def source_of(reading: Reading) -> Address:
@@ -287,3 +288,7 @@ def _namespaces_of(outlook: Outlook) -> list[str]:
 
 def _label(address: Address) -> str:
     return f"{address.kind}/{address.name}"
+
+
+def _api_version(address: Address) -> str:
+    return f"{address.group}/v1".removeprefix("/")

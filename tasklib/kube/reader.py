@@ -12,7 +12,7 @@ from tasklib.kube.client import APPLY, Client, Json
 from tasklib.kube.discovery import ApiResource
 from tasklib.kube.errors import KubeError
 from tasklib.kube.fields import mapping
-from tasklib.kube.objects import PAGE
+from tasklib.kube.objects import METADATA, PAGE
 from tasklib.kube.watch import LAST_APPLIED
 
 #: Helm's records are large, and nothing refers to them.
@@ -77,6 +77,15 @@ class ClusterReader:
         if path not in self._found:
             raise Unreadable(f"{kind} {name}, which could not be read")
         return self._found[path]
+
+    def list_namesakes(self, api_version: str, kind: str, name: str) -> list[Json]:
+        """Lists the metadata of the objects of this name in all namespaces, if anyone may."""
+        path, query = self.resource(api_version, kind).path(), {"fieldSelector": f"metadata.name={name}"}
+        for client in self._clients:
+            with suppress(AccessError):
+                listed = client.request("GET", path, query=query, headers={"Accept": METADATA.format("List")})
+                return [item["metadata"] for item in listed.get("items") or ()]
+        return []
 
     def try_creating(self, obj: Json) -> DryRun:
         path = self.resource(obj["apiVersion"], obj["kind"]).path(obj["metadata"].get("namespace"))

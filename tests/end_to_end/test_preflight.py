@@ -2,9 +2,11 @@
 
 import base64
 import json
+import re
 
 import pytest
 from support import manifests
+from support.clusters import eventually
 from support.resources import NEVER_PLACED, config_map, deployment, helm_release, resource
 
 pytestmark = pytest.mark.slow
@@ -52,6 +54,22 @@ def test_a_refusal_changes_nothing_and_has_a_way_through(repo):
     assert "ConfigMap app-config does not exist, so new pods cannot start" in str(ran.json["readiness"])
 
 
+def test_an_older_role_gives_not_checked_and_the_command_that_mends_it(repo):
+    repo.inv("kube.bootstrap app dev")
+    [role] = repo.cluster.list("role", repo.namespace)
+    older = [rule for rule in role["rules"] if rule["resources"] != ["pods"]]
+    repo.cluster.patch("role", role["metadata"]["name"], repo.namespace, {"rules": older})
+    enforce = {"pod-security.kubernetes.io/enforce": "restricted"}
+    repo.cluster.patch("namespace", repo.namespace, None, {"metadata": {"labels": enforce}})
+    repo.configure(bootstrap="manual")
+    repo.declare(deployment("web"))
+
+    said = repo.inv("pulumi.diff app dev --strict").err
+    assert "Not checked:" in said
+    repo.run(*re.search("grants the right with: (.*)", said)[1].split())
+    assert "violates PodSecurity" in repo.inv("pulumi.diff app dev --strict", expect=4).err
+
+
 def test_a_rotated_secret_restarts_those_who_read_it(repo):
     others = reader("other", "user"), reader("opted-out", "password", {"invoke-pulumi/restart": "false"})
     repo.declare(secret(password="one", user="me"), reader("web", "password"), *others)
@@ -91,7 +109,7 @@ def test_a_rollback_to_pods_that_still_run_leaves_none_stale(repo):
 def test_a_helm_release_s_new_config_reaches_its_real_pods(live_repo):
     repo = live_repo
     mount = {"name": "page", "mountPath": "/page", "subPath": "page"}
-    main = manifests.container("cat /page; exec sleep 3600", volumeMounts=[mount])
+    main = manifests.container("cat /page; echo; exec sleep 3600", volumeMounts=[mount])
     web = manifests.workload("web", main, volumes=[{"name": "page", "configMap": {"name": "site"}}])
     site = manifests.config_map("site", page="{{ .Values.page }}", unread="{{ .Values.unread }}")
     chart = repo.write("chart/Chart.yaml", "apiVersion: v2\nname: site\nversion: 1.0.0\n").parent
@@ -105,5 +123,9 @@ def test_a_helm_release_s_new_config_reaches_its_real_pods(live_repo):
     first = deploy(page="hello", unread="a")
     assert deploy(page="hello", unread="b") == first
     last = deploy(page="goodbye", unread="b")
-    with repo.cluster.client.open("GET", f"/api/v1/namespaces/{repo.namespace}/pods/{last}/log") as log:
-        assert log.data.decode().strip() == "goodbye"
+
+    def read_log():
+        with repo.cluster.client.open("GET", f"/api/v1/namespaces/{repo.namespace}/pods/{last}/log") as log:
+            return log.data.decode().strip()
+
+    assert eventually(read_log) == "goodbye"

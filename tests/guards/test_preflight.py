@@ -479,3 +479,14 @@ def test_no_secret_or_unknown_value_gets_a_healthy_stack_refused(cluster, namesp
         assert REFUSED not in found, (found[REFUSED].message, steps)
         sorts |= found.keys()
     assert sorts >= {DOUBTED, UNCHECKED}
+
+
+def test_a_secret_that_is_copied_into_each_namespace_may_yet_come(cluster, namespace):
+    marks = {"replicator.v1.mittwald.de/replicate-to": "preview-.*"}
+    put(cluster, namespace, [manifest("v1", "Secret", namespace, marks)])
+    found = judged(
+        facts_of_update(cluster.client, unique("preview"), [], [web(reading("secret", namespace))])
+    )
+    assert list(found) == [DOUBTED, UNCHECKED]
+    assert "the controller that copies it" in found[DOUBTED].message
+    assert "does not exist yet" in found[UNCHECKED].message

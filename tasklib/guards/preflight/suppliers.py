@@ -1,6 +1,7 @@
 """Finds what may yet make an object that neither the program nor the cluster has."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, cached_property
@@ -15,6 +16,8 @@ from tasklib.kube.references import SECRETS_STORE, template_of
 
 #: With an annotation that holds one of these, an Ingress has cert-manager make its certificates.
 ISSUERS = ("cert-manager.io/", "kubernetes.io/tls-acme")
+#: The controllers that copy an object into new namespaces mark it with such a label or annotation.
+COPIERS = re.compile(r"reflector|replicat|kubed|kyverno|secretgen|clustersecret|external-secrets|trust\.cert")
 
 
 class Suppliers:
@@ -73,6 +76,11 @@ class Suppliers:
                 yield declared.label
             elif wanted.kind == "Secret" and self._mounts_secrets_store(declared, wanted.namespace):
                 yield "the Secrets Store CSI driver"
+        if wanted.kind in ("ConfigMap", "Secret") and wanted not in self._outlook.removed:
+            for metadata in self._outlook.reader.list_namesakes("v1", wanted.kind, wanted.name):
+                marks = (*mapping(metadata, "labels"), *mapping(metadata, "annotations"))
+                if any(map(COPIERS.search, marks)):
+                    yield f"the controller that copies it to or from {metadata['namespace']}"
 
     def _mounts_secrets_store(self, declared: Declared, namespace: str | None) -> bool:
         if declared.is_workload and declared.address.namespace == namespace:
