@@ -24,7 +24,10 @@ MOST_LINES = 20
 
 
 def check(facts: Facts) -> Iterator[Objection]:
-    """A refusal comes last, since it ends the review."""
+    """Refuses an update that is certain to fail, for a broken reference or a pod that would not be admitted.
+
+    The refusal comes after the warnings, since it ends the review.
+    """
     if not (facts.intent.runs_program and facts.changes.changing):
         return
     outlooks, unplaced = find_outlooks(facts)
