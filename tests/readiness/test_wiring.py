@@ -10,6 +10,7 @@ from support.manifests import config_map, container, definition, manifest, servi
 
 from tasklib.access.roles import DEFAULT_RULES
 from tasklib.config.stack import ResourceCheck
+from tasklib.readiness.diagnosis.declared import Declaration
 from tasklib.readiness.verify import snapshot
 
 WEB = [{"name": "web", "containerPort": 8080}]
@@ -288,7 +289,9 @@ def test_a_running_workload_fails_once_its_next_pod_could_not_start(live_site):
 
 def test_a_pod_is_stale_once_what_it_has_read_is_changed(site):
     site.create(config_map("there", url="a", other="b"))
-    subject = replace(site.create(workload("web", from_key("configMap", "url"))), is_restartable=True)
+    web = workload("web", from_key("configMap", "url"))
+    only_read = site.create(web)
+    subject = replace(only_read, declaration=Declaration(web, dict, only_read.object.key))
     assert site.verify(subject)[0].status == "ready"
     time.sleep(1.1)  # The cluster's times are whole seconds.
 
@@ -300,7 +303,7 @@ def test_a_pod_is_stale_once_what_it_has_read_is_changed(site):
     assert write(other="c").status == "ready"
     stale = write(url="b")
     assert stale.status == "failed" and "ConfigMap there was changed after" in stale.message
-    assert snapshot([replace(subject, is_restartable=False)], site.runtime)[0].status == "unverified"
+    assert snapshot([only_read], site.runtime)[0].status == "unverified"
     site.patch("deploy", "web", {"metadata": {"annotations": {"invoke-pulumi/restart": "false"}}})
     assert site.verify(subject)[0].status == "ready"
 
