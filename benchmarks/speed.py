@@ -217,7 +217,7 @@ def fail_fast(repo):
     for fault, broken in faults.items():
         for count in (1, 2):
             repo.declare(*(broken(f"web{number}") for number in range(count)))
-            taken = timed(lambda: repo.inv("pulumi.up app dev", expect=5))
+            taken = timed(lambda: repo.inv("pulumi.up app dev --allow preflight", expect=5))
             verdicts.append(judge(f"{fault} in {count}, seconds", taken, at_most=45))
             repo.inv("pulumi.destroy app dev --yes")
     return all(verdicts)

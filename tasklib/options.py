@@ -18,6 +18,7 @@ OVERRIDES = (
     "config",
     "data",
     "downtime",
+    "preflight",
     "replace",
     "revision",
     "rights",
@@ -57,7 +58,7 @@ class Options:
     remove: bool = flag(False, "Also remove the stack, its stack file, and what `bootstrap: auto` made.")
     verify: bool = flag(True, "Check readiness afterwards, and before a project that needs this one starts.")
     fail_fast: bool = flag(True, "Stop waiting for what keeps failing.")
-    strict: bool = flag(False, "Fail on what is suspended or shows no sign of health.")
+    strict: bool = flag(False, "Fail on what is suspended or in doubt; in a diff, on a refusal.")
     timeout: float | None = flag(None, "How long to wait, like 90s or 10m.", parse_duration)
     settle: float | None = flag(None, "How long a new pod must stay ready.", parse_duration)
     lock_timeout: float | None = flag(None, "How long to wait for another run's lock.", parse_duration)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tasklib.deploy import restarts
 from tasklib.deploy.actions import DeployAction, LookAgain, act
 from tasklib.deploy.hooks import HookRunner
 from tasklib.deploy.preview import Previewer
@@ -64,11 +65,18 @@ class Deployment:
             *self._setup.plan(facts),
             *self._hooks.plan("before"),
             *self._update.plan(facts, self._previewer.arguments),
+            *self._plan_restarts(facts),
             *self._conclusion.plan_verification(),
             *self._hooks.plan("after"),
             *self._conclusion.plan_record(),
             *self._hooks.plan("on_success"),
         ]
+
+    def _plan_restarts(self, facts: Facts) -> list[DeployAction]:
+        if not (self._request.is_release and self._review.reaches_cluster):
+            return []
+        reaches, runtime = self._previewer.arguments.reaches, self._session.runtime
+        return restarts.plan_restarts(facts, reaches, lambda: not self._update.error, runtime)
 
     def show(self) -> None:
         """Takes no lease, and stops once it has the change set, which it leaves in `facts`."""
@@ -89,6 +97,8 @@ class Deployment:
             self.facts, changes, result = facts, facts.changes, self._result
             result.changes, result.resources = changes.counts, changes.as_rows()
             result.outputs_changed = changes.outputs_changed if self._request.intent.runs_program else None
+            if session.options.strict and self._review.refusals:
+                raise self._review.refusals[0]
             session.runtime.carry_out(*self._hooks.plan("after"), *self._hooks.plan("on_success"))
 
     def rehearse(self) -> None:
@@ -116,6 +126,9 @@ class Deployment:
             *self._setup.outline(),
             *self._hooks.plan("before"),
             *self._update.outline(arguments),
+            *map(
+                Action, restarts.OUTLINE if self._request.is_release and self._session.stack.cluster else ()
+            ),
             *self._conclusion.plan_verification(),
             *self._hooks.plan("after"),
             *self._conclusion.plan_record(),

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 
 from tasklib.advice.causes import IMMUTABLE
 from tasklib.advice.grown_claims import list_unshrinkable
@@ -10,6 +11,7 @@ from tasklib.deploy import holding_back, repairs, selection
 from tasklib.deploy.request import Request
 from tasklib.deploy.session import Session
 from tasklib.deploy.setup import Setup
+from tasklib.deploy.unchanged import read_needs
 from tasklib.errors import PulumiError
 from tasklib.events import Note, OutputLine, Step, Warn
 from tasklib.guards.interface import Facts, Restoring
@@ -75,7 +77,15 @@ class Previewer:
             changes = self._find_changes(facts)
             self._last = facts.state, hooks_have_run, changes
             self._announce_providers(facts.state, changes)
-        facts = replace(facts, changes=changes, replacing=self._replaced, restoring=self._restoring)
+        facts = replace(
+            facts,
+            changes=changes,
+            replacing=self._replaced,
+            restoring=self._restoring,
+            hooks_have_run=hooks_have_run,
+            is_of_stage=self._session.options.is_built,
+            read_needs=partial(read_needs, self._session.stack, None, self._session.runtime),
+        )
         facts, warnings = repairs.with_repairs(facts, self.arguments)
         for warning in warnings:
             self._review.warn(warning)

@@ -42,7 +42,7 @@ from tasklib.stack.target import Target
 
 ROLL_BACK = replace(DEPLOY, rolls_back=True)
 #: An override that accepts a loss was given for the failed update alone. These are not of that kind.
-INHERITED_OVERRIDES = ("cluster", "rights", "rollback")
+INHERITED_OVERRIDES = ("cluster", "preflight", "rights", "rollback")
 INHERITED_OPTIONS = ("timeout", "settle", "strict", "fail_fast", "lock_timeout", "spans_clusters")
 
 

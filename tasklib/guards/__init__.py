@@ -9,6 +9,7 @@ from tasklib.guards import (
     keep,
     legacy,
     pending,
+    preflight,
     replacement,
     revision,
     rights,
@@ -54,6 +55,7 @@ GUARDS = (
     claims.GUARD,
     downtime.GUARD,
     rights.PLANNED,
+    preflight.GUARD,
 )
 #: These serve the tasks that use the cluster without Pulumi's engine.
 CLUSTER_GUARDS = (cluster.PIN, cluster.OBJECTS)

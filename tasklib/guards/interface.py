@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 from tasklib.errors import Refused, TasklibError
 from tasklib.helm.releases import HelmRelease
 from tasklib.kube.objects import LiveObject
+from tasklib.kube.reader import ClusterReader
 from tasklib.pulumi.backends.base import Environment
 from tasklib.pulumi.changes import ChangeSet
 from tasklib.pulumi.objects import DeployedObject, ObjectKey
@@ -103,6 +104,9 @@ class ClusterView(Protocol):
     def list_contents(self, holder: DeployedObject) -> tuple[Sequence[LiveObject], bool]:
         """Lists a namespace's objects, a CRD's instances or an owner's claims, and says if that is all."""
 
+    def open_reader(self, provider: str) -> ClusterReader | None:
+        """Gives a view of whole objects in the provider's cluster, if that can be reached."""
+
 
 class Revisions(Protocol):
     """The questions that a guard may put about releases and commits. None means that nothing can tell."""
@@ -183,6 +187,11 @@ class Facts:
     destroyed_too: Collection[ObjectKey] = ()
     #: This is what Pulumi ESC gives the run. Its config is in `settings` too.
     imports: Environment = field(default_factory=Environment)
+    hooks_have_run: bool = False
+    #: The run is one of a stage's, which deploys the stack's needs too.
+    is_of_stage: bool = False
+    #: This reads the state of each of the stack's needs.
+    read_needs: Callable[[], Sequence[State]] = tuple
 
     #: This is all the config that the run would deploy, by qualified key.
     config: Mapping[str, Any] = field(default_factory=dict, repr=False)

@@ -24,9 +24,11 @@ from tasklib.kube.objects import (
     list_metadata,
     read_metadata,
 )
+from tasklib.kube.reader import ClusterReader
 from tasklib.pulumi.changes import ChangeSet
 from tasklib.pulumi.objects import DeployedObject, ObjectKey
 from tasklib.pulumi.stack_file import StackFile
+from tasklib.pulumi.urn import is_default_provider
 from tasklib.releases.history import Release
 from tasklib.releases.inventory import Inventory
 from tasklib.releases.ledger import Releases
@@ -45,6 +47,7 @@ class LiveCluster:
         self._stack, self._connect = stack, connect
         self._inspectors: dict[str, Inspector] = {}
         self._manifests: dict[ObjectKey, list[DeployedObject]] = {}
+        self._readers: dict[str, ClusterReader | None] = {}
 
     def stage_place(self) -> Place:
         return _place(self._connect().account.context)
@@ -97,6 +100,15 @@ class LiveCluster:
 
     def list_contents(self, holder: DeployedObject) -> tuple[list[LiveObject], bool]:
         return self._inspector(holder.provider).list_contents(holder)
+
+    def open_reader(self, provider: str) -> ClusterReader | None:
+        if provider not in self._readers:
+            self._readers[provider] = None
+            with suppress(AccessError, KeyError):
+                is_default = is_default_provider(provider)
+                clients = list(self._connect().own_clients() if is_default else self._clients(provider))
+                self._readers[provider] = ClusterReader(clients) if clients else None
+        return self._readers[provider]
 
     def _inspector(self, provider: str) -> "Inspector":
         if provider not in self._inspectors:

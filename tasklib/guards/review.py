@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from http import HTTPStatus
 
 from tasklib.config.stack import Stack
@@ -40,6 +41,8 @@ class Review:
         self._warned: set[Warn] = set()
         #: The names of the guards that objected without stopping the run.
         self.overruled: set[str] = set()
+        #: These would have stopped the run, if it wrote. `diff --strict` ends with the first.
+        self.refusals: list[TasklibError] = []
         #: The cluster does not answer, and --allow unreachable lets the run go on without it.
         self.offline = False
 
@@ -60,6 +63,9 @@ class Review:
         decision = decide(guard, objection, self._intent, self._allow)
         if isinstance(decision, TasklibError):
             raise decision
+        if_writing = decide(guard, objection, replace(self._intent, writes=True), self._allow)
+        if isinstance(if_writing, TasklibError):
+            self.refusals.append(if_writing)
         self.overruled.add(guard.name)
         self.warn(decision)
 

@@ -38,6 +38,8 @@ class Change:
     forced: bool = False
     #: If the change is one that we add to Pulumi's own, this says why.
     reason: str | None = None
+    #: These are those of `fields` that are taken out.
+    deleted_fields: tuple[str, ...] = ()
 
     @property
     def deletes_first(self) -> bool:
@@ -202,7 +204,10 @@ class EventLog:
 
     def _record(self, step: Mapping[str, Any]) -> None:
         urn, fields = step["urn"], tuple(step.get("detailedDiff") or step.get("diffs") or ())
-        change = Change(urn, step["op"], step.get("old") or {}, step.get("new") or {}, fields)
+        kinds = step.get("detailedDiff") or {}
+        deleted = tuple(path for path in kinds if kinds[path].get("diffKind", "").startswith("delete"))
+        old, new = step.get("old") or {}, step.get("new") or {}
+        change = Change(urn, step["op"], old, new, fields, deleted_fields=deleted)
         if step["op"] in REPLACING:
             # A replacement is three steps, and the one that deletes knows nothing of the new resource.
             earlier = self.changes.by_urn.get(urn, Change(urn, "", {}, {}))
@@ -211,6 +216,7 @@ class EventLog:
                 op="replace",
                 new=change.new or earlier.new,
                 fields=fields or (earlier.fields if earlier.steps else ()),
+                deleted_fields=deleted if fields else earlier.deleted_fields,
                 steps=tuple(dict.fromkeys((*earlier.steps, step["op"]))),
                 forced=earlier.forced or step.get("keys") == ["id"],
             )

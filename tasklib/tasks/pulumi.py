@@ -42,7 +42,7 @@ def up(call: Invocation) -> Result:
 @task(
     "pulumi.diff",
     STACK,
-    ["replace", *SELECTORS, "refresh", "exit-code", "save-plan", *ENGINE],
+    ["replace", *SELECTORS, "refresh", "exit-code", "strict", "save-plan", *ENGINE],
     aliases=["preview"],
 )
 def diff(call: Invocation) -> Result:

@@ -42,7 +42,7 @@ def up(call: Invocation) -> Result:
     return _on_stage(call)
 
 
-@task("stacks.diff", STAGE, ["refresh", "exit-code", *ENGINE], RUN)
+@task("stacks.diff", STAGE, ["refresh", "exit-code", "strict", *ENGINE], RUN)
 def diff(call: Invocation) -> Result:
     """Show what deploying a stage would change."""
     return _on_stage(call)

@@ -88,7 +88,7 @@ def test_after_an_interrupt_no_kind_that_was_being_created_stays_behind(repo):
     waited_for = [declared(each, **never_satisfied()) for each in (manifests.config_map("page"),)]
     repo.declare(*workloads(**NEVER_PLACED), *map(declared, others), *waited_for)
     repo.configure(service_account=None)  # The account may not create pods or read storage classes.
-    up = repo.start("pulumi.up app dev --no-fail-fast -- --parallel 16")
+    up = repo.start("pulumi.up app dev --allow preflight --no-fail-fast -- --parallel 16")
     for kind in WAITED_FOR:
         eventually(lambda kind=kind: [each for each in live(repo) if each["kind"] == kind])
     up.send_signal(signal.SIGINT)

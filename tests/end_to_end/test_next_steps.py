@@ -140,7 +140,7 @@ def test_a_claim_from_a_mended_template_is_made_anew(live_repo, tmp_path, reques
     request.addfinalizer(lambda: repo.cluster.delete("pv", repo.namespace))
     repo.configure(fail_after="1s")
     repo.declare(resource("apps/v1", "StatefulSet", "db", manifests.stateful_set("db", "typo")))
-    assert "data-db-0 is not bound" in repo.inv(UP, "--timeout", "3s", expect=5).out
+    assert "data-db-0 is not bound" in repo.inv(UP, "--allow", "preflight", "--timeout", "3s", expect=5).out
     repo.declare(resource("apps/v1", "StatefulSet", "db", manifests.stateful_set("db", repo.namespace)))
     stuck = repo.inv(UP, expect=5)
     assert "from an earlier template" in stuck.out

@@ -34,7 +34,7 @@ def test_failing_workloads_stop_pulumi_with_the_cause_and_the_fix_then_succeeds(
         deployment("image", container=image),
         deployment("secret", container=secret),
     )
-    ran = live_repo.inv("pulumi.up app dev --json", expect=5)
+    ran = live_repo.inv("pulumi.up app dev --allow preflight --json", expect=5)
     found = {each["urn"].rpartition("::")[2]: each for each in ran.json["readiness"]}
     assert (
         "exited with 3" in found["crash"]["message"]

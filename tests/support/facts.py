@@ -143,6 +143,9 @@ class PlainCluster:
     def list_contents(self, holder):
         return [], True
 
+    def open_reader(self, provider):
+        return None
+
 
 @dataclass
 class PlainRevisions:

@@ -79,7 +79,7 @@ class Presence:
             judge(view, resource, obj) if obj else _missing("in state, but not in the cluster")
         )
         if obj and not annotation(obj, WAIT_FOR):
-            health = with_wiring(view, resource, obj, health)
+            health = with_wiring(view, resource, obj, health, is_restartable=self._declaration is not None)
         # Of the other kinds we fetch only a part.
         is_comparable = whole and not leaving and resource.kind != DEFINITION
         if obj and is_comparable and self._declaration:
