@@ -25,6 +25,7 @@ DEFAULT_RULES = (
     # The pre-flight tries a Pod as a dry run. Whoever may create a Deployment can have any Pod made anyway.
     RbacRule(("pods",), ("create",)),
     RbacRule(("resourcequotas",), ("list",)),
+    RbacRule(("pods",), ("delete",)),  # A StatefulSet's unready pod may have to go before its fix can start.
     # The rest are needed to wait for objects, and to say why one is not ready.
     RbacRule(("endpoints", "events", "pods"), READ),
     RbacRule(("pods/log",), ("get",)),

@@ -65,13 +65,15 @@ def _protected_but_replaced(_stack: Stack, trouble: Trouble) -> Remedy:
 
 def _field_conflict(_stack: Stack, trouble: Trouble) -> Remedy:
     label = trouble.label
-    if re.search(r"\.spec\.replicas\b", trouble.text):
+    managers = re.findall(r'conflicts? with "([^"]*)"', trouble.text)
+    is_by_hand = bool(managers) and all(manager.startswith("kubectl") for manager in managers)
+    if re.search(r"\.spec\.replicas\b", trouble.text) and not is_by_hand:
         return Remedy(
             f"Something else, such as an autoscaler, has set the replicas of {label}, and taking them back "
             "could scale it down. Leave `replicas` out of the program, or give the resource "
             '`ignore_changes=["spec.replicas"]`.'
         )
-    for manager in re.findall(r'conflicts? with "([^"]*)"', trouble.text):
+    for manager in managers:
         if CONTROLLER.search(manager):
             return Remedy(f"{manager} manages a field of {label} too. Take that field out of the program.")
     why = f"A change by hand has taken over a field of {label}. This puts the program's value back."

@@ -1,6 +1,5 @@
 """Tells the redactor what the Secrets of a pod hold, whoever owns them, before the pod's log is shown."""
 
-from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -8,13 +7,13 @@ from tasklib.errors import AccessError, TasklibError
 from tasklib.kube.client import Client, Json
 from tasklib.kube.errors import Forbidden, NotFound
 from tasklib.kube.fields import Fields, at, mappings, text
+from tasklib.kube.references import containers_of, references_of
 from tasklib.redaction import Redactor
 
 #: Kubernetes counts in whole seconds, and a node's clock may be a little behind the API server's.
 CLOCK_MARGIN = timedelta(seconds=1)
 #: A certificate is renewed under its running pods as a matter of course, and programs do not log its key.
 RENEWED_IN_PLACE = "kubernetes.io/tls"
-CONTAINER_LISTS = ("initContainers", "containers")
 
 
 class LogWithheld(AccessError):
@@ -87,21 +86,21 @@ def why_not_shown(error: Exception | None, obstacle: TasklibError | None) -> str
     return error.message if isinstance(error, LogWithheld) else "its logs cannot be read"
 
 
-def secrets_read_by(spec: Fields, container_name: str | None = None) -> Iterator[SecretUse]:
+def secrets_read_by(spec: Fields, container_name: str | None = None) -> list[SecretUse]:
     """Lists the Secrets that a pod's containers, or only the named one, get as variables or files."""
-    for container in (container for key in CONTAINER_LISTS for container in mappings(spec, key)):
-        if container_name not in (None, container.get("name")):
-            continue
-        references = [at(variable, "valueFrom", "secretKeyRef") for variable in mappings(container, "env")]
-        references += [at(source, "secretRef") for source in mappings(container, "envFrom")]
-        mounted = {text(mount, "name") for mount in mappings(container, "volumeMounts")}
-        for volume in mappings(spec, "volumes"):
-            if text(volume, "name") in mounted:
-                sources = [volume, *mappings(volume, "projected", "sources")]
-                references += [at(source, "secret") for source in sources]
-        for reference in references:
-            if name := text(reference, "name") or text(reference, "secretName"):
-                yield SecretUse(name, at(reference, "optional") is True)
+    containers = [
+        container for container in containers_of(spec) if container_name in (None, container.get("name"))
+    ]
+    pod = {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "spec": {"containers": containers, "volumes": spec.get("volumes")},
+    }
+    optional: dict[str, bool] = {}
+    for reference in references_of(pod):
+        if reference.kind == "Secret":
+            optional[reference.name] = optional.get(reference.name, True) and reference.optional
+    return [SecretUse(*use) for use in sorted(optional.items())]
 
 
 def _start_of(pod: Json, container: str, *, previous: bool) -> datetime | None:

@@ -10,7 +10,7 @@ from support.repo import PASSPHRASE
 from tasklib import api
 from tasklib.deploy.session import Session
 from tasklib.errors import AccessError, UsageError
-from tasklib.guards import imports, unreachable
+from tasklib.guards import cluster, unreachable
 from tasklib.options import Options
 from tasklib.pulumi.arguments import read_arguments
 from tasklib.pulumi.backends.base import Environment
@@ -48,7 +48,7 @@ def overlay_of(config):
     ],
 )
 def test_an_environment_that_chooses_the_cluster(given, settings, says):
-    found = objections(imports.GUARD, facts_of(imports=given, settings=settings))
+    found = objections(cluster.IMPORTS, facts_of(imports=given, settings=settings))
     assert [says in each for each in found] == [True] * bool(says)
 
 
@@ -164,3 +164,14 @@ def test_a_cloud_stacks_secrets_are_encrypted_anew_for_another_backend(cloud_rep
     shown = repo.pulumi("config --show-secrets --json", stage="pr-1", env=env).json
     assert shown["app:db"]["objectValue"] == {"password": "s3cr3t\nof two lines"}
     assert shown["app:size"]["value"] == "large"
+
+
+@pytest.mark.slow
+def test_a_rollback_leaves_what_esc_supplies_as_it_is_today(cloud_repo, cloud):
+    cloud_repo.stack_file().write_text("environment: [login]")
+    cloud_repo.commit()
+    for version in ("1", "2"):
+        cloud.define_environment("login", {"pulumiConfig": {"app:keyId": f"key-{version}"}})
+        cloud_repo.inv("pulumi.up app dev --config", f"version={version}")
+    outputs = cloud_repo.inv("pulumi.rollback app dev --json").json["outputs"]
+    assert outputs == {"version": "1", "keyId": "key-2"}

@@ -244,3 +244,18 @@ def test_a_failed_smoke_test_fails_the_release_but_an_announcement_does_not(live
     assert ran.json["verdict"] == "not-ready"
     ran = repo.inv(UP, "--skip-unchanged", "--rollback-on-failure", expect=1)
     assert (ran.json["rolled_back_to"], running(repo)) == (1, "good")
+
+
+def test_the_next_step_works_after_kubectl_scale_and_a_cluster_that_is_down_is_said_to_be(live_repo):
+    repo = live_repo
+    release(repo, web("1"))
+    release(repo, web("2"))
+    repo.run("kubectl", "scale", "deploy/web", "--replicas=2", "--namespace", repo.namespace)
+    ran = repo.inv(UP, "--refresh", expect=1)
+    assert "rollback_command" not in ran.json
+    repo.follow(repo.inv(ROLLBACK, expect=1))
+    assert (running(repo), repo.live("deployment")["web"]["spec"]["replicas"]) == ("1", 1)
+
+    file = repo.home / ".kube" / "config"
+    file.write_text(file.read_text().replace(repo.cluster.endpoint.server, "https://127.0.0.1:1"))
+    repo.inv(ROLLBACK, expect=3)

@@ -2,9 +2,11 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
+from support.loopback import Proxy, status
 
 from tasklib.access.tenancy import is_occupied
 from tasklib.errors import AccessError
@@ -111,6 +113,14 @@ def test_no_writer_loses_anothers_release(cluster, namespace):
 
     assert sorted(each.id for each in store.read().releases) == list("abcdef")
     assert [each.number for each in store.read().releases] == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_server_that_stumbles_once_loses_no_verdict(cluster, namespace):
+    store = store_in(cluster, namespace)
+    with Proxy(cluster.client) as proxy:
+        proxy.fail("/configmaps", status(500), times=2)
+        RecordStore(replace(store.place, client=proxy.client)).update(lambda record: after_up(record, "a"))
+    assert store.read().last.id == "a"
 
 
 def test_a_record_is_not_somebody_elses_object_in_a_namespace(cluster, namespace):
