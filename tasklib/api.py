@@ -10,7 +10,7 @@ from tasklib.events import Finding, Observer
 from tasklib.options import Options
 from tasklib.results import Result
 from tasklib.runtime import Runtime
-from tasklib.stages import Job, Scope, Watcher, run_stage
+from tasklib.stages import Job, Scope, Watcher, adopt_stage, promote_stage, run_stage
 from tasklib.workflows import run
 
 __all__ = [
@@ -24,7 +24,9 @@ __all__ = [
     "Stack",
     "Watcher",
     "Workspace",
+    "adopt_stage",
     "load",
+    "promote_stage",
     "run",
     "run_stage",
 ]

@@ -19,6 +19,7 @@ from tasklib.config.stack import (
     Hooks,
     HttpCheck,
     KindRule,
+    Layout,
     Minters,
     RbacRule,
     ResourceCheck,
@@ -55,13 +56,14 @@ def build_stack(
     ref: StackRef,
     values: dict[str, Any],
     *,
-    root: Path,
+    layout: Layout,
     directory: Path,
     cluster: Cluster | None,
     needs: tuple[StackRef, ...],
 ) -> Stack:
     """A setting reaches the Stack's field of the same name as it was written, unless it is converted here."""
-    as_written = {each.name: values[each.name] for each in fields(Stack) if each.name in values}
+    root = layout.file.parent
+    as_written = {field.name: values[field.name] for field in fields(Stack) if field.name in values}
     bootstrap = values.get("bootstrap", "auto" if cluster and cluster.sandbox else "manual")
     return replace(
         Stack(ref.project, ref.stage, root, directory, **as_written),
@@ -70,6 +72,7 @@ def build_stack(
         namespace=fill(values.get("namespace"), ref) if cluster else None,
         service_account=fill(values.get("service_account"), ref) if cluster else None,
         needs=needs,
+        layout=layout,
         config=fill(values.get("config", {}), ref),
         config_from=None if values.get("config_from") == ref.stage else values.get("config_from"),
         env=fill(values.get("env", {}), ref),

@@ -151,7 +151,10 @@ class Settings(Section):
     minters: MintersSpec | None = _key("Who may mint the ServiceAccount's tokens.")
     bootstrap: Literal["auto", "manual"] | None = _key("Whether `up` creates the namespace and the account.")
     manage_kubeconfig: bool | None = _key("false leaves the stack's kubeconfig and KUBECONFIG alone.")
-    watch: Texts | None = _key("Paths and globs whose change selects the stack for --changed.")
+    watch: Texts | None = _key(
+        "Further paths and globs of the program. Without it, --changed and --skip-unchanged count every "
+        "tracked file that lies in no project's folder; [] counts none."
+    )
     version_key: Text | None = _key("The config key that `pulumi.bump` writes. By default version.")
     keep: Texts | None = _key("Selectors of resources that no task may delete or replace.")
     deadline: Duration | None = _key("How long to wait at most, Pulumi's own wait included.")

@@ -107,6 +107,25 @@ class Hooks:
 
 
 @dataclass(frozen=True)
+class Layout:
+    """Says where the rest of a stack's workspace is."""
+
+    #: These are stacks.yaml and stacks.local.yaml, which may not exist.
+    file: Path
+    local_file: Path
+    #: These are the folders of all its projects.
+    folders: frozenset[Path]
+
+    @property
+    def own_files(self) -> tuple[Path, Path]:
+        return self.file, self.local_file
+
+    def folders_beside(self, directory: Path) -> frozenset[Path]:
+        """Gives the folders whose files a project does not share. One that lies around its own is none."""
+        return self.folders.difference(directory.parents)
+
+
+@dataclass(frozen=True)
 class Stack:
     """Durations are in seconds. `flags` and `hooks` are by task: up, diff, refresh, destroy, drift, watch."""
 
@@ -145,8 +164,9 @@ class Stack:
     #: This stands for `bootstrap: auto`, which is the default on a sandbox.
     auto_bootstrap: bool = False
     manage_kubeconfig: bool = True
-    #: A change under these paths and globs, which start at `root`, also selects the stack for --changed.
-    watch: tuple[str, ...] = ()
+    #: These paths and globs, which start at `root`, belong to the program too. While this is None, a
+    #: tracked file in no project's folder may.
+    watch: tuple[str, ...] | None = None
     #: `pulumi.bump` writes this config key.
     version_key: str = "version"
     #: These selectors name the resources that no task may delete or replace.
@@ -161,6 +181,8 @@ class Stack:
     kinds: tuple[KindRule, ...] = ()
     #: This is the stack that `config_from` names.
     config_source: "Stack | None" = field(default=None, repr=False, compare=False)
+    #: This is None for a stack that no stacks.yaml declares.
+    layout: Layout | None = field(default=None, repr=False, compare=False)
 
     @property
     def ref(self) -> StackRef:

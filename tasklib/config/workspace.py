@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from graphlib import TopologicalSorter
 from heapq import heappop, heappush
 from itertools import chain
@@ -13,7 +14,7 @@ from tasklib.config.document import Document, read
 from tasklib.config.models import ClusterSpec, LocalFile, StacksFile
 from tasklib.config.problems import ConfigError, closest, suggest
 from tasklib.config.resolver import Resolver
-from tasklib.config.stack import AdmissionCheck, Stack, StackRef
+from tasklib.config.stack import AdmissionCheck, Layout, Stack, StackRef
 from tasklib.config.validation import Validated, checked_clusters
 from tasklib.errors import UsageError
 from tasklib.events import Warn
@@ -92,6 +93,11 @@ class Workspace:
         path = self._resolver.projects[project].path
         return absolute(self.root, path) if path else self._projects_dir / project
 
+    @cached_property
+    def layout(self) -> Layout:
+        folders = frozenset(map(self.directory_of, self.projects))
+        return Layout(self.path, self.path.with_name(LOCAL_FILE_NAME), folders)
+
     def resolve(self, project: str, stage: str) -> Stack:
         stages = self.stages_of(project)
         ref = StackRef(project, stage)
@@ -167,7 +173,7 @@ class Workspace:
             cluster = build_cluster(values["cluster"], declared.cluster, ref, self.root, source)
         directory = self.directory_of(ref.project)
         needs = tuple(declared.needs)
-        return build_stack(ref, values, root=self.root, directory=directory, cluster=cluster, needs=needs)
+        return build_stack(ref, values, layout=self.layout, directory=directory, cluster=cluster, needs=needs)
 
     def _project_warnings(self) -> Iterator[Warn]:
         if not self.projects:

@@ -53,24 +53,31 @@ class Move:
         _refuse_what_we_cannot_edit(target)
         if session.options.confirm is not None:
             question_for(target, session.options, self._runtime, "")  # The wrong name is refused at once.
-        providers = session.state.read().providers
-        wanted = {
-            urn: {"kubeconfig": target.portable_kubeconfig} for urn in providers if is_default_provider(urn)
-        }
-        edits, undecided = self._list_edits(wanted), sorted(providers.keys() - wanted.keys())
-        if not edits and not undecided:
+        changes = self.list_changes()
+        if not changes:
             return Action(f"change nothing: {target.name} is on the portable kubeconfig", self._say_done)
-        outline = (
-            [Action("check the cluster, and preview to see that nothing will be replaced")]
-            if providers
-            else []
-        )
-        outline += [Action("ask, and save a backup"), *self._describe(edits)]
-        outline += [
-            Action(f"move the provider {name_of(urn)} too, if it only follows $KUBECONFIG")
-            for urn in undecided
+        outline = [Action("ask, and save a backup"), *changes]
+        if session.state.read().providers:
+            outline.insert(0, Action("check the cluster, and preview to see that nothing will be replaced"))
+        return Action("take the stack's lease", partial(self._move, self._want()), outline=lambda: outline)
+
+    def list_changes(self) -> list[Action]:
+        """Describes what the move may change, as far as that is known without a preview."""
+        _refuse_what_we_cannot_edit(self._target)
+        wanted = self._want()
+        undecided = sorted(self._session.state.read().providers.keys() - wanted.keys())
+        return [
+            *self._describe(self._list_edits(wanted)),
+            *(
+                Action(f"move the provider {name_of(urn)} too, if it only follows $KUBECONFIG")
+                for urn in undecided
+            ),
         ]
-        return Action("take the stack's lease", partial(self._move, wanted), outline=lambda: outline)
+
+    def _want(self) -> Settings:
+        """Gives the settings that the default providers are to have."""
+        portable = {"kubeconfig": self._target.portable_kubeconfig}
+        return {urn: portable for urn in self._session.state.read().providers if is_default_provider(urn)}
 
     def plan_undo(self) -> Action:
         """Puts back the values that the last move changed, and so keeps all that has happened since."""

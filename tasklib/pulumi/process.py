@@ -5,6 +5,7 @@ import os
 import signal
 import stat
 import subprocess
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,7 +18,7 @@ from typing import Any, NamedTuple
 
 from tasklib.errors import UsageError
 from tasklib.events import Note, Warn
-from tasklib.pulumi.run_folder import RunFolder
+from tasklib.pulumi.run_folder import RunFolder, find_locks
 from tasklib.runtime import Runtime
 
 POLL_SECONDS = 0.025
@@ -93,6 +94,25 @@ def capture(
     return subprocess.CompletedProcess(command.argv, child.process.returncode, *talk.result())
 
 
+def capture_unless_silent(
+    command: Command, runtime: Runtime, seconds: float
+) -> subprocess.CompletedProcess[str] | None:
+    """Runs a command that reports progress, with both outputs in one. Is None if it stalls for that long."""
+    with tempfile.TemporaryFile() as output:
+        with _supervised(command, runtime, stdin=subprocess.DEVNULL, stdout=output, stderr=output) as child:
+            size, heard = 0, time.monotonic()
+            while not child.has_ended(POLL_SECONDS):
+                runtime.cancellation.check()
+                if (written := os.fstat(output.fileno()).st_size) != size:
+                    size, heard = written, time.monotonic()
+                elif time.monotonic() - heard > seconds:
+                    return None
+        runtime.cancellation.check()
+        output.seek(0)
+        printed = output.read().decode(errors="replace")
+    return subprocess.CompletedProcess(command.argv, child.process.returncode, printed)
+
+
 def stream(
     command: Command,
     runtime: Runtime,
@@ -111,7 +131,7 @@ def stream(
     with (
         log.open("ab") as output,
         _supervised(
-            command, runtime, stdin=subprocess.DEVNULL, stdout=output, stderr=output, pass_fds=[folder.lock]
+            command, runtime, locks=[folder.lock], stdin=subprocess.DEVNULL, stdout=output, stderr=output
         ) as child,
     ):
         while not child.has_ended(POLL_SECONDS):
@@ -121,6 +141,7 @@ def stream(
             if wanted and child.stop(hold_back=not can_stop()) and command.is_pulumi:
                 runtime.emit(Note(f"Asked pulumi (pid {child.process.pid}) to stop; waiting until it has."))
             if child.is_overdue:
+                folder.is_left_to_child = True
                 left = f"{Path(command.argv[0]).name} (pid {child.process.pid}) is still stopping"
                 hint = "If the job ends before it does, its stack may stay locked: see `inv pulumi.unlock`."
                 runtime.emit(Warn(f"{left}, and GitHub does not let us wait.", hint))
@@ -134,7 +155,7 @@ def hand_over(command: Command, runtime: Runtime, *, takes_lock: bool = False) -
     """Gives the child our standard streams and, if they are a terminal, its Ctrl-C too."""
     on_terminal = _owns_terminal()
     with ExitStack() as held:
-        streams = held.enter_context(shielded_streams()) if takes_lock else {}
+        streams: dict[str, Any] = held.enter_context(shielded_streams()) if takes_lock else {}
         child = held.enter_context(_supervised(command, runtime, not on_terminal, **streams))
         while not child.has_ended(POLL_SECONDS):
             signum = runtime.cancellation.signum
@@ -195,8 +216,14 @@ class _Child:
 
 @contextmanager
 def _supervised(
-    command: Command, runtime: Runtime, start_new_session: bool = True, **options: Any
+    command: Command,
+    runtime: Runtime,
+    start_new_session: bool = True,
+    locks: Sequence[int] = (),
+    **options: Any,
 ) -> Iterator[_Child]:
+    """The child inherits `locks`, and the lock of each run folder that it is pointed to."""
+    locks = [*locks, *find_locks([str(command.cwd), *command.argv, *command.environ.values()])]
     runtime.cancellation.check()
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         # A shell starts a background job like this, and the child would inherit it and never stop.
@@ -208,6 +235,7 @@ def _supervised(
                 cwd=command.cwd,
                 env=command.environ,
                 start_new_session=start_new_session,
+                pass_fds=locks,
                 **options,
             )
         except OSError as error:

@@ -6,10 +6,13 @@ import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 PREFIX = "invoke-pulumi-run-"
+
+#: Maps the name of each folder that this process has to its lock.
+_locks: dict[str, int] = {}
 
 
 class RunFolder:
@@ -21,6 +24,8 @@ class RunFolder:
         self._numbers = itertools.count(1)
         self._making = threading.Lock()
         self.lock = -1
+        #: We end before a child does. The folder then stays, until a later run finds it unlocked.
+        self.is_left_to_child = False
 
     def make(self) -> Path:
         """Creates the folder on first use, so that a task that needs none works on a read-only disk."""
@@ -32,8 +37,9 @@ class RunFolder:
         return self.make() / f"{next(self._numbers)}-{name}"
 
     def remove(self) -> None:
-        if self._path:
-            shutil.rmtree(self._path, ignore_errors=True)
+        if self._path and _locks.pop(self._path.name, None) is not None:
+            if not self.is_left_to_child:
+                shutil.rmtree(self._path, ignore_errors=True)
             os.close(self.lock)
 
     def _create(self) -> Path:
@@ -45,7 +51,15 @@ class RunFolder:
         folder = Path(tempfile.mkdtemp(dir=parent))
         self.lock = os.open(folder, os.O_RDONLY)
         fcntl.flock(self.lock, fcntl.LOCK_EX)
-        return folder.rename(parent / f"{PREFIX}{folder.name}")
+        folder = folder.rename(parent / f"{PREFIX}{folder.name}")
+        _locks[folder.name] = self.lock
+        return folder
+
+
+def find_locks(texts: Iterable[str]) -> list[int]:
+    """Finds the locks of our folders that these paths, arguments or variables lead into."""
+    leading = [text for text in texts if PREFIX in text]
+    return [lock for name, lock in _locks.copy().items() if any(name in text for text in leading)]
 
 
 def _remove_unless_locked(folder: Path) -> None:

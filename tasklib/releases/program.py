@@ -3,19 +3,20 @@
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from tasklib.config.stack import Stack
 from tasklib.files import hashed_name
-from tasklib.git import Repository
+from tasklib.git import GitFailure, Repository
 from tasklib.pulumi.project import Project
 
 #: Installing or running a program makes these, and not every repository ignores them.
 GENERATED = (".git", ".kube", ".pulumi", ".venv", "venv", "node_modules", "__pycache__")
 STACK_FILES = ("Pulumi.*.yaml", "Pulumi.*.yml", "Pulumi.*.json")
 LEFT_OUT = (*GENERATED, *STACK_FILES)
+EXCLUDED = [f":(top,exclude,glob)**/{name}{below}" for name in LEFT_OUT for below in ("", "/**")]
 
 
 @dataclass(frozen=True)
@@ -25,46 +26,107 @@ class Revision:
     dirty: bool = False
     #: This is a digest of the program's files.
     files: str | None = None
+    #: This is a digest of the shared files: those that git tracks in no project's folder. The program may
+    #: read them or not, so they count for --skip-unchanged, but never make it dirty.
+    shared: str | None = field(default=None, compare=False)
+    #: These shared files have uncommitted changes.
+    shared_edits: tuple[str, ...] = field(default=(), compare=False)
+    #: Says why the commit is not known, though there is a repository.
+    git_failure: GitFailure | None = field(default=None, compare=False)
 
 
 class Program:
     def __init__(self, stack: Stack, project: Project, repository: Repository) -> None:
         """The repository must run git in the project's folder."""
         self._stack, self._project, self._repository = stack, project, repository
-        self._folder = project.directory.resolve()
+        self._folder, self._root = project.directory.resolve(), stack.root.resolve()
 
     def read_revision(self) -> Revision:
+        try:
+            if self._repository.find_top():
+                return self._ask_git()
+            failure = None
+        except GitFailure as error:
+            failure = error
+        return Revision(files=self._digest(self._expand(self._list_patterns())), git_failure=failure)
+
+    def pathspecs(self) -> list[str]:
+        return [*self._included(), *EXCLUDED]
+
+    def _ask_git(self) -> Revision:
         """This runs for every `up`, so one git process tells both the commit and what has changed."""
         flags = ("--porcelain=v2", "--branch", "--no-ahead-behind", "--untracked-files=all")
-        lines = (self._repository.ask("status", *flags, "--", *self.pathspecs()) or "").splitlines()
+        lines = self._repository.read("status", *flags, "--", *self.pathspecs()).splitlines()
         head = next((line.split()[2] for line in lines if line.startswith("# branch.oid ")), "(initial)")
         commit = None if head == "(initial)" else head
         dirty = bool(commit) and any(not line.startswith("#") for line in lines)
-        return Revision(commit, dirty, self._digest())
+        return Revision(commit, dirty, self._digest(self._list_files()), *self._read_shared())
 
-    def pathspecs(self) -> list[str]:
-        excluded = (f":(top,exclude,glob)**/{name}{below}" for name in LEFT_OUT for below in ("", "/**"))
-        return [*self._included(), *excluded]
+    def _list_patterns(self) -> list[Path]:
+        """Lists the program's folders, and its `watch:` paths and globs."""
+        watched = (Path(os.path.normpath(self._root / pattern)) for pattern in self._stack.watch or ())
+        return [self._folder, self._project.program_dir.resolve(), *watched]
+
+    def _is_in_sight(self, pattern: Path) -> bool:
+        """Git refuses a path outside its work tree, and finds nothing below a link or in a submodule."""
+        top = self._repository.find_top()
+        if top is None or not pattern.is_relative_to(top):
+            return False
+        between = (top / folder for folder in pattern.relative_to(top).parents[:-1])
+        return not any(folder.is_symlink() or (folder / ".git").exists() for folder in between)
 
     def _included(self) -> list[str]:
-        root, main = self._stack.root.resolve(), self._project.program_dir.resolve()
-        watched = (os.path.relpath(root / pattern, self._folder) for pattern in self._stack.watch)
-        globs = (f":(glob){path}{below}" for path in watched for below in ("", "/**"))
-        return [".", f":(literal){os.path.relpath(main, self._folder)}", *globs]
+        _, main, *watched = self._list_patterns()
+        pathspecs = ["."]
+        if self._is_in_sight(main):
+            pathspecs.append(f":(literal){os.path.relpath(main, self._folder)}")
+        for pattern in filter(self._is_in_sight, watched):
+            path = os.path.relpath(pattern, self._folder)
+            pathspecs += [f":(glob){path}", f":(glob){path}/**"]
+        return pathspecs
 
-    def _digest(self) -> str:
+    def _list_files(self) -> list[Path]:
         flags = ("-z", "--cached", "--others", "--exclude-standard")
-        if listed := self._repository.ask("ls-files", *flags, "--", *self._included()):
-            names = (Path(name) for name in listed.split("\0") if name)
-            paths = [self._folder / name for name in names if not any(map(_is_left_out, name.parts))]
-        else:
-            root = self._stack.root.resolve()
-            patterns = (os.path.relpath(root / pattern, root) for pattern in self._stack.watch)
-            watched = (
-                path for pattern in patterns for path in (root.glob(pattern) if pattern != "." else [root])
-            )
-            paths = [self._folder, self._project.program_dir.resolve(), *watched]
+        listed = self._repository.read("ls-files", *flags, "--", *self._included())
+        if not listed:  # Git ignores all of the project.
+            return self._expand(self._list_patterns())
+        names = (Path(name) for name in listed.split("\0") if name)
+        paths = [self._folder / name for name in names if not any(map(_is_left_out, name.parts))]
+        return paths + self._expand(path for path in self._list_patterns() if not self._is_in_sight(path))
+
+    def _expand(self, patterns: Iterable[Path]) -> list[Path]:
+        """Finds on disk what these patterns match."""
+        paths: list[Path] = []
+        for pattern in patterns:
+            relative = os.path.relpath(pattern, self._root)
+            paths += [pattern] if pattern.exists() else self._root.glob(relative)
+        return paths
+
+    def _digest(self, paths: Iterable[Path]) -> str:
         return hashed_name({os.path.relpath(file, self._folder): _hash(file) for file in _files_in(paths)})
+
+    def _read_shared(self) -> tuple[str | None, tuple[str, ...]]:
+        """Returns the digest of the shared files, and those that are edited. Only these have to be read."""
+        layout, repository = self._stack.layout, self._repository
+        if self._stack.watch is not None or layout is None:
+            return None, ()
+        # A project that is a submodule shares the files of the repository around it.
+        if not self._is_in_sight(self._root) and (around := repository.at(self._root)).find_top():
+            repository = around
+        top = repository.find_top()
+        assert top is not None
+        others = [
+            path.resolve() for path in (*layout.folders_beside(self._stack.directory), *layout.own_files)
+        ]
+        names = sorted(path.relative_to(top).as_posix() for path in others if path.is_relative_to(top))
+        if "." in names:
+            return None, ()
+        pathspecs = [":(top)", *(f":(top,exclude,literal){name}" for name in names), *EXCLUDED]
+        staged = repository.read("ls-files", "-z", "--stage", "--full-name", "--", *pathspecs)
+        flags = ("-z", "--porcelain", "--no-renames", "--untracked-files=no")
+        status = repository.read("status", *flags, "--", *pathspecs)
+        edits = tuple(entry[3:] for entry in status.split("\0") if entry)
+        return hashed_name(staged, self._digest(top / name for name in edits)), edits
 
 
 def _is_left_out(name: str) -> bool:

@@ -15,7 +15,7 @@ from tasklib.pulumi.arguments import Arguments
 from tasklib.pulumi.backends.base import Environment
 from tasklib.pulumi.config_keys import KeyPath, parse_key, qualify
 from tasklib.pulumi.run_folder import RunFolder
-from tasklib.pulumi.stack_file import KUBECONFIG_KEY, StackFile
+from tasklib.pulumi.stack_file import KEY_SETTINGS, KUBECONFIG_KEY, StackFile
 from tasklib.runtime import Runtime, once
 from tasklib.stack.target import Target
 
@@ -67,6 +67,20 @@ class StackConfig:
         return files.hashed_name(
             values, self._flags.config, self._target.project.config, file.settings.get("environment")
         )
+
+    def describe_inputs(self) -> dict[str, Any]:
+        """Gives the settings that a deploy starts from, without what it adds: a key and the kubeconfig.
+
+        A copy counts by its source's ciphertexts, since every fresh clone encrypts its own anew.
+        """
+        own = self._read_own()
+        is_copy = not (self._flags.is_on("config-file") or self.fetch_stored()) and self.copy.stands_for(own)
+        file = self.overlaid(self.copy.make(own)) if is_copy else self.resolve()
+        added = (KUBECONFIG_KEY,) if self._target.manages_kubeconfig else ()
+        config = {key: value for key, value in file.config.items() if key not in added}
+        return {key: value for key, value in file.settings.items() if key not in KEY_SETTINGS} | {
+            "config": config
+        }
 
     @once
     def fetch_stored(self) -> StackFile | None:
@@ -194,7 +208,11 @@ class ConfigCopy:
 
     def replaces(self, own: StackFile) -> bool:
         """Whether the stack takes a fresh copy in place of its own file."""
-        if not self._target.stack.config_from or self._is_saved:
+        return not self._is_saved and self.stands_for(own)
+
+    def stands_for(self, own: StackFile) -> bool:
+        """Whether the stack's own file is missing, or is only a copy that we made."""
+        if not self._target.stack.config_from:
             return False
         if not own.path.exists():
             return True

@@ -4,12 +4,13 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
+from tasklib.config.ancestry import Ancestry
 from tasklib.config.stack import StackRef
 from tasklib.config.workspace import Workspace
 from tasklib.deploy.questions import Question, are_protected, require_terminal
 from tasklib.errors import Refused, TasklibError, did_you_mean
 from tasklib.events import Note
-from tasklib.guards import keep
+from tasklib.guards import keep, needs
 from tasklib.guards.interface import DESTROY
 from tasklib.guards.pending import InUse
 from tasklib.guards.review import decide
@@ -18,36 +19,48 @@ from tasklib.options import Options
 from tasklib.pulumi.arguments import for_preview
 from tasklib.pulumi.objects import ObjectKey, deployed_objects
 from tasklib.runtime import Action, Runtime
+from tasklib.stack import deployed
+from tasklib.stack.dependents import DependentSearch
 from tasklib.stack.state import read_state
 from tasklib.stack.target import locate
-from tasklib.stages import deployed
 from tasklib.stages.jobs import Job
-from tasklib.stages.scope import Ancestry
+
+#: These commands ask about a stack that is not protected too, unless given --yes.
+ALWAYS_ASKED = ("destroy", "adopt")
 
 
-def check_confirmed_names(
-    workspace: Workspace, stage: str, confirm: Collection[str], runtime: Runtime
-) -> None:
-    """Any stack of the stage may be named, since a script cannot know what --changed will choose."""
+def list_confirmed(workspace: Workspace, stage: str, confirm: Collection[str], runtime: Runtime) -> list[str]:
+    """Gives the stacks that --confirm names. The stage's own name stands for all of them.
+
+    Any stack of the stage may be named, since a script cannot know what --changed will choose.
+    """
     known = [locate(stack, runtime).name for stack in workspace.stacks(stage)] if confirm else []
     for name in confirm:
-        if name not in known:
+        if name not in (stage, *known):
             raise Refused(
-                f"--confirm names {name!r}, which is no stack of the stage {stage}.",
-                did_you_mean(name, known) or f"Its stacks are {', '.join(known)}.",
+                f"--confirm names {name!r}, which is no stack of the stage {stage}, nor that stage.",
+                did_you_mean(name, [stage, *known]) or f"Its stacks are {', '.join(known)}.",
             )
+    return known if stage in confirm else list(confirm)
 
 
 def to_ask_about(
-    jobs: Sequence[Job], confirm: Collection[str], options: Options, runtime: Runtime
+    jobs: Sequence[Job], confirmed: Collection[str], options: Options, runtime: Runtime
 ) -> list[Job]:
     """Refuses at once where an answer will be needed and cannot be had."""
-    unconfirmed = [job for job in jobs if job.writes and job.name not in confirm]
+    unconfirmed = [job for job in jobs if job.writes and job.name not in confirmed]
     asked = [
-        job for job in unconfirmed if job.stack.protected or (job.command == "destroy" and not options.yes)
+        job for job in unconfirmed if job.stack.protected or (job.command in ALWAYS_ASKED and not options.yes)
     ]
     protected = [job.name for job in asked if job.stack.protected]
-    require_terminal(runtime, protected, unprotected=len(asked) > len(protected))
+    try:
+        require_terminal(runtime, protected, unprotected=len(asked) > len(protected))
+    except Refused as refusal:
+        if protected[1:]:
+            refusal.advice = (
+                f"{refusal.advice}\nOr, for every stack of the stage: --confirm {asked[0].ref.stage}"
+            )
+        raise
     return asked
 
 
@@ -98,47 +111,25 @@ def check_idle(jobs: Sequence[Job], since: datetime, runtime: Runtime) -> None:
             raise InUse(f"{job.name} has just been updated.")
 
 
-def check_dependents(workspace: Workspace, going: Collection[StackRef], runtime: Runtime) -> None:
-    """Refuses to destroy what a deployed stack needs, whichever stage that one is in."""
-    ancestry = Ancestry(workspace)
-
-    def left_behind(refs: Collection[StackRef]) -> dict[StackRef, StackRef]:
-        """Maps each of these stacks that would stay, and needs one that would go, to that one."""
-        nearest = ancestry.nearest(refs, among=going)
-        return {ref: needs[0] for ref, needs in nearest.items() if needs and ref not in going}
-
-    stages = dict.fromkeys([*(ref.stage for ref in going), *workspace.stages])
-    left = left_behind([stack.ref for stage in stages for stack in workspace.stacks(stage)])
-    examples = {pattern: deployed.example_of(pattern) for pattern in deployed.patterns(workspace)}
-    examples_left = left_behind(examples.values())
-    patterns = [pattern for pattern, example in examples.items() if example in examples_left]
+def check_dependents(
+    workspace: Workspace, going: Collection[StackRef], options: Options, runtime: Runtime
+) -> None:
+    """Asks the `needs` guard once for all the stacks, before any of them is destroyed."""
+    search, stages = DependentSearch(workspace, going), {ref.stage for ref in going}
 
     def refuse_if_deployed() -> None:
-        try:
-            for pattern in patterns:
-                left.update(
-                    left_behind([stack.ref for stack in deployed.instances(workspace, pattern, runtime)])
-                )
-            states = deployed.read_states([ancestry.stack(ref) for ref in left], runtime)
-        except TasklibError as error:
-            error.message = f"Cannot tell whether a stack that needs these is still deployed. {error.message}"
-            raise
-        if dependents := [ref for ref, state in zip(left, states, strict=True) if state.resources]:
-            raise _refusal_for(dependents, left[dependents[0]])
+        dependents = search.run(runtime)
+        for objection in needs.objections(dependents):
+            if {ref.stage for ref in dependents.needs} == stages:
+                objection = replace(objection, advice="If they are to go too, add --with-dependents.")
+            decision = decide(needs.GUARD, objection, DESTROY, options.allow)
+            if isinstance(decision, TasklibError):
+                raise decision
+            runtime.emit(decision)
 
-    if listed := " or ".join(map(str, (*left, *patterns))):
+    if listed := " or ".join(map(str, search.candidates)):
         description = f"refuse if {listed} is deployed, since it needs what would be destroyed"
         runtime.carry_out(Action(description, refuse_if_deployed))
-
-
-def _refusal_for(dependents: Sequence[StackRef], needed: StackRef) -> Refused:
-    first = "Add --with-dependents"
-    if other := next((ref for ref in dependents if ref.stage != needed.stage), None):
-        first = f"First run: inv stacks.destroy {other.stage} --only {other.project} --with-dependents"
-    return Refused(
-        f"Still deployed, and in need of what would be destroyed: {', '.join(map(str, dependents))}.",
-        f"{first}. To destroy one stack regardless: inv pulumi.destroy {needed.project} {needed.stage}",
-    )
 
 
 def as_previews(asked: Sequence[Job], workspace: Workspace) -> Iterator[Job]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 
+from tasklib.config.ancestry import Ancestry
 from tasklib.config.stack import Stack, StackRef
 from tasklib.config.workspace import Workspace
 from tasklib.deploy.records import SharedClient, find_last_releases
@@ -32,11 +33,11 @@ from tasklib.results import (
     error_text,
 )
 from tasklib.runtime import Action, Runtime
+from tasklib.stack import deployed
 from tasklib.stack.state import StateStore, read_state
 from tasklib.stack.target import Target, locate
-from tasklib.stages import deployed
 from tasklib.stages.jobs import plan
-from tasklib.stages.scope import Ancestry, Scope, choose
+from tasklib.stages.scope import Scope, choose
 
 #: Pulumi Cloud gives the time of an update in whole seconds.
 SLACK = timedelta(seconds=1)

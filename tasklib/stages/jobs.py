@@ -4,21 +4,25 @@ import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from heapq import heappop, heappush
+from typing import Any
 
+from tasklib.config.ancestry import Ancestry
 from tasklib.config.stack import Stack, StackRef
 from tasklib.errors import ChangesFound, Interrupted, NotReady, TasklibError
 from tasklib.events import Observer, Silent
 from tasklib.guards.pending import InUse
+from tasklib.pulumi.config_keys import KeyPath
 from tasklib.results import JobReport, Result, job_of, new_result
 from tasklib.runtime import Cancellation, Runtime
 from tasklib.stack.target import locate
-from tasklib.stages.scope import Ancestry
 
 #: Python runs a signal's handler only when the main thread wakes.
 WAKE_SECONDS = 0.2
+#: These commands take a stack before those that it needs. Each is given with what it does to one.
+REVERSED = {"destroy": "destroyed", "rollback": "rolled back"}
 
 
 @dataclass(frozen=True)
@@ -26,12 +30,14 @@ class Job:
     stack: Stack
     #: This is the stack's qualified name.
     name: str
-    #: This is up, diff, destroy, verify or drift.
+    #: This is up, diff, destroy, verify, drift, promote, rollback or adopt.
     command: str
     #: Says why the stack is part of the run.
     chosen: str
     #: These jobs must end well first. The jobs that they in turn wait for are not repeated here.
     after: tuple[StackRef, ...] = ()
+    #: The preview of a promotion lays these values over the stack's config.
+    promoted: Mapping[KeyPath, Any] = field(default_factory=dict)
 
     @property
     def ref(self) -> StackRef:
@@ -43,7 +49,7 @@ class Job:
 
     @property
     def writes(self) -> bool:
-        return self.command in ("up", "destroy")
+        return self.command not in ("diff", "verify", "drift")
 
     def label(self, result: Result) -> Result:
         """Adds the fields that a result has in a run of many. Changes and drift do not count as failure."""
@@ -64,6 +70,9 @@ class Job:
             result.error = TasklibError(f"Skipped: {reason}.")
             result.error.exit_code = exit_code
         return result
+
+
+Work = Callable[[Job, Observer], Result]
 
 
 class Watcher:
@@ -92,7 +101,7 @@ def plan(
                 reasons.setdefault(need, f"needed by {ref.project}, so only verified")
     reasons |= chosen
     after = needs = ancestry.nearest(reasons, among=reasons)
-    if command == "destroy":
+    if command in REVERSED:
         after = {ref: [] for ref in reversed(needs)}
         for ref in needs:
             for need in needs[ref]:
@@ -111,7 +120,7 @@ def plan(
 
 def run_jobs(
     jobs: Sequence[Job],
-    work: Callable[[Job, Observer], Result],
+    work: Work,
     limit: int,
     watcher: Watcher,
     cancellation: Cancellation,
@@ -159,7 +168,7 @@ def run_jobs(
 
 
 def _held_back(job: Job, cause: StackRef, failure: Result) -> Result:
-    if job.command == "destroy":
-        return job.skipped(f"{cause}, which needs it, was not destroyed", failure.exit_code)
+    if job.command in REVERSED:
+        return job.skipped(f"{cause}, which needs it, was not {REVERSED[job.command]}", failure.exit_code)
     problem = "is not ready" if isinstance(failure.error, NotReady) else "failed"
     return job.skipped(f"it needs {cause}, which {problem}", failure.exit_code)

@@ -14,7 +14,7 @@ from tasklib.options import Options
 from tasklib.pulumi.state import State
 from tasklib.results import PruneResult
 from tasklib.runtime import Runtime
-from tasklib.stages import deployed
+from tasklib.stack import deployed
 from tasklib.stages.jobs import Watcher
 from tasklib.stages.stage import DEFAULT_JOBS, count_changes, run_stage
 
@@ -42,7 +42,9 @@ def prune(
             return reason
         runtime.emit(Note(f"{stage} is due for removal."))
         removing = replace(options, remove=True, idle_since=now - timedelta(seconds=older_than))
-        confirmed = [name for name in confirm if name.endswith(f"/{stage}")]
+        confirmed = (
+            [stage] if pattern in confirm else [name for name in confirm if name.split("/")[-1] == stage]
+        )
         try:
             ran = run_stage(
                 "stacks.destroy",

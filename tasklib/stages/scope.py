@@ -2,11 +2,10 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import cache
-from graphlib import TopologicalSorter
-from itertools import chain
 from pathlib import Path, PurePath
 
 from tasklib.config import workspace as stacks_file
@@ -16,7 +15,7 @@ from tasklib.config.workspace import Workspace
 from tasklib.errors import UsageError, first_few
 from tasklib.events import Warn
 from tasklib.git import Repository
-from tasklib.pulumi.project import read_text
+from tasklib.pulumi.project import read_project, read_text
 from tasklib.runtime import Runtime
 
 WHOLE_STAGE = "in the stage"
@@ -58,6 +57,9 @@ class Scope:
 def choose(workspace: Workspace, stage: str, scope: Scope, runtime: Runtime) -> dict[StackRef, str]:
     """Maps each chosen stack to the reason, in dependency order. It never leaves the stage."""
     stacks = workspace.stacks(stage)
+    if not stacks:
+        hint = "A project that lists `stages:` has only those. Add it there."
+        raise UsageError(f"No project in {workspace.path.name} has the stage {stage}.", hint)
     chosen = {stack.ref: WHOLE_STAGE for stack in stacks}
     if scope.only:
         chosen = {workspace.resolve(project, stage).ref: "named by --only" for project in scope.only}
@@ -76,40 +78,13 @@ def choose(workspace: Workspace, stage: str, scope: Scope, runtime: Runtime) -> 
     return {stack.ref: chosen[stack.ref] for stack in stacks if stack.ref in chosen}
 
 
-class Ancestry:
-    """Follows `needs` from stack to stack, across stages too."""
-
-    def __init__(self, workspace: Workspace) -> None:
-        self.stack: Callable[[StackRef], Stack] = cache(lambda ref: workspace.resolve(ref.project, ref.stage))
-
-    def of(self, *refs: StackRef) -> list[StackRef]:
-        """Lists all that these stacks need, directly or not, with the nearest first."""
-        found: dict[StackRef, None] = {}
-        queue = list(refs)
-        for ref in queue:
-            new = [need for need in self.stack(ref).needs if need not in found]
-            found |= dict.fromkeys(new)
-            queue += new
-        return list(found)
-
-    def nearest(
-        self, refs: Collection[StackRef], among: Collection[StackRef]
-    ) -> dict[StackRef, list[StackRef]]:
-        """Maps each stack to those of `among` that it needs, directly or through stacks outside `among`."""
-        needs = {ref: self.stack(ref).needs for ref in (*refs, *self.of(*refs))}
-        found: dict[StackRef, list[StackRef]] = {}
-        for ref in TopologicalSorter(needs).static_order():
-            reached = ([need] if need in among else found[need] for need in needs[ref])
-            found[ref] = list(dict.fromkeys(chain.from_iterable(reached)))
-        return {ref: found[ref] for ref in refs}
-
-
 def changed_stacks(workspace: Workspace, stage: str, ref: str, runtime: Runtime) -> dict[StackRef, str]:
     """Finds the stacks that differ between the merge base and the work tree, for `--changed REF`."""
     tree = WorkTree(workspace.root, ref, runtime)
     # An edit to stacks.yaml counts only for the stacks whose settings it changes. The local file never does.
-    ours = {workspace.path.resolve(), workspace.root.resolve() / stacks_file.LOCAL_FILE_NAME}
-    files = [file for file in tree.changed_files() if file not in ours]
+    ours = {file.resolve() for file in workspace.layout.own_files}
+    tracked = [file for file in tree.changed_files() if file not in ours]
+    files = sorted({*tracked, *tree.untracked_files()} - ours)
     settings = _changed_settings(workspace, stage, tree, runtime)
     root = workspace.root.resolve()
     under = defaultdict(list)
@@ -123,12 +98,22 @@ def changed_stacks(workspace: Workspace, stage: str, ref: str, runtime: Runtime)
         patterns = [parts_from(root, pattern) for pattern in watch]
         return [file for file in files if any(is_watched(pattern, parts[file]) for pattern in patterns)]
 
-    def reasons(stack: Stack) -> Iterator[str]:
-        directory = stack.directory.resolve()
+    @cache
+    def shared(folders: frozenset[Path]) -> list[Path]:
+        owned = {file for folder in folders for file in inside(folder.resolve())}
+        return [file for file in tracked if file not in owned]
+
+    def inside(directory: Path) -> list[Path]:
         # git names a submodule that changed, and not the files in it.
-        if inside := under[directory] or [folder for folder in directory.parents if folder in parts]:
-            yield f"{_listed(inside, root)} changed"
-        if found := watched(stack.watch):
+        return under[directory] or [folder for folder in directory.parents if folder in parts]
+
+    def reasons(stack: Stack) -> Iterator[str]:
+        if found := inside(stack.directory.resolve()) or inside(_find_program(stack)):
+            yield f"{_listed(found, root)} changed"
+        if stack.watch is None:
+            if found := shared(workspace.layout.folders_beside(stack.directory)):
+                yield f"{_listed(found, root)} changed in no project's folder, and it has no `watch:`"
+        elif found := watched(stack.watch):
             yield f"it watches {_listed(found, root)}"
         if stack.ref in settings:
             yield settings[stack.ref]
@@ -150,14 +135,18 @@ class WorkTree(Repository):
         self.base = base
 
     def changed_files(self) -> list[Path]:
-        """Lists what changed. A file that moved is listed under both its names."""
-        tracked = self._read("diff", "--name-only", "--no-renames", "-z", self.base, "--")
-        untracked = self._read("ls-files", "--others", "--exclude-standard", "-z")
-        return [self._folder / name for name in sorted(set((tracked + untracked).split("\0")) - {""})]
+        """Lists the tracked files that changed. One that moved is listed under both its names."""
+        return self._as_paths(self._read("diff", "--name-only", "--no-renames", "-z", self.base, "--"))
+
+    def untracked_files(self) -> list[Path]:
+        return self._as_paths(self._read("ls-files", "--others", "--exclude-standard", "-z"))
 
     def old_text(self, file: Path) -> str | None:
         name = PurePath(os.path.relpath(file.resolve(), self._folder)).as_posix()
         return self.ask("cat-file", "blob", f"{self.base}:{name}")
+
+    def _as_paths(self, listed: str) -> list[Path]:
+        return [self._folder / name for name in sorted(listed.split("\0")) if name]
 
     def _no_base(self, problem: str, hint: str) -> UsageError:
         return UsageError(f"--changed: {problem}.", DEEPEN if self._is_shallow() else hint)
@@ -170,6 +159,13 @@ class WorkTree(Repository):
                 "Without git, name the projects with --only.",
             )
         return done.stdout
+
+
+def _find_program(stack: Stack) -> Path:
+    """`main:` in Pulumi.yaml may lead out of the project's folder."""
+    with suppress(UsageError):  # The stack's own job says what is wrong with that file.
+        return read_project(stack.directory).program_dir.resolve()
+    return stack.directory.resolve()
 
 
 def _listed(files: Sequence[Path], root: Path) -> str:
@@ -191,7 +187,7 @@ def _changed_settings(
         runtime.emit(Warn(f"{gone} is no longer in {path.name}, and nothing destroys it.", hint))
     reasons = dict.fromkeys(new.keys() - old.keys(), f"it is new in {path.name}")
     for ref in new.keys() & old.keys():
-        names = [setting.name for setting in fields(Stack)]
+        names = [setting.name for setting in fields(Stack) if setting.name != "layout"]
         if differing := [name for name in names if getattr(new[ref], name) != getattr(old[ref], name)]:
             reasons[ref] = f"{path.name} changed its {', '.join(differing)}"
     return reasons

@@ -1,14 +1,14 @@
 """`stacks.up`, `.diff`, `.destroy`, `.verify` and `.drift` run one task on every chosen stack of a stage."""
 
-import time
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from shlex import join
 
-from tasklib import sandbox, workflows
-from tasklib.config.stack import StackRef
+from tasklib import sandbox
+from tasklib.config.ancestry import Ancestry
+from tasklib.config.stack import Stack, StackRef
 from tasklib.config.workspace import Workspace
 from tasklib.deploy.session import Session
 from tasklib.errors import (
@@ -21,95 +21,25 @@ from tasklib.errors import (
     UsageError,
     did_you_mean,
 )
-from tasklib.events import Note, Observer, Planned, Warn
+from tasklib.events import Note, Planned
 from tasklib.guards.pending import InUse
 from tasklib.options import Options
 from tasklib.pulumi.arguments import for_preview
-from tasklib.redaction import Redactor
-from tasklib.results import JobState, Result, StageResult, job_of, new_result
+from tasklib.results import JobState, Result, StageResult, job_of
 from tasklib.runtime import Action, Runtime
 from tasklib.stack.engine import build_actions
-from tasklib.stack.state import read_state
 from tasklib.stages import consent, deployed
-from tasklib.stages.deployed import undeclared_references
-from tasklib.stages.jobs import Job, Watcher, plan, run_jobs
-from tasklib.stages.scope import WHOLE_STAGE, Ancestry, Scope, choose
-
-VERIFY_OPTIONS = ("timeout", "settle", "strict", "fail_fast", "show_secrets", "spans_clusters")
+from tasklib.stages.jobs import Job, Watcher, Work, plan, run_jobs
+from tasklib.stages.scope import WHOLE_STAGE, Scope, choose
+from tasklib.stages.worker import Worker
 
 TASKS = ("stacks.up", "stacks.diff", "stacks.destroy", "stacks.verify", "stacks.drift")
 #: These commands run the program, and so its `build:`.
-BUILDING = ("up", "diff")
+BUILDING = ("up", "diff", "promote")
 #: A stack spends its time waiting for the cluster, so the number of cores is no guide.
 DEFAULT_JOBS = 8
 #: The most telling comes first, for what kept a stack from starting explains more than how another ended.
 FAILURES = (UsageError, AccessError, Refused, PulumiError, NotReady)
-
-
-@dataclass(frozen=True)
-class Worker:
-    """It confirms each stack itself, so it is only for jobs whose questions are settled."""
-
-    workspace: Workspace
-    options: Options
-    runtime: Runtime
-    #: These are the workflow's own arguments.
-    arguments: Mapping[str, object] = field(default_factory=dict)
-    #: The jobs of these stacks fail at once, with the error of their build.
-    failed_builds: Mapping[StackRef, TasklibError] = field(default_factory=dict)
-
-    def __call__(self, job: Job, observer: Observer) -> Result:
-        began = time.monotonic()
-        # Each stack has a redactor of its own, so that none waits while another's secrets are decrypted.
-        runtime = replace(self.runtime, observer=observer, redactor=Redactor())
-        result = runtime.result_of(job.task, lambda: self._run(job, runtime))
-        if result.job is None:
-            job.label(result)
-        job_of(result).seconds = round(time.monotonic() - began, 1)
-        return result
-
-    def _run(self, job: Job, runtime: Runtime) -> Result:
-        if job.ref in self.failed_builds:
-            raise self.failed_builds[job.ref]
-        options = replace(self.options, confirm=job.name if job.writes else None)
-        # In `stacks.up`, a need that is only verified takes none of the other flags.
-        if job.command == "verify":
-            options = Options(**{name: getattr(options, name) for name in VERIFY_OPTIONS})
-        with (
-            runtime.recording(new_result(job.task)) as result,
-            Session(job.stack, options, runtime) as session,
-        ):
-            if not runtime.dry and (skipped := self._look_first(job, session)):
-                return skipped
-            shared = {"workspace": self.workspace} if job.command == "up" else {}
-            workflows.perform(job.task, session, result, **shared, **self.arguments)
-        return result
-
-    def _look_first(self, job: Job, session: Session) -> Result | None:
-        """Warns of what state shows, and skips what there is no point in running."""
-        if job.command == "verify":
-            return None
-        state, runtime = session.state.read(), session.runtime
-        for warning in undeclared_references(self.workspace, job.stack, state, runtime):
-            runtime.emit(warning)
-        if job.command == "diff":
-            return self._without_upstream(job, runtime)
-        is_empty = not (state.resources or state.pending_operations)
-        if is_empty and job.command != "up" and not self.options.remove:
-            return job.skipped("it is not deployed")
-        return None
-
-    def _without_upstream(self, job: Job, runtime: Runtime) -> Result | None:
-        for need in job.stack.needs:
-            try:
-                state = read_state(self.workspace.resolve(need.project, need.stage), runtime)
-            except TasklibError as error:
-                runtime.emit(Warn(f"Cannot tell whether {need} is deployed. {error.message}"))
-                continue
-            if not state.resources:
-                code = ChangesFound.exit_code if self.options.exit_code else 0
-                return job.skipped(f"it needs {need}, which is not deployed yet", code)
-        return None
 
 
 def run_stage(
@@ -125,43 +55,117 @@ def run_stage(
     watcher: Watcher | None = None,
 ) -> StageResult:
     """Does what the task of that name does. A failure is raised, with each stack's result in its `result`."""
-    options, runtime, watcher = options or Options(), runtime or Runtime(), watcher or Watcher()
-    scope = scope or Scope()
+    options, runtime, scope = options or Options(), runtime or Runtime(), scope or Scope()
     with runtime.recording(StageResult(task, stage=stage)) as result:
-        _check_arguments(task, options, jobs)
-        command = task.removeprefix("stacks.")
-        chosen = choose(workspace, stage, scope, runtime)
-        planned = plan(
-            command, chosen, Ancestry(workspace), runtime, gated=command == "up" and options.verify
-        )
-        for job in planned:
-            if job.chosen != WHOLE_STAGE:
-                runtime.emit(Note(f"{job.ref}: {job.chosen}"))
-        confirm = [*confirm, *filter(None, [options.confirm])]
-        consent.check_confirmed_names(workspace, stage, confirm, runtime)
-        asked = consent.to_ask_about(planned, confirm, options, runtime)
+        if task not in TASKS:
+            raise UsageError(f"There is no task {task!r} for a stage.", did_you_mean(task, TASKS))
+        run = StageRun(workspace, stage, options, runtime, jobs, confirm, watcher or Watcher())
+        command, chosen = task.removeprefix("stacks."), choose(workspace, stage, scope, runtime)
+        planned = run.plan(command, chosen)
+        asked = run.to_ask_about(planned)
         if command == "destroy":
-            consent.check_dependents(workspace, chosen, runtime)
+            consent.check_dependents(workspace, chosen, options, runtime)
         if command == "destroy" and not runtime.dry:
             options = replace(options, destroyed_too=consent.check_data(planned, options, runtime))
             if WHOLE_STAGE in chosen.values():
                 for warning in deployed.strays(workspace, [job.stack for job in planned], runtime):
                     runtime.emit(warning)
-        options = replace(options, spans_clusters=_spans_clusters(planned), is_built=command in BUILDING)
-        worker = Worker(workspace, options, runtime, failed_builds=_build(planned, runtime))
-        if asked := [job for job in asked if job.ref not in worker.failed_builds]:
-            description = f"show what would change, and ask once for {', '.join(job.name for job in asked)}"
-            runtime.carry_out(Action(description, partial(_ask, planned, asked, worker, jobs, watcher)))
+        worker = run.prepare(planned, replace(options, has_checked_dependents=True))
+        run.ask(planned, asked, worker)
         if options.idle_since:
             look_again = partial(consent.check_idle, planned, options.idle_since, runtime)
             runtime.carry_out(Action(f"keep {stage} if it has been updated meanwhile", look_again))
-        result.stacks = _run(planned, worker, jobs, watcher)
-        result.changes = count_changes(result.stacks)
-        runtime.cancellation.check()
-        if error := verdict(result.stacks):
-            _advise(error, result.stacks, ["inv", task, stage, *options.as_flags(scope.as_flags())])
-            raise error
+        result.stacks = run.run(planned, worker)
+        run.conclude(result, ["inv", task, stage, *options.as_flags(scope.as_flags())])
     return result
+
+
+@dataclass(frozen=True)
+class StageRun:
+    """Has the steps that every task on a whole stage takes, in their order."""
+
+    workspace: Workspace
+    stage: str
+    options: Options
+    runtime: Runtime
+    #: This many stacks run at once.
+    limit: int
+    confirm: Collection[str]
+    watcher: Watcher
+
+    def __post_init__(self) -> None:
+        options = self.options
+        if self.limit < 1:
+            raise UsageError("--jobs must be 1 or more.")
+        if options.replace or options.target or options.exclude or options.plan or options.save_plan:
+            raise UsageError("Selectors and plans belong to one stack.", "Run the pulumi task on that stack.")
+
+    def plan(self, command: str, chosen: Mapping[StackRef, str]) -> list[Job]:
+        gated = command in ("up", "promote") and self.options.verify
+        planned = plan(command, chosen, Ancestry(self.workspace), self.runtime, gated=gated)
+        for job in planned:
+            if job.chosen != WHOLE_STAGE:
+                self.runtime.emit(Note(f"{job.ref}: {job.chosen}"))
+        return planned
+
+    def to_ask_about(self, planned: Sequence[Job]) -> list[Job]:
+        """Refuses at once where an answer will be needed and cannot be had."""
+        names = [*self.confirm, *filter(None, [self.options.confirm])]
+        confirmed = consent.list_confirmed(self.workspace, self.stage, names, self.runtime)
+        return consent.to_ask_about(planned, confirmed, self.options, self.runtime)
+
+    def prepare(self, planned: Sequence[Job], options: Options) -> Worker:
+        """Builds the programs that will run, and returns the worker for these jobs."""
+        options = replace(
+            options,
+            spans_clusters=spans_clusters(job.stack for job in planned),
+            is_built=any(job.command in BUILDING for job in planned),
+        )
+        return Worker(self.workspace, options, self.runtime, failed_builds=_build(planned, self.runtime))
+
+    def ask(self, planned: Sequence[Job], asked: Sequence[Job], worker: Worker) -> None:
+        if asked := [job for job in asked if job.ref not in worker.failed_builds]:
+            description = f"show what would change, and ask once for {', '.join(job.name for job in asked)}"
+            self.runtime.carry_out(Action(description, partial(self._ask, planned, asked, worker)))
+
+    def run(self, planned: Sequence[Job], work: Work) -> list[Result]:
+        if self.runtime.dry:
+            return [self._describe(job, work) for job in planned]
+        # This is not left to the first job, so that a first installation shows its progress.
+        clusters = [job.stack.cluster for job in planned if job.stack.cluster]
+        for name in {cluster.name for cluster in clusters if cluster.sandbox}:
+            sandbox.start(name, self.runtime)
+        return run_jobs(planned, work, self.limit, self.watcher, self.runtime.cancellation)
+
+    def conclude(self, result: StageResult, again: list[str]) -> None:
+        """Raises the error of the whole run, if it has one. `again` is the command that repeats it."""
+        result.changes = count_changes(result.stacks)
+        self.runtime.cancellation.check()
+        if error := verdict(result.stacks):
+            _advise(error, result.stacks, again)
+            raise error
+
+    def _ask(self, planned: Sequence[Job], asked: Sequence[Job], worker: Worker) -> None:
+        if asked[0].command == "destroy":
+            consent.ask_to_destroy(planned, asked, self.runtime)
+            return
+        if not worker.options.skip_preview:
+            options = replace(worker.options, arguments=for_preview(worker.options.arguments))
+            previewer = replace(worker, options=options, arguments={"keep_stack": False})
+            results = self.run(list(consent.as_previews(asked, self.workspace)), previewer)
+            self.runtime.cancellation.check()
+            if error := next((result.error for result in _in_state(results, "failed")), None):
+                raise error
+        consent.ask_to_apply(asked, self.runtime)
+
+    def _describe(self, job: Job, work: Work) -> Result:
+        after = f", after {', '.join(map(str, job.after))}" if job.after else ""
+        task = job.command if job.command == "adopt" else f"run {job.task} on"
+        self.runtime.emit(Planned(f"{task} {job.name}{after}"))
+        result = work(job, self.runtime.observer)
+        if isinstance(result.error, TasklibError):
+            raise result.error
+        return job.skipped("this is a dry run")
 
 
 def count_changes(results: Sequence[Result]) -> dict[str, int]:
@@ -201,18 +205,8 @@ def _advise(error: TasklibError, results: Sequence[Result], again: list[str]) ->
         error.advice = "Mend any cause that a stack's own hint names."
 
 
-def _check_arguments(task: str, options: Options, jobs: int) -> None:
-    if task not in TASKS:
-        raise UsageError(f"There is no task {task!r} for a stage.", did_you_mean(task, TASKS))
-    if jobs < 1:
-        raise UsageError("--jobs must be 1 or more.")
-    if options.replace or options.target or options.exclude or options.plan or options.save_plan:
-        raise UsageError("Selectors and plans belong to one stack.", "Run the pulumi task on that stack.")
-
-
-def _spans_clusters(planned: Sequence[Job]) -> bool:
-    clusters = [job.stack.cluster for job in planned if job.stack.cluster]
-    return len({(cluster.name, cluster.context) for cluster in clusters}) > 1
+def spans_clusters(stacks: Iterable[Stack]) -> bool:
+    return len({(stack.cluster.name, stack.cluster.context) for stack in stacks if stack.cluster}) > 1
 
 
 def _build(planned: Sequence[Job], runtime: Runtime) -> dict[StackRef, TasklibError]:
@@ -228,38 +222,3 @@ def _build(planned: Sequence[Job], runtime: Runtime) -> dict[StackRef, TasklibEr
         except TasklibError as error:
             failures[job.ref] = error
     return failures
-
-
-def _ask(planned: Sequence[Job], asked: Sequence[Job], worker: Worker, limit: int, watcher: Watcher) -> None:
-    runtime = worker.runtime
-    if asked[0].command == "destroy":
-        consent.ask_to_destroy(planned, asked, runtime)
-        return
-    if not worker.options.skip_preview:
-        options = replace(worker.options, arguments=for_preview(worker.options.arguments))
-        previewer = replace(worker, options=options, arguments={"keep_stack": False})
-        results = _run(list(consent.as_previews(asked, worker.workspace)), previewer, limit, watcher)
-        runtime.cancellation.check()
-        if error := next((result.error for result in _in_state(results, "failed")), None):
-            raise error
-    consent.ask_to_apply(asked, runtime)
-
-
-def _run(planned: Sequence[Job], worker: Worker, limit: int, watcher: Watcher) -> list[Result]:
-    runtime = worker.runtime
-    if runtime.dry:
-        return [_describe(job, worker) for job in planned]
-    # This is not left to the first job, so that a first installation shows its progress.
-    clusters = [job.stack.cluster for job in planned if job.stack.cluster]
-    for name in {cluster.name for cluster in clusters if cluster.sandbox}:
-        sandbox.start(name, runtime)
-    return run_jobs(planned, worker, limit, watcher, runtime.cancellation)
-
-
-def _describe(job: Job, worker: Worker) -> Result:
-    after = f", after {', '.join(map(str, job.after))}" if job.after else ""
-    worker.runtime.emit(Planned(f"run {job.task} on {job.name}{after}"))
-    result = worker(job, worker.runtime.observer)
-    if isinstance(result.error, TasklibError):
-        raise result.error
-    return job.skipped("this is a dry run")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from tasklib.config.values import parse_duration
@@ -25,13 +27,20 @@ SCOPE: Flags = {
     "with-dependents": (False, "Add the projects that need the chosen ones."),
 }
 JOBS: Flags = {"jobs": (None, "How many stacks run at once. The default is 8.")}
-CONFIRM: Flags = {"confirm": ([], "A protected stack's qualified name: do not ask for it. Repeatable.")}
+CONFIRM: Flags = {
+    "confirm": ([], "The stage's name, or the qualified name of one of its stacks: do not ask. Repeatable.")
+}
 RUN: Flags = SCOPE | JOBS
 WRITE: Flags = RUN | CONFIRM
 PRUNE: Flags = {
     "pattern": (None, "A pattern of stages in stacks.yaml, like 'pr-*'."),
     "older-than": (None, "Required. Only stages with no update for this long, like 7d."),
     "keep": ([], "Spare this stage. Repeatable, or a list with commas."),
+}
+PROMOTE: Flags = {
+    "source": (None, "The stage that runs the versions."),
+    "stage": (None, "The stage to deploy them to."),
+    "rollback-on-failure": (False, "If a stack fails, return all that were promoted, in reverse order."),
 }
 ONE_STAGE: Flags = {"stage": (None, "Only this stage.")}
 
@@ -40,6 +49,23 @@ ONE_STAGE: Flags = {"stage": (None, "Only this stage.")}
 def up(call: Invocation) -> Result:
     """Deploy a stage, each project once its needs are ready."""
     return _on_stage(call)
+
+
+@task(
+    "stacks.promote",
+    ("source", "stage"),
+    ["refresh", "skip-preview", "verify", *READINESS, "yes", *ENGINE],
+    PROMOTE | WRITE,
+)
+def promote(call: Invocation) -> Result:
+    """Deploy the versions that are ready at one stage to another."""
+    return _for_stacks(call, partial(deferred.stages.promote_stage, call.load_workspace(), call["source"]))
+
+
+@task("stacks.adopt", STAGE, ["yes", "allow", "json"], WRITE)
+def adopt(call: Invocation) -> Result:
+    """Bootstrap a stage's stacks, and move them to the portable kubeconfig."""
+    return _for_stacks(call, partial(deferred.stages.adopt_stage, call.load_workspace()))
 
 
 @task("stacks.diff", STAGE, ["refresh", "exit-code", "strict", *ENGINE], RUN)
@@ -136,9 +162,12 @@ def _watcher(call: Invocation) -> Watcher:
 
 
 def _on_stage(call: Invocation) -> Result:
-    return deferred.stages.run_stage(
-        call.task,
-        call.load_workspace(),
+    return _for_stacks(call, partial(deferred.stages.run_stage, call.task, call.load_workspace()))
+
+
+def _for_stacks(call: Invocation, run: Callable[..., Result]) -> Result:
+    """Gives a workflow the stage, and the flags that every task on a stage has."""
+    return run(
         call["stage"],
         call.options(confirm=None),
         call.runtime,

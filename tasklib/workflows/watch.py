@@ -1,11 +1,14 @@
 """`pulumi.watch` runs a verified `up`, and another whenever the program's files change."""
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
-from itertools import count, takewhile
+from itertools import takewhile
 from pathlib import Path
 
+from tasklib.config.build import absolute
 from tasklib.config.names import is_watched, parts_from
 from tasklib.config.stack import Hooks, Stack
 from tasklib.deploy.questions import asking, question_for
@@ -62,6 +65,10 @@ def _keep_deploying(target: Target, options: Options, runtime: Runtime) -> None:
                 lines = [f"{finding.resource}: {finding.message}", *finding.evidence, *finding.logs]
                 runtime.emit(Note("\n    ".join(lines)))
             runtime.emit(Warn(error.message, error.hint))
+        except OSError as error:  # The program's folder may have gone in the middle of the update.
+            if number == 0:
+                raise
+            runtime.emit(Warn(f"{error.filename or 'The system'}: {error.strerror or error}"))
         runtime.emit(Step(f"Watching {target.stack.directory}; Ctrl-C ends it"))
 
 
@@ -79,47 +86,82 @@ def _as_up(stack: Stack, is_first: bool) -> Stack:
     """Adds the `flags:` and `hooks:` of `watch` to those of `up`. Its `before` hooks run only once."""
     own, added = stack.hooks.get("up", Hooks()), stack.hooks.get("watch", Hooks())
     before = (*(added.before if is_first else ()), *own.before)
-    hooks = Hooks(before, (*own.after, *added.after), (*own.on_failure, *added.on_failure))
+    hooks = Hooks(
+        before,
+        (*own.after, *added.after),
+        (*own.on_failure, *added.on_failure),
+        (*own.on_success, *added.on_success),
+    )
     flags = (*stack.flags.get("up", ()), *stack.flags.get("watch", ()))
     return replace(stack, hooks={"up": hooks}, flags={"up": flags})
 
 
 def _changes(target: Target, runtime: Runtime) -> Iterator[list[Path]]:
     """Yields an empty list as soon as the watching has begun, and then each batch of changed files."""
-    import watchfiles  # It is slow to load, and only this task needs it.
-
     root = target.stack.root
-    patterns = [parts_from(root, path) for path in (str(target.stack.directory), *target.stack.watch)]
+    patterns = [parts_from(root, path) for path in (str(target.stack.directory), *(target.stack.watch or ()))]
     # A folder is watched in place of a file, since editors replace the files that they save.
-    fixed = (
-        root.joinpath(*takewhile(lambda part: not re.search(r"[*?[]", part), parts)) for parts in patterns
-    )
-    folders = {next(folder for folder in (path, *path.parents) if folder.is_dir()) for path in fixed}
+    fixed = [
+        absolute(root, str(Path(*takewhile(lambda part: not re.search(r"[*?[]", part), parts))))
+        for parts in patterns
+    ]
     ours = [
         target.kubeconfig_file.parent,
         *filter(None, [target.backend.folder and target.backend.folder / ".pulumi"]),
     ]
-    batches = watchfiles.watch(
-        *folders,
-        watch_filter=watchfiles.DefaultFilter(ignore_paths=ours),
-        rust_timeout=WAKE_MILLISECONDS,
-        yield_on_timeout=True,
-    )
-    for number in count():
-        with runtime.cancellation.deferred():  # watchfiles would swallow what our signal handler raises.
-            batch = next(batches)
-        runtime.cancellation.check()
+    for number, batch in enumerate(watch_paths(fixed, ours, runtime)):
         paths = {
-            Path(path)
-            for _, path in batch
-            if any(is_watched(pattern, parts_from(root, path)) for pattern in patterns)
+            path
+            for path in batch
+            if path in fixed or any(is_watched(pattern, parts_from(root, path)) for pattern in patterns)
         }
         if number == 0 or (changed := sorted(paths - _ignored_by_git(paths, target, runtime))):
             yield changed if number else []
 
 
+def watch_paths(paths: Sequence[Path], ignored: Sequence[Path], runtime: Runtime) -> Iterator[set[Path]]:
+    """Yields what has changed in the folders of these paths, several times a second.
+
+    The system watches a folder and not its name. So the watch begins anew once one is removed or replaced,
+    and the paths in it then count as changed.
+    """
+    import watchfiles  # It is slow to load, and only this task needs it.
+
+    missed: set[Path] = set()
+    while True:
+        with ExitStack() as held, suppress(FileNotFoundError):  # A folder may go at any moment.
+            folders = {path: _find_folder(path) for path in paths}
+            for folder, _ in folders.values():  # While it is open, no new folder can get its inode.
+                held.callback(os.close, os.open(folder, os.O_RDONLY))
+            batches = watchfiles.watch(
+                *{folder for folder, _ in folders.values()},
+                watch_filter=watchfiles.DefaultFilter(ignore_paths=ignored),
+                rust_timeout=WAKE_MILLISECONDS,
+                yield_on_timeout=True,
+            )
+            held.callback(batches.close)
+            while True:
+                with runtime.cancellation.deferred():  # watchfiles would swallow what our handler raises.
+                    missed |= {Path(path) for _, path in next(batches)}
+                runtime.cancellation.check()
+                if moved := {path for path in paths if _find_folder(path) != folders[path]}:
+                    missed |= moved
+                    break
+                yield missed
+                missed = set()
+
+
+def _find_folder(path: Path) -> tuple[Path, int]:
+    """Finds the nearest folder that exists at or above the path, and its inode."""
+    folder = next(folder for folder in (path, *path.parents) if folder.is_dir())
+    return folder, folder.stat().st_ino
+
+
 def _ignored_by_git(paths: set[Path], target: Target, runtime: Runtime) -> set[Path]:
     """A program that compiles into its own folder would otherwise set off update after update."""
-    names = "\0".join(map(str, paths))
-    ignored = Repository(target.stack.root, runtime).run("check-ignore", "-z", "--stdin", stdin=names)
-    return set(map(Path, ignored.stdout.split("\0")))
+    repository = Repository(target.stack.root, runtime)
+    if not paths or not (top := repository.ask("rev-parse", "--show-toplevel")):
+        return set()
+    # Git gives up at the first path that lies outside its work tree.
+    names = "\0".join(str(path) for path in paths if path.resolve().is_relative_to(top))
+    return set(map(Path, repository.run("check-ignore", "-z", "--stdin", stdin=names).stdout.split("\0")))

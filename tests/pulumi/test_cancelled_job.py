@@ -55,9 +55,10 @@ def test_pulumi_has_its_interrupt_and_we_have_ended_before_the_kill(tmp_path, cl
     try:
         assert clock.now - began < 9 and isinstance(events[-1], Warn)
         eventually((tmp_path / "interrupted").exists)
+        folder.remove()
+        assert folder.make().exists()
     finally:
         os.kill(pid, signal.SIGKILL)
-        folder.remove()
 
 
 @pytest.mark.parametrize(("environ", "cancelled"), [({}, True), ({"GITHUB_ACTIONS": "true"}, False)])

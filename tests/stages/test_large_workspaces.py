@@ -7,6 +7,7 @@ from contextlib import suppress
 import pytest
 from support.stacks_yaml import problems, workspace
 
+from tasklib.config.ancestry import Ancestry
 from tasklib.config.names import is_watched
 from tasklib.config.workspace import ConfigError, parse
 from tasklib.errors import PulumiError
@@ -15,7 +16,7 @@ from tasklib.results import Result
 from tasklib.runtime import Cancellation, Runtime
 from tasklib.stages import Scope, Watcher, graph, matrix
 from tasklib.stages.jobs import plan, run_jobs
-from tasklib.stages.scope import Ancestry, choose
+from tasklib.stages.scope import choose
 
 RUNTIME = Runtime(environ={})
 DEFAULTS = "defaults: {cluster: none, backend: file://.state}\n"

@@ -18,7 +18,7 @@ clusters: {eu: {context: eu}}
 stages: {dev: {cluster: eu}, prod: {cluster: eu}}
 projects:
   app: {watch: ["../src/**/*.go", charts/]}
-  app2: {needs: [app]}
+  app2: {needs: [app], watch: []}
 """
 
 
@@ -79,7 +79,7 @@ def checkout(tmp_path):
             STACKS.replace("app2: {", "app2: {settle: 1, "),
             {"app2": "stacks.yaml changed its settle"},
         ),
-        ("infra/stacks.yaml", f"{STACKS}  db: {{}}", {"db": "it is new in stacks.yaml"}),
+        ("infra/stacks.yaml", f"{STACKS}  db: {{watch: []}}", {"db": "it is new in stacks.yaml"}),
     ],
 )
 def test_a_change_chooses_the_same_stacks_before_and_after_its_commit(checkout, file, text, expected):
@@ -98,6 +98,37 @@ def test_what_main_gained_since_the_branch_left_does_not_count(checkout):
     assert checkout.changed() == {}
 
 
+@pytest.mark.parametrize(
+    ("settings", "file", "is_tracked", "is_chosen"),
+    [
+        ("", "lib/shared.py", True, True),
+        ("", "infra/config/Pulumi.dev.yaml", True, True),
+        ("", "report.md", False, False),
+        ("", "infra/pulumi/app/main.py", True, False),
+        ("", "infra/stacks.local.yaml", True, False),
+        ("watch: []", "lib/shared.py", True, False),
+        ("watch: [../charts]", "lib/shared.py", True, False),
+        ("watch: []", "infra/programs/app2/main.py", True, True),
+    ],
+)
+def test_a_file_in_no_projects_folder(checkout, settings, file, is_tracked, is_chosen):
+    checkout.write("infra/stacks.yaml", STACKS.replace("watch: []", settings))
+    checkout.write("infra/pulumi/app2/Pulumi.yaml", "name: app2\nruntime: python\nmain: ../../programs/app2/")
+    checkout.write("infra/programs/app2/main.py")
+    checkout.commit()
+    checkout.write(file, "{}")
+    if is_tracked:
+        checkout.git("add", file)
+    assert ("app2" in checkout.changed("HEAD")) == is_chosen
+
+
+def test_a_project_at_the_top_does_not_hide_shared_files_from_the_others(checkout):
+    checkout.write("infra/stacks.yaml", STACKS.replace("watch: []", "") + "  top: {path: ..}\n")
+    checkout.commit()
+    checkout.write(".gitignore", "edited")
+    assert checkout.changed("HEAD").keys() == {"app2", "top"}
+
+
 def test_a_moved_file_changes_both_projects(checkout):
     checkout.git("mv", "infra/pulumi/app/main.py", "infra/pulumi/app2/moved.py")
     assert checkout.changed().keys() == {"app", "app2"}
@@ -110,7 +141,7 @@ def test_it_combines_with_the_other_selectors(checkout):
 
 
 def test_a_project_that_left_the_file_draws_a_warning(checkout):
-    checkout.write("infra/stacks.yaml", STACKS.replace("app2: {needs: [app]}", ""))
+    checkout.write("infra/stacks.yaml", STACKS.replace("app2: {needs: [app], watch: []}", ""))
     assert checkout.changed() == {}
     assert [each.text for each in checkout.events] == [
         "app2/dev is no longer in stacks.yaml, and nothing destroys it."

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tasklib.config import workspace as stacks_file
+from tasklib.config.ancestry import Ancestry
 from tasklib.config.stack import Stack, StackRef
 from tasklib.errors import UP, AccessError, ChangesFound, NotReady, PulumiError, Refused, UsageError
 from tasklib.events import Silent
@@ -16,8 +17,9 @@ from tasklib.options import Options
 from tasklib.results import Result
 from tasklib.runtime import Cancellation, Runtime
 from tasklib.stages import Job, Scope, Watcher, matrix, run_stage
+from tasklib.stages.consent import list_confirmed
 from tasklib.stages.jobs import plan, run_jobs
-from tasklib.stages.scope import Ancestry, choose
+from tasklib.stages.scope import choose
 from tasklib.stages.stage import verdict
 from tasklib.workflows import WORKFLOWS
 
@@ -110,6 +112,23 @@ def test_waves_hold_only_what_was_chosen(workspace):
 def test_a_name_from_another_stage_confirms_nothing(workspace):
     with pytest.raises(Refused, match="no stack of the stage dev"):
         run_stage("stacks.up", workspace, "dev", runtime=RUNTIME, confirm=["organization/app/prod"])
+
+
+def test_a_stages_name_confirms_all_its_stacks_and_no_others(workspace):
+    assert list_confirmed(workspace, "prod", ["prod"], RUNTIME) == [
+        f"organization/{project}/prod" for project in ("operator", "app", "site", "solo")
+    ]
+    with pytest.raises(Refused, match="no stack of the stage prod"):
+        list_confirmed(workspace, "prod", ["dev"], RUNTIME)
+    with pytest.raises(Refused) as caught:
+        run_stage("stacks.up", workspace, "prod", runtime=RUNTIME)
+    assert caught.value.hint.endswith("--confirm prod")
+
+
+def test_a_stage_that_no_project_has_is_an_error(tmp_path):
+    text = 'stages: {dev: {cluster: none}, "pr-*": {cluster: none}}\nprojects: {app: {stages: {dev: {}}}}'
+    with pytest.raises(UsageError, match=r"No project in stacks\.yaml has the stage pr-7"):
+        run_stage("stacks.up", stacks_file.parse(text, tmp_path / "stacks.yaml"), "pr-7", runtime=RUNTIME)
 
 
 def test_nothing_is_destroyed_while_a_dependent_cannot_be_read(workspace):

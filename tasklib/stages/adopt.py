@@ -1,0 +1,152 @@
+"""`stacks.adopt` bootstraps each stack of a stage, and moves it to the portable kubeconfig."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from tasklib import workflows
+from tasklib.config.stack import StackRef
+from tasklib.config.workspace import Workspace
+from tasklib.deploy.questions import Question, are_protected
+from tasklib.deploy.session import Session
+from tasklib.errors import TasklibError
+from tasklib.events import Note, Observer
+from tasklib.files import write_atomically
+from tasklib.migration.declaration import SETTING, with_managed
+from tasklib.migration.move import Move
+from tasklib.options import Options
+from tasklib.results import BootstrapResult, MoveResult, Result, StageResult, job_of
+from tasklib.runtime import Action, Runtime
+from tasklib.stages.jobs import Job, Watcher
+from tasklib.stages.scope import Scope, choose
+from tasklib.stages.stage import DEFAULT_JOBS, StageRun, spans_clusters
+from tasklib.stages.worker import perform
+
+
+@dataclass(frozen=True)
+class Adoption:
+    """What is left to do for one stack."""
+
+    bootstraps: bool = False
+    #: These describe the move. There are none if the stack needs none.
+    moves: Sequence[str] = ()
+    #: stacks.yaml still tells us to leave the stack's kubeconfig alone.
+    is_unmanaged: bool = False
+
+    @property
+    def is_done(self) -> bool:
+        return not (self.bootstraps or self.moves or self.is_unmanaged)
+
+
+def adopt_stage(
+    workspace: Workspace,
+    stage: str,
+    options: Options | None = None,
+    runtime: Runtime | None = None,
+    *,
+    scope: Scope | None = None,
+    jobs: int = DEFAULT_JOBS,
+    confirm: Collection[str] = (),
+    watcher: Watcher | None = None,
+) -> StageResult:
+    """Does what `stacks.adopt` does. A failure is raised, with each stack's result in its `result`."""
+    options, runtime, scope = options or Options(), runtime or Runtime(), scope or Scope()
+    with runtime.recording(StageResult("stacks.adopt", stage=stage)) as result:
+        run = StageRun(workspace, stage, options, runtime, jobs, confirm, watcher or Watcher())
+        result.stacks = StageAdoption(run, scope).adopt()
+        run.conclude(result, ["inv", "stacks.adopt", stage, *options.as_flags(scope.as_flags())])
+    return result
+
+
+class StageAdoption:
+    def __init__(self, run: StageRun, scope: Scope) -> None:
+        self._run, self._runtime, self._path = run, run.runtime, run.workspace.path
+        # A move changes no resource, so no stack has to wait for another.
+        chosen = choose(run.workspace, run.stage, scope, run.runtime)
+        self._jobs = [replace(job, after=()) for job in run.plan("adopt", chosen)]
+        self._options = replace(run.options, spans_clusters=spans_clusters(job.stack for job in self._jobs))
+        self._adoptions: dict[StackRef, Adoption] = {}
+
+    def adopt(self) -> list[Result]:
+        """stacks.yaml changes last, so that a stack whose move is refused can be deployed as before."""
+        self._adoptions = {job.ref: self._inspect(job) for job in self._jobs}
+        due = [job for job in self._jobs if not self._adoptions[job.ref].is_done]
+        self._edit_stacks_file(due)  # A file that cannot be edited is found before anything is moved.
+        if not self._runtime.dry:
+            for job in due:
+                self._runtime.emit(Note("\n  - ".join([f"For {job.name}, this will:", *self._describe(job)])))
+        if asked := self._run.to_ask_about(due):
+            protected = [job.name for job in asked if job.stack.protected]
+            question = Question(f"{are_protected(protected)}. Go on?" if protected else "Go on?")
+            self._runtime.carry_out(Action(f"ask: {question.text}", partial(question.ask, self._runtime)))
+        results = self._run.run(self._jobs, self._adopt_one)
+        if not self._runtime.dry:
+            self._save([job for job, result in zip(self._jobs, results, strict=True) if result.ok])
+        return results
+
+    def _open(self, job: Job, runtime: Runtime) -> Session:
+        stack = replace(job.stack, manage_kubeconfig=True)
+        return Session(stack, replace(self._options, confirm=job.name), runtime)
+
+    def _inspect(self, job: Job) -> Adoption:
+        if job.stack.cluster is None:
+            return Adoption()
+        try:
+            with self._open(job, self._runtime) as session:
+                session.start_sandbox()
+                exists = session.state.read().exists or session.config.read().path.exists()
+                moves = Move(session, MoveResult("adopt")).list_changes() if exists else []
+                bootstraps = bool(job.stack.namespace)
+                if bootstraps and not self._runtime.dry:
+                    session.check_server()
+                    bootstraps = session.connect().account.needs_bootstrap()
+        except TasklibError as error:
+            error.message = f"{job.ref}: {error.message}"
+            error.add_advice("Nothing was changed. --only chooses the projects to adopt.")
+            raise
+        return Adoption(bootstraps, [move.description for move in moves], not job.stack.manage_kubeconfig)
+
+    def _describe(self, job: Job) -> list[str]:
+        adoption, steps = self._adoptions[job.ref], []
+        if adoption.bootstraps:
+            steps.append(f"apply what `{job.stack.command('kube.bootstrap')} --print` shows")
+        steps += adoption.moves
+        if adoption.is_unmanaged:
+            steps.append(f"set {SETTING}: true for it in {self._path.name}")
+        return steps
+
+    def _adopt_one(self, job: Job, observer: Observer) -> Result:
+        if self._adoptions[job.ref].is_done:
+            return job.skipped("it is adopted already" if job.stack.cluster else "it has no cluster")
+        result = perform(job, observer, self._runtime, partial(self._work, job))
+        if result.ok:
+            job_of(result).reason = "adopted; no resource was touched"
+        return result
+
+    def _work(self, job: Job, runtime: Runtime) -> Result:
+        adoption = self._adoptions[job.ref]
+        with runtime.recording(MoveResult("adopt")) as result:
+            if runtime.dry:
+                runtime.carry_out(*map(Action, self._describe(job)))
+                return result
+            bootstrapped = BootstrapResult("bootstrap")
+            if adoption.bootstraps:
+                with self._open(job, runtime) as session:
+                    workflows.perform("kube.bootstrap", session, bootstrapped)
+            if adoption.moves:
+                with self._open(job, runtime) as session:
+                    workflows.perform("pulumi.set-kubeconfig", session, result)
+            result.changed |= bool(bootstrapped.changed) or adoption.is_unmanaged
+        return result
+
+    def _edit_stacks_file(self, jobs: Sequence[Job]) -> str | None:
+        """Returns the text that stacks.yaml needs for these stacks, unless it has that."""
+        refs = [job.ref for job in jobs if self._adoptions[job.ref].is_unmanaged]
+        return with_managed(self._path.read_bytes().decode(), self._path, refs) if refs else None
+
+    def _save(self, adopted: Sequence[Job]) -> None:
+        if text := self._edit_stacks_file(adopted):
+            write_atomically(self._path.resolve(), text, self._path.stat().st_mode)
+            self._runtime.emit(
+                Note(f"Set {SETTING}: true in {self._path.name}. Commit it with the stack files.")
+            )
