@@ -8,7 +8,10 @@ from tasklib.guards.interface import Facts, Guard, Objection
 
 
 def check(facts: Facts) -> Iterator[Objection]:
-    """Many CI images have no git, and a rollback must not be held up, so both only draw a warning."""
+    """Refuses to deploy from a repository that git cannot read, and warns of uncommitted shared files.
+
+    Many CI images have no git, and a rollback must not be held up, so both only draw a warning.
+    """
     if not facts.intent.deploys:
         return
     own, stack = facts.revisions.read_own(), facts.target.stack

@@ -11,7 +11,7 @@ from tasklib.stack.dependents import Dependents
 
 
 def check(facts: Facts) -> Iterator[Objection]:
-    """A destroy that leaves some resources is like an update that removes the others, and only warns."""
+    """Refuses to destroy a stack that a deployed one needs. A destroy that leaves resources only warns."""
     if facts.intent.rights != "delete" or not facts.state.resources:
         return
     for objection in objections(facts.find_dependents()):

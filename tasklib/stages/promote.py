@@ -19,7 +19,7 @@ from tasklib.options import Options
 from tasklib.pulumi.config_keys import KeyPath, parse_key, spell_key
 from tasklib.redaction import Redactor
 from tasklib.releases.config import plain_text, value_at
-from tasklib.releases.history import Release, last_ready
+from tasklib.releases.history import Release, list_ways_back
 from tasklib.results import DeployResult, Result, StageResult, error_text, job_of
 from tasklib.runtime import Action, Runtime
 from tasklib.stack.state import read_state
@@ -124,6 +124,7 @@ class StagePromotion:
             }
             if outcome.ok:
                 result.rolled_back_to, result.undo = outcome.rolled_back_to, outcome.undo
+                result.running, result.left_alone = outcome.running, outcome.left_alone
                 result.outputs, result.secrets = outcome.outputs, [*result.secrets, *outcome.secrets]
                 result.readiness = outcome.readiness if result.ok else result.readiness
             if result.ok:
@@ -201,7 +202,7 @@ class StagePromotion:
     def _inspect(self, stack: Stack, runtime: Runtime) -> Promotion:
         source, options = self._promotions[stack.ref].source, self._run.options
         checking = Options(
-            timeout=options.timeout or source.settle + GRACE,
+            timeout=max(options.timeout or 0, source.settle + GRACE),
             strict=options.strict,
             spans_clusters=self._spans,
         )
@@ -254,6 +255,7 @@ class StagePromotion:
             to=str(promotion.before.number),
             config_only=promotion.is_config_enough,
             is_built=promotion.is_config_enough,
+            is_automatic=True,
         )
         return Worker(self._run.workspace, options, self._runtime)(job, observer)
 
@@ -262,7 +264,7 @@ def find_way_back(releases: Sequence[Release]) -> Release | None:
     """Gives the release that runs now, unless that is known to be bad. It need not have a verdict."""
     if releases and releases[-1].succeeded and releases[-1].verdict not in ("failed", "not-ready"):
         return releases[-1]
-    return last_ready(releases)
+    return next(iter(list_ways_back(releases)), None)
 
 
 def is_changed(result: Result) -> bool:

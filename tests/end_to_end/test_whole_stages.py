@@ -71,6 +71,9 @@ def test_a_stage_is_promoted_as_a_whole_or_returns_as_a_whole(repo):
     assert (db["promoted"], db["rolled_back_to"], db["rollback"]["ok"]) == ({"version": "v2"}, 1, True)
     assert versions_at_prod(repo) == ["v1", "v1"]
 
+    repo.call("stacks.promote dev prod --confirm prod --only db")
+    assert versions_at_prod(repo) == ["v2", "v1"]
+
 
 def test_a_stack_that_a_deployed_one_needs_is_not_destroyed(repo):
     add_projects(repo, base=[], app=[])

@@ -23,7 +23,14 @@ from tasklib.stages.promote import find_way_back
 )
 def test_a_stack_returns_to_what_it_ran_unless_that_was_bad(verdicts, expected):
     releases = [
-        Release(number, str(number), Stamp(), {}, succeeded=verdict != "failed", verdict=verdict)
+        Release(
+            number,
+            str(number),
+            Stamp(),
+            {"app:version": number},
+            succeeded=verdict != "failed",
+            verdict=verdict,
+        )
         for number, verdict in enumerate(verdicts, 1)
     ]
     found = find_way_back(releases)
