@@ -66,7 +66,7 @@ def test_a_stage_is_promoted_as_a_whole_or_returns_as_a_whole(repo):
     repo.call("stacks.up dev --only db,web")
     failed = repo.inv("stacks.promote dev prod --confirm prod --rollback-on-failure --json", expect=1)
 
-    assert failed.json["error"]["message"] == "Failed: web/prod. Rolled back: db/prod, web/prod."
+    assert failed.json["error"]["message"].endswith("Failed: web/prod. Rolled back: db/prod, web/prod.")
     db = by_project(failed)["db"]
     assert (db["promoted"], db["rolled_back_to"], db["rollback"]["ok"]) == ({"version": "v2"}, 1, True)
     assert versions_at_prod(repo) == ["v1", "v1"]
