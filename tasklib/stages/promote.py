@@ -17,6 +17,7 @@ from tasklib.errors import Refused, TasklibError, UsageError, first_lines
 from tasklib.events import Note, Observer, Silent, Step, Warn
 from tasklib.options import Options
 from tasklib.pulumi.config_keys import KeyPath, parse_key, spell_key
+from tasklib.readiness.cache import USUAL_SETTLE
 from tasklib.redaction import Redactor
 from tasklib.releases.config import plain_text, value_at
 from tasklib.releases.history import Release, list_ways_back
@@ -201,8 +202,9 @@ class StagePromotion:
 
     def _inspect(self, stack: Stack, runtime: Runtime) -> Promotion:
         source, options = self._promotions[stack.ref].source, self._run.options
+        settle = USUAL_SETTLE if source.settle is None else source.settle
         checking = Options(
-            timeout=max(options.timeout or 0, source.settle + GRACE),
+            timeout=max(options.timeout or 0, settle + GRACE),
             strict=options.strict,
             spans_clusters=self._spans,
         )
