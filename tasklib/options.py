@@ -18,6 +18,7 @@ OVERRIDES = (
     "config",
     "data",
     "downtime",
+    "needs",
     "preflight",
     "replace",
     "revision",
@@ -86,6 +87,10 @@ class Options:
     idle_since: datetime | None = None
     #: A run of a stage has built every stack before the first one starts.
     is_built: bool = False
+    #: `stacks.destroy` has asked the `needs` guard for all its stacks at once.
+    has_checked_dependents: bool = False
+    #: `stacks.promote` rolls back because of a failure, so a retry is not refused afterwards.
+    is_automatic: bool = False
 
     def as_flags(self, added: Sequence[str] = ()) -> list[str]:
         """Spells these options as a command line, where `added` wins. Consent is never passed on."""

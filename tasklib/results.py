@@ -33,7 +33,7 @@ class JobReport:
     chosen: str
     #: `done`, `failed` or `skipped`. Changes and drift do not count as failure.
     state: JobState
-    #: Why it was skipped.
+    #: Why it was skipped, or how it ended if its changes do not tell.
     reason: str | None = None
     #: How long it ran.
     seconds: float | None = None
@@ -524,6 +524,7 @@ RESULT_TYPES: dict[str, type[Result]] = {
     **dict.fromkeys(
         ("stacks.up", "stacks.diff", "stacks.destroy", "stacks.verify", "stacks.drift"), StageResult
     ),
+    **dict.fromkeys(("stacks.promote", "stacks.adopt"), StageResult),
     "stacks.prune": PruneResult,
     "stacks.list": ListResult,
     "stacks.status": StatusResult,

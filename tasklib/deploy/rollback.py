@@ -206,7 +206,7 @@ class Rollback:
                     resolve(target, options, "up", "up", ROLL_BACK, question),
                     restores=release,
                     is_unfinished=not current.succeeded or is_unfinished_rollback(current),
-                    is_automatic=is_automatic,
+                    is_automatic=is_automatic or options.is_automatic,
                 )
                 deployment = Deployment(session.derive(target, options, rewrite), request, result)
                 deployment.run()

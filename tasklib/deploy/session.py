@@ -30,6 +30,7 @@ from tasklib.stack.config import StackConfig
 from tasklib.stack.config_map import TIMEOUT, StackConfigMap
 from tasklib.stack.connection import Connection
 from tasklib.stack.credentials import secrets_in
+from tasklib.stack.dependents import Dependents, find_dependents
 from tasklib.stack.encryption import Encryption
 from tasklib.stack.engine import Engine
 from tasklib.stack.lease import Lease
@@ -112,6 +113,9 @@ class Session:
             config=self.read_config(),
             destroyed_too=self.options.destroyed_too,
             idle_since=self.options.idle_since,
+            find_dependents=Dependents
+            if self.options.has_checked_dependents
+            else partial(find_dependents, self.stack, self.runtime),
         )
 
     def read_config(self) -> dict[str, Any]:

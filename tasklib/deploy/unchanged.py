@@ -33,7 +33,8 @@ def digest_inputs(stack: Stack, releases: Releases, config: StackConfig) -> str:
     """Sums up the program, settings and config, alike on every machine."""
     settings = repr(replace(stack, cluster=None)).replace(str(stack.root), "")
     place = stack.cluster and stack.cluster.name
-    return hashed_name(releases.read_revision().files, settings, place, config.resolve().settings)
+    revision = releases.read_revision()
+    return hashed_name(revision.files, revision.shared, settings, place, config.describe_inputs())
 
 
 def why_deploy(session: Session, arguments: Arguments, needs: Sequence[State]) -> str | None:
@@ -46,6 +47,8 @@ def why_deploy(session: Session, arguments: Arguments, needs: Sequence[State]) -
         return "its flags ask for more than the last release"
     if not session.releases.are_recorded:
         return "it keeps no record of releases"
+    if session.releases.read_revision().git_failure:
+        return "git cannot tell what has changed"
     session.check_server()
     inputs = digest_inputs(session.stack, session.releases, session.config)
     return what_changed(session.releases.read_record(), session.state.read(), inputs, needs)

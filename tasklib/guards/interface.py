@@ -20,6 +20,7 @@ from tasklib.releases.history import Release
 from tasklib.releases.inventory import Inventory
 from tasklib.releases.program import Revision
 from tasklib.releases.record import Record
+from tasklib.stack.dependents import Dependents
 from tasklib.stack.target import Target
 
 Rights = Literal["write", "read", "delete"]
@@ -185,6 +186,8 @@ class Facts:
     idle_since: datetime | None = None
     #: These objects are of the other stacks that this run destroys.
     destroyed_too: Collection[ObjectKey] = ()
+    #: Asks the backends which deployed stacks need this one.
+    find_dependents: Callable[[], Dependents] = Dependents
     #: This is what Pulumi ESC gives the run. Its config is in `settings` too.
     imports: Environment = field(default_factory=Environment)
     hooks_have_run: bool = False

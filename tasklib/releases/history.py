@@ -6,7 +6,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Self
 from urllib.parse import parse_qsl, urlencode
@@ -46,7 +46,8 @@ class Stamp:
     is_bare: bool = False
 
     def as_agent(self) -> str:
-        values = {"id": self.id, "by": self.by, **asdict(self.revision), "restores": self.restores}
+        revision = {name: getattr(self.revision, name) for name in ("commit", "dirty", "files")}
+        values = {"id": self.id, "by": self.by, **revision, "restores": self.restores}
         values |= {"config": self.config, "salt": self.salt, "bare": self.is_bare}
         for name in AS_JSON:
             values[name] = getattr(self, name) and json.dumps(getattr(self, name), separators=(",", ":"))

@@ -51,6 +51,7 @@ EXAMPLES = {
     "kube.logs": "web dev --since 10m",
     "kube.wait": "web dev deployment/api --for condition=Available",
     "stacks.up": "dev --only web",
+    "stacks.promote": "dev prod --rollback-on-failure",
     "stacks.prune": "'pr-*' --older-than 7d",
     "doctor": "--stage dev",
 }

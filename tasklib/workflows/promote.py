@@ -65,7 +65,7 @@ def promote(session: Session, result: PromoteResult, source: Stack) -> None:
             strict=options.strict,
             spans_clusters=source.cluster != stack.cluster,
         )
-        release = _find_ready_release(source, list(keys.values()), checking, runtime)
+        release = find_ready_release(source, list(keys.values()), checking, runtime)
         values = {key: value_at(release.config, theirs) for key, theirs in keys.items()}
         result.promoted = {spell_key(key, project): value for key, value in values.items()}
         listed = ", ".join(f"{key} {plain_text(value)}" for key, value in result.promoted.items())
@@ -84,7 +84,7 @@ def promote(session: Session, result: PromoteResult, source: Stack) -> None:
     runtime.carry_out(Action(f"check that {source.ref} is ready", run, outline=outline))
 
 
-def _find_ready_release(source: Stack, keys: list[KeyPath], options: Options, runtime: Runtime) -> Release:
+def find_ready_release(source: Stack, keys: list[KeyPath], options: Options, runtime: Runtime) -> Release:
     """Returns the source's last release, once it is sure that its values for the keys run and are ready."""
     with Session(source, options, runtime) as other:
         other.start_sandbox()
