@@ -87,11 +87,10 @@ def check_version(facts: Facts) -> Iterator[Objection]:
 
 def check_promotion(facts: Facts) -> Iterator[Objection]:
     """Refuses to promote uncommitted changes to the program that the source stage has not run."""
-    if (
-        facts.promotes
-        and (own := facts.revisions.read_own()).dirty
-        and own.files != facts.promotes.stamp.revision.files
-    ):
+    if facts.promotes is None:
+        return
+    own, ran = facts.revisions.read_own(), facts.promotes.stamp.revision
+    if (own.dirty and own.files != ran.files) or (own.shared_edits and own.shared != ran.shared):
         yield Objection(
             f"The program has uncommitted changes that release {facts.promotes.number} of the source never "
             "ran.",

@@ -48,7 +48,12 @@ class Stamp:
     def as_agent(self) -> str:
         revision = {name: getattr(self.revision, name) for name in ("commit", "dirty", "files")}
         values = {"id": self.id, "by": self.by, **revision, "restores": self.restores}
-        values |= {"config": self.config, "salt": self.salt, "bare": self.is_bare}
+        values |= {
+            "shared": self.revision.shared,
+            "config": self.config,
+            "salt": self.salt,
+            "bare": self.is_bare,
+        }
         for name in AS_JSON:
             values[name] = getattr(self, name) and json.dumps(getattr(self, name), separators=(",", ":"))
         return f"{AGENT}{urlencode({key: value for key, value in values.items() if value})}"
@@ -65,7 +70,12 @@ class Stamp:
         }
         fields |= {name: json.loads(values[name]) for name in AS_JSON if name in values}
         return cls(
-            revision=Revision(commit if re.fullmatch(COMMIT, commit) else None, dirty, values.get("files")),
+            revision=Revision(
+                commit if re.fullmatch(COMMIT, commit) else None,
+                dirty,
+                values.get("files"),
+                values.get("shared"),
+            ),
             is_bare="bare" in values,
             **fields,
         )

@@ -126,7 +126,7 @@ class Releases:
         """
         project, values = self.target.project.name, config.resolve().config
         secrets = {spell_key(path, project): value for path, value in leaves(values) if holds_secret(value)}
-        files = (stamp.revision if checkout else self.read_revision()).files
+        files = (stamp.revision if checkout else self.read_revision()).with_shared
         folder = str((checkout or self.target.stack.root).resolve())
         return take_inventory(changes, Source(stamp.salt or "", files, config.digest(), secrets, folder))
 

@@ -34,6 +34,11 @@ class Revision:
     #: Says why the commit is not known, though there is a repository.
     git_failure: GitFailure | None = field(default=None, compare=False)
 
+    @property
+    def with_shared(self) -> str:
+        """Sums up all the files that the program may read."""
+        return hashed_name(self.files, self.shared)
+
 
 class Program:
     def __init__(self, stack: Stack, project: Project, repository: Repository) -> None:

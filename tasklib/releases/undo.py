@@ -39,9 +39,9 @@ class Undo:
         with suppress(UsageError):  # A stack file that cannot be edited does not undo the rollback's success.
             changes = self._list_config_changes()
         lines = [f"the config key {spell_key(path, project)}" for path, _ in changes]
-        is_same_program = self.release.stamp.revision.files == self.releases.read_revision().files
+        is_same_program = self.release.stamp.revision.with_shared == self.releases.read_revision().with_shared
         if not is_same_program:
-            lines += self._list_commits() or ["the program's files"]
+            lines += self._list_commits() or ["files that the program may read"]
         declared = {qualify(key, project) for key in self.releases.target.stack.config}
         if is_same_program and not any(path[0] in declared for path, _ in changes):
             commands = [self._as_command(path, value) for path, value in changes]

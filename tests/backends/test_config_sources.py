@@ -114,7 +114,7 @@ def test_the_overlay_keeps_the_config_that_the_backend_stores(cloud_repo, monkey
     with session_of(cloud_repo) as session:
         session.config.hold(session.config.find())
         session.config.save()
-        session.setup.set_kubeconfig_value()
+        assert not session.setup.lacks_kubeconfig_value()
         assert overlay_of(session.config) == {
             "environment": ["app/dev"],
             "secretsprovider": "awskms://key",

@@ -23,7 +23,7 @@ from support.loopback import Server, self_signed
 from support.relay import Relay
 
 from tasklib.report.answers import exporter
-from tasklib.results import Result
+from tasklib.results import KubeconfigResult
 
 pytestmark = pytest.mark.xdist_group("credentials")
 
@@ -120,7 +120,7 @@ def test_env_follows_the_login_shell_or_the_flag(app):
     ],
 )
 def test_env_quotes_for_other_shells(shell, expected):
-    line = exporter(shell)(Result("kube.env", details={"kubeconfig": AWKWARD}))
+    line = exporter(shell)(KubeconfigResult("kube.env", kubeconfig=AWKWARD))
     assert line == expected
     if shutil.which(shell):
         shown = subprocess.check_output([shell, "-c", f"{line}; printenv KUBECONFIG"], text=True)

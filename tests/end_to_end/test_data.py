@@ -102,7 +102,7 @@ def test_a_claim_is_replaced_only_on_request_and_never_if_it_is_kept(repo):
 
     repo.configure(keep=["pvc/data"])
     for task in (
-        ["pulumi.up app dev", *asking],
+        ["pulumi.up app dev", *asking[:2]],
         ["pulumi.destroy app dev --yes"],
         ["pulumi.run app dev -- up --yes --skip-preview"],
         ["pulumi.run app dev -- destroy --yes --remove"],

@@ -119,6 +119,7 @@ def test_a_version_that_was_never_committed_is_not_undone(committed, ours, unsav
     [
         (Revision("a" * 40, True, "edited"), True),
         (Revision("a" * 40, True, "ran"), False),
+        (Revision("a" * 40, False, "ran", "edited", ("lib/shared.py",)), True),
         (Revision("a" * 40, False, "later"), False),
     ],
 )
