@@ -94,7 +94,7 @@ def step(kind, text, **more):
             "ignore_changes",
             None,
         ),
-        (step("Deployment", CONFLICT.format("kubectl", ".spec.replicas")), "could scale it down", None),
+        (step("Deployment", CONFLICT.format("kubectl", ".spec.replicas")), "by hand", UP),
         (
             step("Deployment", CONFLICT.format("linkerd-operator", ".spec.x")),
             "linkerd-operator manages",
@@ -126,7 +126,7 @@ def test_what_a_pod_says_of_its_tables_is_not_taken_for_an_object_to_import():
 
 
 def test_one_step_that_needs_a_person_leaves_no_commands():
-    steps = [step("Deployment", CONFLICT.format("kubectl", field)) for field in (".spec.x", ".spec.replicas")]
+    steps = [step("Deployment", CONFLICT.format("scaler", field)) for field in (".spec.x", ".spec.replicas")]
     assert remedy_for(STACK, steps)[1] == []
     assert step("Deployment", "something new").cause is None
 
