@@ -62,7 +62,7 @@ def test_the_default_role_is_enough_and_no_more(cluster, home, admin_file, envir
 
 def test_rules_reach_elsewhere_only_while_written_out(cluster, home, namespace, admin_file, environ):
     rules = (
-        RbacRule(("pods",), ("delete",)),
+        RbacRule(("pods",), ("patch",)),
         RbacRule(("configmaps",), ("get",), namespace=namespace),
         RbacRule(("nodes",), ("list",), cluster_wide=True),
     )
@@ -72,11 +72,11 @@ def test_rules_reach_elsewhere_only_while_written_out(cluster, home, namespace, 
     client = access.identity(admin_file, environ, home).client()
 
     def granted():
-        asked = [("delete", "pods", home), ("get", "configmaps", namespace), ("list", "nodes")]
+        asked = [("patch", "pods", home), ("get", "configmaps", namespace), ("list", "nodes")]
         return [can(client, *each) for each in asked]
 
     assert all(granted())
-    assert not can(client, "delete", "pods", namespace)
+    assert not can(client, "patch", "pods", namespace)
     assert sum("(removed)" in label for label in rbac.apply(cluster.client, WEB, home)) == 4
     eventually(lambda: not any(granted()))
 

@@ -117,7 +117,7 @@ def test_no_writer_loses_anothers_release(cluster, namespace):
 
 def test_a_server_that_stumbles_once_loses_no_verdict(cluster, namespace):
     store = store_in(cluster, namespace)
-    with Proxy(cluster.client) as proxy:
+    with Proxy(cluster.client).start() as proxy:
         proxy.fail("/configmaps", status(500), times=2)
         RecordStore(replace(store.place, client=proxy.client)).update(lambda record: after_up(record, "a"))
     assert store.read().last.id == "a"
