@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NotRequired, Protocol, TypedDict
 
 Status = Literal["ready", "progressing", "failed", "suspended", "unverified"]
 #: An update puts back what is `overridden`, but only kubectl what is `halted`. A Service is `unserved` if
@@ -10,6 +10,7 @@ Status = Literal["ready", "progressing", "failed", "suspended", "unverified"]
 Cause = Literal[
     "missing", "deleting", "unstartable", "overridden", "halted", "pruned", "unserved", "unmatched"
 ]
+EffectKind = Literal["data", "down", "roll", "restart", "run", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,48 @@ class Verdicts:
     findings: tuple[Finding, ...]
 
 
-Event = Step | Note | Warn | Planned | Progress | OutputLine | ResourceStep | Verdicts
+class ChangedField(TypedDict):
+    path: str
+    #: Each value is text for a person, or None where the field is absent. A report may leave both out.
+    old: NotRequired[str | None]
+    new: NotRequired[str | None]
+    #: Whether any report may show the values: those of images, replicas and resources, and `[secret]`.
+    public: bool
+
+
+class ResourceDiff(TypedDict):
+    resource: str
+    urn: str
+    op: str
+    fields: list[ChangedField]
+    #: If the change is one that we add to Pulumi's own, this says why.
+    reason: NotRequired[str]
+
+
+class Effect(TypedDict):
+    kind: EffectKind
+    resource: str
+    #: This follows the resource's name, as in "rolls".
+    message: str
+
+
+@dataclass(frozen=True)
+class Diff:
+    """What a preview would change, and what that does to what runs. Its secrets are hidden already."""
+
+    resources: list[ResourceDiff]
+    effects: list[Effect]
+
+
+class GuardFinding(TypedDict):
+    guard: str
+    message: str
+    hint: str
+    #: Whether it stops a run that writes, such as an `up` with the same flags.
+    refuses: bool
+
+
+Event = Step | Note | Warn | Planned | Progress | OutputLine | ResourceStep | Verdicts | Diff
 
 
 class Observer(Protocol):

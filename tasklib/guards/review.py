@@ -7,7 +7,7 @@ from http import HTTPStatus
 
 from tasklib.config.stack import Stack
 from tasklib.errors import TasklibError
-from tasklib.events import Warn
+from tasklib.events import GuardFinding, Warn
 from tasklib.guards import GUARDS
 from tasklib.guards.interface import Facts, Guard, GuardSubject, Intent, Objection
 from tasklib.guards.unreachable import SETTINGS
@@ -39,6 +39,8 @@ class Review:
         self._stack, self._intent, self._allow, self._runtime = stack, intent, allow, runtime
         self._guards = [guard for guard in guards if stack.cluster or not guard.needs_cluster]
         self._warned: set[Warn] = set()
+        #: All that the guards have objected to, whatever became of it.
+        self.objections: list[GuardFinding] = []
         #: The names of the guards that objected without stopping the run.
         self.overruled: set[str] = set()
         #: These would have stopped the run, if it wrote. `diff --strict` ends with the first.
@@ -60,6 +62,7 @@ class Review:
 
     def raise_objection(self, guard: Guard, objection: Objection) -> None:
         """Returns only if the objection does not stop this run."""
+        self._keep(guard, objection)
         decision = decide(guard, objection, self._intent, self._allow)
         if isinstance(decision, TasklibError):
             raise decision
@@ -68,6 +71,17 @@ class Review:
             self.refusals.append(if_writing)
         self.overruled.add(guard.name)
         self.warn(decision)
+
+    def _keep(self, guard: Guard, objection: Objection) -> None:
+        if_written = decide(guard, objection, replace(self._intent, writes=True), self._allow)
+        finding: GuardFinding = {
+            "guard": guard.name,
+            "message": objection.message,
+            "hint": if_written.hint or "",
+            "refuses": isinstance(if_written, TasklibError),
+        }
+        if finding not in self.objections:
+            self.objections.append(finding)
 
     def warn(self, warning: Warn) -> None:
         if warning not in self._warned:

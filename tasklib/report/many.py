@@ -14,7 +14,17 @@ from tasklib.events import Event, Observer, OutputLine, ResourceStep, Step, Verd
 from tasklib.files import private_dir, state_dir
 from tasklib.pulumi.urn import label_of
 from tasklib.report.plain import PlainView
-from tasklib.report.summary import action_lines, describe, error_lines, finding_lines, headline, summary_lines
+from tasklib.report.summary import (
+    action_lines,
+    closing_lines,
+    describe,
+    error_lines,
+    finding_lines,
+    headline,
+    refusal_lines,
+    say_running,
+    summary_lines,
+)
 from tasklib.report.text import Line, columns, printable
 from tasklib.results import Result, StageResult, job_of
 from tasklib.runtime import once
@@ -110,7 +120,7 @@ class StageView(Watcher):
         job_of(result).log = str(log.path) if log else None
         self.show_end(job, result, log)
         if log:
-            log.show([*summary_lines(result), *error_lines(result)])
+            log.show([*summary_lines(result), *closing_lines(result)])
             log.close()
 
     def show_start(self, job: Job, log: StackLog) -> None:
@@ -122,7 +132,7 @@ class StageView(Watcher):
             for line in log.lines:
                 self.view.emit(OutputLine(line))
         if job.command == "diff":
-            self.view.show(action_lines(result))
+            self.view.show([*action_lines(result), *refusal_lines(result)])
         state = job_of(result).state
         self.view.show([Line(f"--- {job.ref} {state}: {outcome(result)}", STATE_STYLES[state])])
 
@@ -155,12 +165,15 @@ def tally(result: StageResult) -> str:
 
 
 def outcome(result: Result) -> str:
-    """Says in one line how a stack ended."""
+    """Says in one line how a stack ended, and which release it runs now."""
     if reason := job_of(result).reason:
-        return reason
-    if result.error and not (result.command == "diff" and result.exit_code == 6):
-        return result.error.message.partition("\n")[0]
-    return headline(result)
+        ending = reason
+    elif result.error and not (result.command == "diff" and result.exit_code == 6):
+        ending = result.error.message.partition("\n")[0]
+    else:
+        ending = headline(result)
+    running = say_running(result)
+    return f"{ending.removesuffix('.')}. {running}" if running else ending
 
 
 def _diagnosis(result: Result) -> Iterator[Line]:

@@ -3,9 +3,18 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from tasklib.events import Finding
+from tasklib.events import Finding, ResourceDiff
+from tasklib.report.diff import first_fields, short_path, values_of
 from tasklib.report.many import outcome, tally
-from tasklib.report.summary import HEADLINES, actions_title, describe, headline, name_of
+from tasklib.report.summary import (
+    HEADLINES,
+    actions_title,
+    describe,
+    headline,
+    name_of,
+    refusals,
+    say_running,
+)
 from tasklib.report.text import printable, without_workflow_commands
 from tasklib.results import ChangedResource, DriftResult, EngineResult, Result, StageResult, job_of
 from tasklib.stages.scope import WHOLE_STAGE
@@ -15,6 +24,11 @@ LONGEST = 60_000
 LONGEST_LINE = 400
 LONGEST_ERROR_LINE = 1000
 MOST_LINES = 50
+MOST_FIELDS = 10
+#: An output like this is an address. One with a path or a login might let its reader in, so it is left out.
+SITE = re.compile(r"https?://[A-Za-z0-9.-]+(:[0-9]+)?/?")
+#: Markdown does nothing with such text.
+PLAIN = re.compile(r"Running now: [A-Za-z0-9 (),.+-]*")
 CUT = "The report is cut short here. The job's log has the rest."
 
 
@@ -49,6 +63,7 @@ def _stage(result: StageResult, strict: bool) -> Iterator[str]:
     title = f"## {_mark(result)} {result.command} {code(result.stage or '')}"
     yield f"{title}: {tally(result)}" if result.stacks or result.ok else title
     yield from _error(result)
+    yield from _addresses(result.stacks)
     ordered = sorted(result.stacks, key=lambda stack: (job_of(stack).state != "failed", stack.ok))
     yield from _listed(
         [f"{_mark(stack)} {code(job_of(stack).ref)}: {code(outcome(stack))}" for stack in ordered]
@@ -62,6 +77,8 @@ def _stack(result: Result, level: str, strict: bool) -> Iterator[str]:
     name = f" {code(result.stack)}" if result.stack else ""
     ending = f": {headline(result)}" if result.ok and result.command in HEADLINES else ""
     yield f"{level} {_mark(result)} {result.command}{name}{ending}"
+    if running := say_running(result):
+        yield running if PLAIN.fullmatch(running) else code(running)
     if result.job and result.job.chosen != WHOLE_STAGE:
         yield f"Chosen: {code(result.job.chosen)}"
     if result.link:
@@ -72,7 +89,10 @@ def _stack(result: Result, level: str, strict: bool) -> Iterator[str]:
             yield f"**{finding.status}** {_finding(finding)}"
             if finding.evidence or finding.logs:
                 yield fenced([*finding.evidence, *(f"| {line}" for line in finding.logs)])
+    if not result.job:
+        yield from _addresses([result])
     if isinstance(result, EngineResult):
+        yield from _objections(result)
         yield from _changes(result)
     passing = [finding for finding in result.readiness if finding.passes(strict)]
     if passing and result.command != "destroy":
@@ -81,15 +101,59 @@ def _stack(result: Result, level: str, strict: bool) -> Iterator[str]:
         yield from _listed([f"{finding.status} {_finding(finding)}" for finding in passing])
 
 
+def _addresses(results: Sequence[Result]) -> Iterator[str]:
+    items = []
+    for result in results:
+        whose = f"{code(result.job.ref)} " if result.job else ""
+        for name, value in result.outputs.items():
+            is_site = isinstance(value, str) and SITE.fullmatch(value)
+            if is_site and not any(secret in value for secret in result.secrets):
+                items.append(f"{whose}{code(name)}: <{value}>")
+        for finding in result.readiness:
+            if finding.addresses:
+                items.append(f"{whose}{code(finding.resource)}: {', '.join(map(code, finding.addresses))}")
+    if items:
+        yield "**Addresses**"
+        yield from _listed(items)
+
+
+def _objections(result: EngineResult) -> Iterator[str]:
+    said = result.error.message if result.error else None
+    for objection in sorted(result.objections or (), key=lambda objection: not objection["refuses"]):
+        if objection["message"] != said:
+            verb = "**would refuse an `up`**" if objection in refusals(result) else "warns"
+            yield f"The guard {code(objection['guard'])} {verb}:"
+            hint = [f"hint: {objection['hint']}"] if objection["hint"] else []
+            yield fenced([objection["message"], *hint], LONGEST_ERROR_LINE)
+
+
 def _changes(result: EngineResult) -> Iterator[str]:
     changed = result.drift if isinstance(result, DriftResult) else result.resources
-    if changed or result.changes:
+    if changed or result.changes or result.outputs_changed:
         counts = ", ".join(f"{count} {op}" for op, count in result.changes.items())
         yield f"**{'Drift' if result.command == 'drift' else 'Changes'}**: {counts or 'none'}"
-        yield from _listed([_change(row) for row in changed])
+        yield from _changed_resources(changed, result)
+    # The effect is that of the whole preview, which an update that has failed has not had.
+    if result.effects and (result.ok or result.command == "diff"):
+        yield "**Effect**"
+        yield from _listed([f"{code(row['resource'])} {code(row['message'])}" for row in result.effects])
     if result.actions:
         yield f"**{actions_title(result)}**"
         yield from _listed([code(action) for action in result.actions])
+
+
+def _changed_resources(changed: Sequence[ChangedResource], result: EngineResult) -> Iterator[str]:
+    previewed = {(row["urn"], row["resource"]): row for row in result.diff or ()}
+    ordered = sorted(changed, key=lambda row: (not row["failed"], row["op"] not in ("delete", "replace")))
+    items = [_change(row, previewed.get((row["urn"], row["resource"]))) for row in ordered]
+    if result.outputs_changed:
+        items += [f"outputs{_fields(row)}" for row in previewed.values() if row["resource"] == "outputs"]
+    if sum(map(len, items[:MOST_LINES])) > LONGEST // 2:
+        items = [_change(row, None) for row in ordered]
+    yield from _listed(items)
+    fields = (field for row in previewed.values() for field in row["fields"])
+    if any(not field["public"] and "new" not in field for field in fields):
+        yield "Values are shown only for images, replicas and resources. `--report-values` adds the rest."
 
 
 def _error(result: Result) -> Iterator[str]:
@@ -102,11 +166,24 @@ def _finding(finding: Finding) -> str:
     return f"{code(name_of(finding, with_namespace=True))}: {code(describe(finding))}"
 
 
-def _change(row: ChangedResource) -> str:
-    what = f"{row['op']} {code(row['resource'])}" + (
-        f": {code(', '.join(row['fields']))}" if row["fields"] else ""
-    )
+def _change(row: ChangedResource, previewed: ResourceDiff | None) -> str:
+    what = f"{row['op']} {code(row['resource'])}"
+    if previewed:
+        what += _fields(previewed)
+    elif row["fields"]:
+        what += f": {code(', '.join(row['fields']))}"
     return f"**failed** to {what}" if row["failed"] else what
+
+
+def _fields(row: ResourceDiff) -> str:
+    shown, rest = first_fields(row["fields"], MOST_FIELDS)
+    lines = []
+    for field in shown:
+        values = " → ".join(map(code, values_of(field, row["op"])))
+        lines.append(f"{code(short_path(field))}: {values}" if values else code(short_path(field)))
+    if rest:
+        lines.append(f"… and {rest} more")
+    return "".join(f"\n  - {line}" for line in lines)
 
 
 def _listed(items: Sequence[str]) -> Iterator[str]:
@@ -118,6 +195,8 @@ def _listed(items: Sequence[str]) -> Iterator[str]:
 def _mark(result: Result) -> str:
     if result.job and result.job.state == "skipped":
         return "⏭️"
+    if result.ok and any(map(refusals, result.stacks if isinstance(result, StageResult) else [result])):
+        return "⚠️"
     return {0: "✅", 6: "⚠️"}.get(result.exit_code, "❌")
 
 

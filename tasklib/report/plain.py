@@ -10,7 +10,8 @@ from collections.abc import Iterable, Mapping
 from typing import TextIO
 
 from tasklib.errors import UsageError
-from tasklib.events import Event, Finding, OutputLine, Planned, Progress, Verdicts
+from tasklib.events import Diff, Event, Finding, OutputLine, Planned, Progress, Verdicts
+from tasklib.report.diff import diff_lines
 from tasklib.report.summary import describe
 from tasklib.report.text import Line, in_github, message_lines, printable, without_workflow_commands
 
@@ -74,6 +75,8 @@ class PlainView:
                     if self._progress.get(label) != step:
                         self._progress[label] = step
                         self.show([Line(f"{label}: {step * 100 // PROGRESS_STEPS}%")], aside=True)
+                case Diff():
+                    self.show(diff_lines(event))
                 case Planned():
                     self.planned.append(event)
                     self.show(message_lines(event))

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from tasklib.events import Finding
+from tasklib.events import Finding, GuardFinding
 from tasklib.report.text import Line, columns, hint_lines
-from tasklib.results import DriftResult, EngineResult, InitResult, Result
+from tasklib.results import DeployResult, DriftResult, EngineResult, InitResult, Result
 
 STYLES = {
     "ready": "green",
@@ -39,8 +39,42 @@ def summary_lines(result: Result) -> Iterator[Line]:
             yield Line(f"  drifted  {row['resource']}: {', '.join(row['fields']) or 'deleted'}", "yellow")
     if result.link:
         yield Line(f"In Pulumi Cloud: {result.link}")
+    yield from refusal_lines(result)
     if result.ok and result.command in HEADLINES:
-        yield Line(f"{result.stack}: {headline(result)}", "bold green")
+        yield Line(f"{result.stack}: {headline(result)}", "bold yellow" if refusals(result) else "bold green")
+
+
+def refusals(result: Result) -> list[GuardFinding]:
+    """Lists what a diff has only warned of, but would stop an `up`."""
+    found = result.objections if isinstance(result, EngineResult) and result.command == "diff" else None
+    return [objection for objection in found or () if objection["refuses"]]
+
+
+def refusal_lines(result: Result) -> Iterator[Line]:
+    """Each was printed in full as a warning, so its first line is enough."""
+    for objection in refusals(result):
+        if not (result.error and result.error.message == objection["message"]):
+            gist = objection["message"].partition("\n")[0].removesuffix(":")
+            yield Line(f"The guard {objection['guard']} would refuse an up: {gist}", "red")
+
+
+def say_running(result: Result) -> str | None:
+    """Says which release runs after a deploy, if that is known."""
+    release = result.running if isinstance(result, DeployResult) else None
+    if release is None:
+        return None
+    known = [f"version {release['version']}"] if release["version"] else []
+    if release["commit"]:
+        known.append(f"commit {release['commit'][:8]}{' with uncommitted changes' * release['dirty']}")
+    details = f" ({', '.join(known)})" if known else ""
+    verdict = (release["verdict"] or "with no verdict").replace("-", " ")
+    return f"Running now: release {release['number']}{details}, {verdict}."
+
+
+def closing_lines(result: Result) -> list[Line]:
+    """Gives the last lines of a run, however it has ended."""
+    running = say_running(result)
+    return [*error_lines(result), *([Line(running, "bold")] if running else [])]
 
 
 def action_lines(result: Result) -> Iterator[Line]:
@@ -71,6 +105,8 @@ def headline(result: Result) -> str:
     if result.readiness and result.command != "destroy":
         counts = Counter(finding.status for finding in result.readiness)
         parts.append(", ".join(f"{count} {status}" for status, count in counts.most_common()))
+    if refusals(result):
+        parts.append("up would be refused")
     return "; ".join(parts)
 
 

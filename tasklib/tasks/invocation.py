@@ -19,8 +19,9 @@ from tasklib.errors import UsageError
 from tasklib.events import Warn
 from tasklib.options import Options
 from tasklib.report.answers import document
+from tasklib.report.diff import with_public_values
 from tasklib.report.plain import PlainView, stand_in_for_closed_streams
-from tasklib.report.summary import error_lines, summary_lines
+from tasklib.report.summary import closing_lines, error_lines, summary_lines
 from tasklib.report.text import Line, in_github
 from tasklib.results import Result, new_result
 from tasklib.runtime import Runtime, once
@@ -129,7 +130,8 @@ class Invocation:
         if files := self._reports:
             try:
                 strict = bool(self.flags.get("strict"))
-                deferred.ci.publish(result, self.environ, **files, logs=self["report_logs"], strict=strict)
+                reported, logs = self._as_reported(result), self["report_logs"]
+                deferred.ci.publish(reported, self.environ, **files, logs=logs, strict=strict)
             except OSError as error:
                 self.view.emit(Warn(f"Cannot write the report {error.filename}: {error.strerror}."))
 
@@ -140,15 +142,19 @@ class Invocation:
             self.view.show(self.summary(result))
         try:
             if self.flags.get("json"):
+                text = json.dumps(document(self._as_reported(result)), indent=2)
                 # Inside a JSON string this escape reads the same, and a CI runner does not obey it.
-                self.view.answer(json.dumps(document(result), indent=2).replace("##[", "#\\u0023["))
+                self.view.answer(text.replace("##[", "#\\u0023["))
             elif self.answer and result.ok:
                 self.view.answer(self.answer(result))
         except UsageError as error:
             self.view.show(error_lines(result), aside=True)
             error.exit_code = result.exit_code or error.exit_code
             result.error = error
-        self.view.show(error_lines(result), aside=True)
+        self.view.show(closing_lines(result), aside=not result.ok)
+
+    def _as_reported(self, result: Result) -> Result:
+        return result if self.flags.get("report_values") else with_public_values(result)
 
     def _choose_view(self) -> PlainView:
         reserved = bool(self.flags.get("json"))
