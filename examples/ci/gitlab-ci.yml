@@ -25,6 +25,7 @@ diff:
       inv stacks.diff prod --changed "$CI_MERGE_REQUEST_DIFF_BASE_SHA" --with-dependents
       --report report.md --junit readiness.xml
 
+# A resource group keeps no order by default. `deploy_from: main` in stacks.yaml refuses a job that comes late.
 up:
   extends: .reports
   rules:
@@ -33,9 +34,8 @@ up:
   environment: prod
   script:
     - >-
-      inv stacks.up prod --lock-timeout 10m --skip-unchanged --rollback-on-failure
+      inv stacks.up prod --confirm prod --lock-timeout 10m --skip-unchanged --rollback-on-failure
       --report report.md --junit readiness.xml
-      --confirm myorg/platform/prod --confirm myorg/myproject/prod
 
 drift:
   extends: .reports

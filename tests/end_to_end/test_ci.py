@@ -209,7 +209,7 @@ def test_a_preview_environment_leaves_nothing_behind_and_never_touches_the_share
         assert not [each for each in cluster.list(kind) if namespace in each["metadata"]["name"]]
     assert not list((repo.backend / ".pulumi" / "stacks").rglob("pr-7.json"))
     assert not list(repo.root.rglob("*pr-7*")) and not list(repo.home.rglob("tokens/*.json"))
-    assert repo.run("git", "status", "--porcelain").out == ""
+    assert repo.run("git", "status", "--porcelain").out == "?? report.md\n"
 
 
 @pytest.mark.slow
@@ -257,9 +257,9 @@ def test_jobs_for_pull_requests_skip_where_there_are_no_secrets():
 @pytest.mark.slow
 def test_every_command_of_the_examples_is_one_that_inv_takes(repo):
     add_projects(repo, platform=[], myproject=["platform"])
-    repo.config["stages"] = {"prod": {"cluster": "main", "protected": True}, "pr-*": {"cluster": "main"}}
-    repo.config["stages"]["dev"] = {"cluster": "main"}
-    repo.configure("myproject", stages={"dev": {}, "prod": {}, "pr-*": {"needs": ["platform/prod"]}})
+    repo.config = yaml.safe_load((EXAMPLES / "stacks.yaml").read_text()) | {"org": "organization"}
+    repo.config["clusters"] = {name: {"context": repo.cluster.context} for name in repo.config["clusters"]}
+    repo.save()
     repo.commit()
     gitlab = yaml.safe_load((EXAMPLES / "gitlab-ci.yml").read_text())
     lines = [step.get("run", "") for each in WORKFLOWS for step in steps(each)]
@@ -271,7 +271,7 @@ def test_every_command_of_the_examples_is_one_that_inv_takes(repo):
     for each in commands:
         stage = "prod" if "$STACK" in each else "pr-7"
         named = {"STAGE": stage, "PROJECT": "myproject", "STACK": "organization/myproject/prod"}
-        repo.run("bash", "-euc", each.replace("myorg/", "organization/"), env=env | named)
+        repo.run("bash", "-euc", each, env=env | named)
 
 
 @pytest.mark.parametrize("workflow", WORKFLOWS, ids=lambda path: path.name)
@@ -284,3 +284,57 @@ def test_actionlint_passes_the_github_workflows(repo):
     repo.commit()
 
     assert f"in {len(WORKFLOWS)} files" in repo.run("actionlint", "-verbose").text
+
+
+@pytest.mark.parametrize("workflow", WORKFLOWS, ids=lambda path: path.name)
+def test_a_job_that_needs_credentials_names_an_environment(workflow):
+    for job in yaml.safe_load(workflow.read_text())["jobs"].values():
+        logs_in = re.search(r"secrets\.|auth-actions", json.dumps(job))
+        assert bool(logs_in) == ("environment" in job)
+
+
+@pytest.mark.parametrize("name", ["up.yml", "promote.yml", "waves.yml"])
+def test_what_writes_to_prod_waits_its_turn_and_then_takes_the_newest_commit(name):
+    workflow = EXAMPLES / "github" / "workflows" / name
+    assert yaml.safe_load(workflow.read_text())["concurrency"] == {"group": "prod", "queue": "max"}
+    assert steps(workflow)[0]["with"]["ref"] == "main"
+
+
+def test_a_wave_fits_into_a_matrix(repo):
+    for number in range(256):
+        repo.write(f"pulumi/p{number}/Pulumi.yaml", f"name: p{number}\nruntime: python\n")
+        repo.config["projects"][f"p{number}"] = {}
+    repo.add_project("last", needs=["p255"])
+
+    assert list(map(len, repo.call("stacks.matrix dev").json)) == [256, 1, 1]
+    assert "takes 3 waves" in repo.call("stacks.matrix dev --max-waves 2", expect=2).err
+
+
+#: Stands in for `gh api`. It lists the comments of a file, and notes what is written.
+GH = """#!/bin/sh
+if [ "$3" = --paginate ]; then jq --raw-output "$5" comments.json; else { echo "$4 $2"; cat; } > written; fi
+"""
+BOT, OURS = "github-actions[bot]", "<!-- invoke-pulumi: diff prod -->"
+
+
+@pytest.mark.skipif(not shutil.which("jq"), reason="needs jq")
+@pytest.mark.parametrize(
+    ("comments", "expected"),
+    [
+        ([(BOT, "<!-- invoke-pulumi: preview -->"), ("octocat", OURS)], "POST repos/o/r/issues/7/comments"),
+        ([(BOT, f"{OURS}\nOld."), (BOT, "Coverage fell.")], "PATCH repos/o/r/issues/comments/1"),
+    ],
+)
+def test_a_comment_replaces_only_the_one_on_its_own_subject(repo, comments, expected):
+    action = yaml.safe_load((EXAMPLES / "github/actions/comment/action.yml").read_text())
+    (step,) = action["runs"]["steps"]
+    listed = [{"id": n, "user": {"login": by}, "body": body} for n, (by, body) in enumerate(comments, 1)]
+    repo.write("comments.json", json.dumps(listed))
+    repo.write("report.md", "New.\n")
+    repo.write("bin/gh", GH).chmod(0o755)
+    env = {"PATH": f"{repo.root / 'bin'}:{repo.environ['PATH']}", "GITHUB_REPOSITORY": "o/r", "NUMBER": 7}
+    env |= {"MARK": step["env"]["MARK"].replace("${{ inputs.subject }}", "diff prod"), "FILE": "report.md"}
+
+    repo.run("bash", "-eo", "pipefail", "-c", step["run"], env=env)
+
+    assert (repo.root / "written").read_text() == f"{expected}\n{OURS}\nNew.\n"

@@ -17,6 +17,9 @@ jobs:
       github.event.pull_request.head.repo.full_name == github.repository
       && github.actor != 'dependabot[bot]'
     runs-on: ubuntu-latest
+    # The pull request's code runs with this environment's secrets, so give it required reviewers.
+    # It cannot be `prod`, which should take only the branch main.
+    environment: prod-diff
     steps:
       - uses: actions/checkout@v4
         with:
@@ -29,9 +32,8 @@ jobs:
           BASE: ${{ github.event.pull_request.base.sha }}
           PULUMI_ACCESS_TOKEN: ${{ secrets.PULUMI_ACCESS_TOKEN }}
           TASKLIB_KUBECONFIG_DATA: ${{ secrets.KUBECONFIG_DATA }}
-      - name: Comment
-        if: ${{ !cancelled() && hashFiles('report.md') != '' }}
-        run: gh pr comment "$NUMBER" --body-file report.md --edit-last --create-if-none
-        env:
-          GH_TOKEN: ${{ github.token }}
-          NUMBER: ${{ github.event.number }}
+      - if: ${{ !cancelled() && hashFiles('report.md') != '' }}
+        uses: ./.github/actions/comment
+        with:
+          subject: diff prod
+          file: report.md

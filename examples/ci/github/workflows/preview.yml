@@ -6,8 +6,10 @@ on:
 
 permissions:
   contents: read
+  pull-requests: write
 
-# One group for both steps, so that a removal never overtakes a deploy.
+# One group for both steps, so that a removal never runs beside a deploy.
+# A new run cancels the one that waits, which is right here: only the newest matters.
 concurrency: preview-${{ github.event.number }}
 
 jobs:
@@ -17,6 +19,7 @@ jobs:
       github.event.pull_request.head.repo.full_name == github.repository
       && github.actor != 'dependabot[bot]'
     runs-on: ubuntu-latest
+    environment: preview
     env:
       STAGE: pr-${{ github.event.number }}
     steps:
@@ -27,10 +30,15 @@ jobs:
       - uses: ./.github/actions/setup
       - name: Deploy
         if: github.event.action != 'closed'
-        run: exec inv stacks.up "$STAGE" --skip-unchanged
+        run: exec inv stacks.up "$STAGE" --skip-unchanged --report report.md
         env:
           PULUMI_ACCESS_TOKEN: ${{ secrets.PULUMI_ACCESS_TOKEN }}
           TASKLIB_KUBECONFIG_DATA: ${{ secrets.KUBECONFIG_DATA }}
+      - if: ${{ !cancelled() && hashFiles('report.md') != '' }}
+        uses: ./.github/actions/comment
+        with:
+          subject: preview
+          file: report.md
       - name: Remove
         if: github.event.action == 'closed'
         run: exec inv stacks.destroy "$STAGE" --remove --yes

@@ -1,21 +1,19 @@
-# Deploys to prod the version of a project that is ready in dev, and commits it.
+# Deploys to prod the versions that are ready in dev, and commits them. Its credentials must reach both stages.
 name: Promote
-on:
-  workflow_dispatch:
-    inputs:
-      project: {type: string, required: true}
+on: workflow_dispatch
 
 permissions:
   contents: write
 
-concurrency: prod
+# Without `queue: max`, a new run cancels the one that waits, which may be a promotion.
+concurrency:
+  group: prod
+  queue: max
 
 jobs:
   promote:
     runs-on: ubuntu-latest
     environment: prod
-    env:
-      PROJECT: ${{ inputs.project }}
     steps:
       - uses: actions/checkout@v4
         with:
@@ -24,17 +22,17 @@ jobs:
           persist-credentials: false
       - uses: ./.github/actions/setup
       - name: Promote
-        run: exec inv pulumi.promote "$PROJECT" dev prod --rollback-on-failure --confirm "myorg/$PROJECT/prod"
+        run: exec inv stacks.promote dev prod --confirm prod --rollback-on-failure
         env:
           PULUMI_ACCESS_TOKEN: ${{ secrets.PULUMI_ACCESS_TOKEN }}
           TASKLIB_KUBECONFIG_DATA: ${{ secrets.KUBECONFIG_DATA }}
       # Otherwise the next merge would deploy the old version. If main takes no pushes, open a pull request here.
-      - name: Commit the stack file
+      - name: Commit the stack files
         run: |
           git diff --quiet && exit
           git config user.name "$GITHUB_ACTOR"
           git config user.email "$GITHUB_ACTOR@users.noreply.github.com"
-          git commit --all --message "Promote $PROJECT to prod"
+          git commit --all --message "Promote dev to prod"
           gh auth setup-git
           git pull --rebase
           git push

@@ -14,6 +14,7 @@ concurrency: prune
 jobs:
   prune:
     runs-on: ubuntu-latest
+    environment: preview
     steps:
       - uses: actions/checkout@v4
         with:

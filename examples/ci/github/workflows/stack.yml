@@ -6,6 +6,7 @@ on:
       project: {type: string, required: true}
       stage: {type: string, required: true}
       stack: {type: string, required: true}
+      commit: {type: string, required: true}
 
 permissions:
   contents: read
@@ -17,6 +18,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
+          ref: ${{ inputs.commit }}
           fetch-depth: 0  # a rollback needs the last release's commit
           persist-credentials: false
       - uses: ./.github/actions/setup

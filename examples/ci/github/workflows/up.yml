@@ -8,7 +8,10 @@ on:
 permissions:
   contents: read
 
-concurrency: prod
+# Without `queue: max`, a new run cancels the one that waits, which may be a promotion.
+concurrency:
+  group: prod
+  queue: max
 
 jobs:
   up:
@@ -17,13 +20,13 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
+          # A promotion may have been committed while this run waited. The commit that started it would undo that.
+          ref: main
           fetch-depth: 0  # a rollback needs the last release's commit
           persist-credentials: false
       - uses: ./.github/actions/setup
       - name: Deploy
-        run: >-
-          exec inv stacks.up prod --lock-timeout 10m --skip-unchanged --rollback-on-failure
-          --confirm myorg/platform/prod --confirm myorg/myproject/prod
+        run: exec inv stacks.up prod --confirm prod --lock-timeout 10m --skip-unchanged --rollback-on-failure
         env:
           PULUMI_ACCESS_TOKEN: ${{ secrets.PULUMI_ACCESS_TOKEN }}
           TASKLIB_KUBECONFIG_DATA: ${{ secrets.KUBECONFIG_DATA }}

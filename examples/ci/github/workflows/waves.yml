@@ -1,22 +1,29 @@
 # In place of up.yml, for a stage that is too big for one runner: a job for each stack, wave by wave.
+# A matrix holds 256 jobs, so stacks.matrix makes two waves of one that is larger.
 name: Up in waves
 on: workflow_dispatch
 
 permissions:
   contents: read
 
-concurrency: prod
+# Without `queue: max`, a new run cancels the one that waits, which may be a promotion.
+concurrency:
+  group: prod
+  queue: max
 
 jobs:
   plan:
     runs-on: ubuntu-latest
     outputs:
+      commit: ${{ steps.checkout.outputs.commit }}
       wave1: ${{ steps.matrix.outputs.wave1 }}
       wave2: ${{ steps.matrix.outputs.wave2 }}
       wave3: ${{ steps.matrix.outputs.wave3 }}
     steps:
       - uses: actions/checkout@v4
+        id: checkout
         with:
+          ref: main  # as in up.yml; every wave then deploys this one commit
           persist-credentials: false
       - uses: ./.github/actions/setup
       - name: Plan
@@ -34,6 +41,7 @@ jobs:
       project: ${{ matrix.project }}
       stage: ${{ matrix.stage }}
       stack: ${{ matrix.stack }}
+      commit: ${{ needs.plan.outputs.commit }}
     secrets: inherit
 
   wave2:
@@ -47,6 +55,7 @@ jobs:
       project: ${{ matrix.project }}
       stage: ${{ matrix.stage }}
       stack: ${{ matrix.stack }}
+      commit: ${{ needs.plan.outputs.commit }}
     secrets: inherit
 
   wave3:
@@ -60,4 +69,5 @@ jobs:
       project: ${{ matrix.project }}
       stage: ${{ matrix.stage }}
       stack: ${{ matrix.stack }}
+      commit: ${{ needs.plan.outputs.commit }}
     secrets: inherit
