@@ -16,7 +16,7 @@ from tasklib.pulumi.field_changes import SecretTest, find_changed_fields, find_c
 from tasklib.pulumi.state import STACK_TYPE, has_fixed_name, metadata_of
 from tasklib.pulumi.urn import label_of, type_of
 from tasklib.results import EngineResult
-from tasklib.runtime import Runtime
+from tasklib.runtime import Runtime, once
 from tasklib.stack.secret_values import SecretValues
 
 #: Whoever passes one of these to Pulumi wants to see its own display.
@@ -87,14 +87,22 @@ class DiffPresenter:
     def present(self, facts: Facts) -> None:
         if not (facts.intent.deletes and facts.changes.by_urn):
             return
-        if facts.changes.changing or facts.changes.outputs_changed:
-            self._secret_values.register()
-        diff = describe_changes(facts, lambda text: bool(self._runtime.redactor.find_in(text)), restarted=())
+        diff = describe_changes(facts, self._holds_secret, restarted=())
         self._result.diff, self._result.effects = diff.resources, diff.effects
         if is_preview_shown(self._request, self._options) and diff != self._shown:
             self._shown = diff
             has_been_seen = shows_pulumis_own(self._request, self._options)
             self._runtime.emit(replace(diff, resources=[]) if has_been_seen else diff)
+
+    def _holds_secret(self, text: str) -> bool:
+        """Any text may hold one while some of the stack's secrets cannot be read."""
+        return not self._learn_secrets() or self._runtime.redactor.hide(text) != text
+
+    @once
+    def _learn_secrets(self) -> bool:
+        """This takes a process, so it waits for a value that needs it."""
+        self._secret_values.register()
+        return self._runtime.redactor.find_obstacle() is None
 
 
 def _describe(change: Change, holds_secret: SecretTest) -> ResourceDiff:
