@@ -1,0 +1,2 @@
+config:
+  api:version: "1.27"

@@ -1,0 +1,3 @@
+name: api
+runtime: nodejs
+description: An API with its config, its password and its migration.

@@ -1,0 +1,3 @@
+name: platform
+runtime: nodejs
+description: What the services of a stage share.

@@ -1,0 +1,1 @@
+from tasklib import ns  # noqa: F401
