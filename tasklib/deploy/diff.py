@@ -7,6 +7,7 @@ from typing import Any
 
 from tasklib.deploy.effects import find_effects
 from tasklib.deploy.request import Request
+from tasklib.deploy.restarts import list_restarts
 from tasklib.events import Diff, Event, OutputLine, ResourceDiff, Warn
 from tasklib.guards.interface import Facts
 from tasklib.options import Options
@@ -84,12 +85,15 @@ class DiffPresenter:
         self._runtime, self._result = runtime, result
         self._shown: Diff | None = None
 
-    def present(self, facts: Facts) -> None:
+    def present(self, facts: Facts, *, reaches_cluster: bool) -> None:
         if not (facts.intent.deletes and facts.changes.by_urn):
             return
-        diff = describe_changes(facts, self._holds_secret, restarted=())
+        is_shown = is_preview_shown(self._request, self._options)
+        # Finding these reads the cluster. A run that shows no preview has them among its actions.
+        restarted = list_restarts(facts) if is_shown and reaches_cluster and facts.intent.runs_program else []
+        diff = describe_changes(facts, self._holds_secret, restarted)
         self._result.diff, self._result.effects = diff.resources, diff.effects
-        if is_preview_shown(self._request, self._options) and diff != self._shown:
+        if is_shown and diff != self._shown:
             self._shown = diff
             has_been_seen = shows_pulumis_own(self._request, self._options)
             self._runtime.emit(replace(diff, resources=[]) if has_been_seen else diff)

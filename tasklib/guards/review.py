@@ -62,23 +62,22 @@ class Review:
 
     def raise_objection(self, guard: Guard, objection: Objection) -> None:
         """Returns only if the objection does not stop this run."""
-        self._keep(guard, objection)
         decision = decide(guard, objection, self._intent, self._allow)
+        if_writing = decide(guard, objection, replace(self._intent, writes=True), self._allow)
+        self._keep(guard, objection, if_writing)
         if isinstance(decision, TasklibError):
             raise decision
-        if_writing = decide(guard, objection, replace(self._intent, writes=True), self._allow)
         if isinstance(if_writing, TasklibError):
             self.refusals.append(if_writing)
         self.overruled.add(guard.name)
         self.warn(decision)
 
-    def _keep(self, guard: Guard, objection: Objection) -> None:
-        if_written = decide(guard, objection, replace(self._intent, writes=True), self._allow)
+    def _keep(self, guard: Guard, objection: Objection, if_writing: Warn | TasklibError) -> None:
         finding: GuardFinding = {
             "guard": guard.name,
             "message": objection.message,
-            "hint": if_written.hint or "",
-            "refuses": isinstance(if_written, TasklibError),
+            "hint": if_writing.hint or "",
+            "refuses": isinstance(if_writing, TasklibError),
         }
         if finding not in self.objections:
             self.objections.append(finding)

@@ -30,6 +30,12 @@ def declare(repo, version, literal, *more):
         config_map("page", {"color": f"color-{version}"}),
         resource("v1", "Secret", "login", {"stringData": {"word": literal}}),
         deployment("web", container=container),
+        config_map("settings", {"LEVEL": f"level-{version}"}, {"name": "settings"}),
+        deployment(
+            "worker",
+            container={"envFrom": [{"configMapRef": {"name": "settings"}}]},
+            metadata={"name": "worker"},
+        ),
         *more,
     )
 
@@ -65,6 +71,7 @@ def test_diff_shows_each_field_the_effect_and_what_would_refuse_an_up(changed):
         "containers[main].image: web:1 → web:2",
         "data.word: [secret] → [secret]",
         "Deployment/web rolls",
+        "Deployment/worker restarts, to read its changed config",
         "warning: This program is deprecated.",
     } <= set(lines_of(ran.err)), ran.err
     assert "[urn=" not in ran.err and ran.err.endswith("up would be refused\n")
