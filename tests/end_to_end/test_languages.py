@@ -118,7 +118,9 @@ def test_a_go_program_goes_up_and_back_and_is_destroyed(repo, hosts):
     repo.inv("pulumi.up app dev")
     assert pod_of(repo, repo.namespace)["containers"][0]["image"] == "web:2"
 
-    repo.inv("pulumi.rollback app dev")
+    last = repo.inv("pulumi.rollback app dev --report r.md").out.splitlines()[-1]
+    assert re.fullmatch(r"Running now: release \d \(commit \w{8}\), ready\.", last)
+    assert (repo.root / "r.md").read_text().split("\n\n")[1] == last
     assert pod_of(repo, repo.namespace)["containers"][0]["image"] == "web:1"
     repo.inv("pulumi.destroy app dev --yes")
     assert not repo.live("deployment")
