@@ -53,6 +53,7 @@ class Options:
     config: Sequence[str] = flag((), "key=value, for this run only. Repeatable.")
     refresh: bool = flag(False, "Read the cluster first, to undo changes made by hand.")
     preview: bool = flag(False, "Show a preview first.")
+    verbose: bool = flag(False, "Print all of Pulumi's output as it is, instead of our diff and live view.")
     plan: Path | None = flag(None, "Apply exactly this plan, from pulumi.diff --save-plan.", Path)
     save_plan: Path | None = flag(None, "Save the plan to this file.", Path)
     exit_code: bool = flag(False, "Exit 6 if there are changes.")

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NotRequired, TypedDict
 
 from tasklib.errors import Failure
-from tasklib.events import Finding
+from tasklib.events import Effect, Finding, GuardFinding, ResourceDiff
 
 ReleaseVerdict = Literal["ready", "not-ready", "failed", "unverified"]
 JobState = Literal["done", "failed", "skipped"]
@@ -104,6 +104,12 @@ class ChangedResource(TypedDict):
 class EngineResult(Result):
     #: Each resource that changed, or would change.
     resources: list[ChangedResource] = field(default_factory=list)
+    #: Each resource that the preview changes, with its fields' `old` and `new` values. See --report-values.
+    diff: list[ResourceDiff] | None = field(default=None, metadata=IF_SET)
+    #: What the preview means for what runs. Each `kind` is data, down, roll, restart, run or unknown.
+    effects: list[Effect] | None = field(default=None, metadata=IF_SET)
+    #: What the guards have found. `refuses` says whether it stops an `up`.
+    objections: list[GuardFinding] | None = field(default=None, metadata=IF_SET)
     #: What the task did, in order. For `diff`, it is what `up` would write besides the update.
     actions: list[str] = field(default_factory=list)
     #: Whether the stack's outputs would change. Only `diff` tells.

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tasklib.deploy import restarts
 from tasklib.deploy.actions import DeployAction, LookAgain, act
+from tasklib.deploy.diff import DiffPresenter
 from tasklib.deploy.hooks import HookRunner
 from tasklib.deploy.preview import Previewer
 from tasklib.deploy.questions import Consent
@@ -34,6 +35,8 @@ class Deployment:
         self._previewer = Previewer(session, request, self._review, self._setup, result)
         self._update = Update(session, request, self._review, result)
         self._conclusion = Conclusion(session, request, self._review, self._update, result)
+        self._diff = DiffPresenter(request, session.options, session.secret_values, session.runtime, result)
+        result.objections = self._review.objections
         self.facts: Facts | None = None
 
     @property
@@ -49,6 +52,7 @@ class Deployment:
                     session.hold.look()
                     facts = self._previewer.inspect()
                     facts = self._previewer.preview(facts, hooks_have_run=self._hooks.have_run)
+                    self._diff.present(facts, reaches_cluster=self._review.reaches_cluster)
                     self._review.judge(facts, "changes")
                     actions = self._plan(facts)
                     self._consent.confirm(facts.changes, actions)
@@ -92,6 +96,7 @@ class Deployment:
                     break
                 except Locked as refusal:
                     session.hold.wait_after(refusal)
+            self._diff.present(facts, reaches_cluster=self._review.reaches_cluster)
             self._review.judge(facts, "changes")
             self._setup.keep_after_preview()
             self.facts, changes, result = facts, facts.changes, self._result

@@ -8,6 +8,7 @@ from functools import partial
 from tasklib.advice.causes import IMMUTABLE
 from tasklib.advice.grown_claims import list_unshrinkable
 from tasklib.deploy import holding_back, repairs, selection
+from tasklib.deploy.diff import is_preview_shown, list_messages, shows_pulumis_own
 from tasklib.deploy.request import Request
 from tasklib.deploy.session import Session
 from tasklib.deploy.setup import Setup
@@ -177,8 +178,7 @@ class Previewer:
             if self._request.command == "refresh"
             else f"Previewing {name}"
         )
-        shown = not self._intent.writes or options.preview or self._request.question is not None
-        return self._run(facts, arguments, title, shown=shown)
+        return self._run(facts, arguments, title, shown=is_preview_shown(self._request, options))
 
     def _find_way_back(self, facts: Facts, release: Release) -> ChangeSet:
         """Previews the whole of the old program, and then again without what cannot go back."""
@@ -237,20 +237,25 @@ class Previewer:
         if command != "preview":
             words.append("--preview-only")
         session.runtime.emit(Step(title))
-        outcome = session.engine.run(command, words, arguments.variables, quiet=not shown)
+        raw = shown and shows_pulumis_own(self._request, session.options)
+        outcome = session.engine.run(command, words, arguments.variables, quiet=not raw)
         if not (outcome.error and _failed_only_to_replace(outcome.log)):
             return outcome
         session.runtime.emit(Step("Previewing again, without the API server's dry run"))
         variables = {**arguments.variables, "PULUMI_K8S_ENABLE_SERVER_SIDE_APPLY": "false"}
-        again = session.engine.run(command, words, variables, quiet=not shown)
+        again = session.engine.run(command, words, variables, quiet=not raw)
         return outcome if again.error else again
 
     def _require(self, facts: Facts, outcome: Outcome, *, shown: bool) -> ChangeSet:
         """Raises if the preview has failed, unless that is only for want of what this very run creates."""
+        raw = shown and shows_pulumis_own(self._request, self._session.options)
         if shown:
             self._result.link = outcome.link
         if outcome.error and not self._lacks_only_what_is_coming(facts, outcome):
-            self._fail(outcome, shown=shown)
+            self._fail(outcome, shown=raw)
+        if shown and not raw:
+            for message in list_messages(outcome.log.messages):
+                self._session.runtime.emit(message)
         return outcome.log.changes
 
     def _lacks_only_what_is_coming(self, facts: Facts, outcome: Outcome) -> bool:

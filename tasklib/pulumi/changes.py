@@ -155,6 +155,8 @@ class EventLog:
 
     changes: ChangeSet = field(default_factory=ChangeSet)
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
+    #: These are the diagnostics and the policy violations, as the log has them.
+    messages: list[Mapping[str, Any]] = field(default_factory=list)
     #: Pulumi stops cleanly on an interrupt only while its engine runs, but holds the lock for longer.
     is_running: bool = False
     #: Without Pulumi's summary the log may have been cut short, and then it proves nothing.
@@ -172,6 +174,7 @@ class EventLog:
             counts = event["summaryEvent"].get("resourceChanges") or {}
             changing = Counter({op: count for op, count in counts.items() if op not in UNCHANGING})
             self.changes.counts = dict(Counter(self.changes.counts) + changing)
+        self.messages += [event[kind] for kind in ("diagnosticEvent", "policyEvent") if kind in event]
         if "diagnosticEvent" in event:
             self.diagnostics.add(event["diagnosticEvent"])
         if "policyEvent" in event:

@@ -154,7 +154,7 @@ class Diagnostics:
         return {urn for urn in waits if "failed calling webhook" not in self.by_resource[urn]}
 
     def add(self, diagnostic: Mapping[str, Any]) -> None:
-        message = _text_of(diagnostic)
+        message = text_of(diagnostic)
         if diagnostic.get("severity") == "info#err" and message:
             self._standard_error.append(message)
             self._stated += filter(STATES_A_CAUSE.match, message.splitlines())
@@ -174,7 +174,7 @@ class Diagnostics:
                 violation.get("resourceUrn"),
             )
             subject = label_of(urn) if urn else "the stack"
-            self._errors.append(f"{subject} violates the policy {policy}: {_gist(_text_of(violation))}")
+            self._errors.append(f"{subject} violates the policy {policy}: {_gist(text_of(violation))}")
 
     def causes(self) -> list[str]:
         """A program that just exits, or does not compile, has said why on its standard error."""
@@ -183,7 +183,7 @@ class Diagnostics:
         return list(dict.fromkeys(found)) or [*filter(None, [" ".join(self._standard_error)])]
 
 
-def _text_of(event: Mapping[str, Any]) -> str:
+def text_of(event: Mapping[str, Any]) -> str:
     return DIRECTIVES.sub("", COLOR_CODES.sub("", event.get("message") or "")).strip()
 
 

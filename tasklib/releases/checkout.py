@@ -12,8 +12,8 @@ from typing import Any
 import yaml
 
 from tasklib.config.names import PROJECT_FILES
-from tasklib.errors import Refused
-from tasklib.events import Step, Warn
+from tasklib.errors import PulumiError, Refused
+from tasklib.events import Note, Step, Warn
 from tasklib.git import Repository
 from tasklib.pulumi.cli import Pulumi
 from tasklib.pulumi.project import Project, read_project, read_text
@@ -105,7 +105,13 @@ class Checkout:
         elif dependencies.isolate():
             runtime.emit(Step("Installing the dependencies that the program had then"))
             # Pulumi's engine fetches the plugins that it lacks by itself.
-            replace(self._pulumi, project=project).install("--no-plugins")
+            try:
+                replace(self._pulumi, project=project).install("--no-plugins")
+            except PulumiError as error:
+                if not self._target.stack.build:
+                    raise
+                # An old language host for Node.js cannot install in a workspace.
+                runtime.emit(Note(f"Leaving the dependencies to `build:`. {error.message}"))
         else:
             dependencies.borrow()
             text = "The dependencies have changed since then, but the old program runs with today's."

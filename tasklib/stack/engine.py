@@ -9,6 +9,7 @@ from tasklib.errors import PulumiError
 from tasklib.events import OutputLine
 from tasklib.pulumi.arguments import Arguments
 from tasklib.pulumi.cli import Pulumi
+from tasklib.pulumi.compilers import find_compile_error
 from tasklib.pulumi.engine import Outcome, applies, run_engine
 from tasklib.pulumi.process import Command, stream
 from tasklib.pulumi.run_folder import RunFolder
@@ -92,8 +93,11 @@ def build_actions(target: Target, folder: RunFolder, runtime: Runtime) -> list[A
     root, environ = target.checkout_root or target.stack.root, {**target.environ, **target.task_variables()}
 
     def build(argv: Sequence[str]) -> None:
-        if code := run_command(Command(argv, root, environ), folder, runtime):
-            raise PulumiError(f"The build command `{join(argv)}` exited with {code}.", "Pulumi was not run.")
+        said: list[str] = []
+        if code := run_command(Command(argv, root, environ), folder, runtime, said.append):
+            why = f": {cause}" if (cause := find_compile_error(said)) else "."
+            message = f"The build command `{join(argv)}` exited with {code}{why}"
+            raise PulumiError(message, "Pulumi was not run.")
 
     return [
         Action("run the build command", partial(build, argv), f"Building: {join(argv)}", argv, str(root))
@@ -101,8 +105,15 @@ def build_actions(target: Target, folder: RunFolder, runtime: Runtime) -> list[A
     ]
 
 
-def run_command(command: Command, folder: RunFolder, runtime: Runtime) -> int:
+def run_command(
+    command: Command, folder: RunFolder, runtime: Runtime, keep: Callable[[str], object] = str
+) -> int:
     """Runs one of the team's own commands, shows what it prints, and returns its exit code."""
-    code = stream(command, runtime, folder, lambda line: runtime.emit(OutputLine(line)))
+
+    def on_line(line: str) -> None:
+        keep(line)
+        runtime.emit(OutputLine(line))
+
+    code = stream(command, runtime, folder, on_line)
     runtime.cancellation.check()
     return code

@@ -145,16 +145,18 @@ def matrix(
     depth: dict[StackRef, int] = {}
     for job in jobs:
         depth[job.ref] = 1 + max((depth[need] for need in job.after), default=0)
-    count = max(depth.values(), default=0)
+    levels: list[list[WaveEntry]] = [[] for _ in range(max(depth.values(), default=0))]
+    for job in jobs:
+        entry = WaveEntry(project=job.ref.project, stage=stage, stack=job.name, chosen=job.chosen)
+        levels[depth[job.ref] - 1].append(entry)
+    most = 256  # GitHub refuses a matrix of more jobs.
+    waves = [level[start : start + most] for level in levels for start in range(0, len(level), most)]
+    count = len(waves)
     if max_waves is not None and count > max_waves:
         raise UsageError(
             f"Stage {stage} takes {count} waves, and --max-waves allows {max_waves}.",
             "Add a job for each further wave to the workflow, and raise --max-waves.",
         )
-    waves: list[list[WaveEntry]] = [[] for _ in range(count)]
-    for job in jobs:
-        entry = WaveEntry(project=job.ref.project, stage=stage, stack=job.name, chosen=job.chosen)
-        waves[depth[job.ref] - 1].append(entry)
     return MatrixResult("stacks.matrix", stage=stage, waves=waves)
 
 

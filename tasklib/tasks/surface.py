@@ -17,10 +17,10 @@ FLAGS: Flags = {
     "stage": (None, "A stage in stacks.yaml."),
     # These choose how a run is shown. Those that change what it does are the fields of Options.
     "json": (False, "Print one JSON document, on failure too; everything else goes to standard error."),
-    "verbose": (False, "Print all of Pulumi's output as it is, instead of the live view."),
     "all": (False, "List every row, however many there are. --json always does."),
     "report": (None, "Write a Markdown report to this file."),
     "report-logs": (False, "Include pod logs in reports."),
+    "report-values": (False, "Include every changed value in reports and JSON, but never a secret."),
     "junit": (None, "Write the readiness results to this file as JUnit XML."),
     **{
         option.name.replace("_", "-"): (
@@ -38,7 +38,7 @@ READINESS = ("timeout", "settle", "strict", "fail-fast", "show-secrets")
 RELEASE = ("rollback-on-failure", "skip-unchanged")
 REPORTS = ("report", "report-logs", "junit")
 #: Every task that runs Pulumi's engine takes these.
-ENGINE = ("config", "allow", "lock-timeout", "verbose", *REPORTS, "json")
+ENGINE = ("config", "allow", "lock-timeout", "verbose", *REPORTS, "report-values", "json")
 
 
 if TYPE_CHECKING:

@@ -129,7 +129,7 @@ def test_a_protected_stage_shows_its_diffs_and_asks_once(repo):
 
     terminal = Terminal(repo, "stacks.up dev")
     terminal.wait_for(r"Apply this\? \[y/N\]")
-    assert "::one-settings" in terminal.text and "::two-settings" in terminal.text
+    assert "ConfigMap/one-settings" in terminal.text and "ConfigMap/two-settings" in terminal.text
     assert not config_maps(repo, "one")
     terminal.type("y\n")
     assert terminal.finish() == 0

@@ -188,8 +188,10 @@ def _addresses(obj: Json) -> tuple[str, ...]:
     entries = mappings(obj, "status", "loadBalancer", "ingress")
     if obj["kind"] == "Gateway":
         entries = mappings(obj, "status", "addresses")
+    if obj["kind"] == "Ingress" and entries:
+        entries += [{"hostname": rule.get("host")} for rule in mappings(obj, "spec", "rules")]
     addresses = (text(entry, key) for entry in entries for key in ("ip", "hostname", "value"))
-    return tuple(address for address in addresses if address)
+    return tuple(dict.fromkeys(filter(None, addresses)))
 
 
 def _without_schemas(crd: Json) -> Json:
