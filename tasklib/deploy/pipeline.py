@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from tasklib.deploy import restarts
 from tasklib.deploy.actions import DeployAction, LookAgain, act
 from tasklib.deploy.diff import DiffPresenter
 from tasklib.deploy.hooks import HookRunner
@@ -69,18 +68,12 @@ class Deployment:
             *self._setup.plan(facts),
             *self._hooks.plan("before"),
             *self._update.plan(facts, self._previewer.arguments),
-            *self._plan_restarts(facts),
+            *self._update.plan_restarts(facts),
             *self._conclusion.plan_verification(),
             *self._hooks.plan("after"),
             *self._conclusion.plan_record(),
             *self._hooks.plan("on_success"),
         ]
-
-    def _plan_restarts(self, facts: Facts) -> list[DeployAction]:
-        if not (self._request.is_release and self._review.reaches_cluster):
-            return []
-        reaches, runtime = self._previewer.arguments.reaches, self._session.runtime
-        return restarts.plan_restarts(facts, reaches, lambda: not self._update.error, runtime)
 
     def show(self) -> None:
         """Takes no lease, and stops once it has the change set, which it leaves in `facts`."""
@@ -131,9 +124,6 @@ class Deployment:
             *self._setup.outline(),
             *self._hooks.plan("before"),
             *self._update.outline(arguments),
-            *map(
-                Action, restarts.OUTLINE if self._request.is_release and self._session.stack.cluster else ()
-            ),
             *self._conclusion.plan_verification(),
             *self._hooks.plan("after"),
             *self._conclusion.plan_record(),

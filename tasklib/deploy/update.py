@@ -5,7 +5,7 @@ from functools import partial
 
 from tasklib.advice.causes import Cause, Trouble, troubles_of_steps
 from tasklib.advice.remedies import import_arguments
-from tasklib.deploy import repairs, sparing, workloads
+from tasklib.deploy import repairs, restarts, sparing, workloads
 from tasklib.deploy.actions import DeployAction, announced
 from tasklib.deploy.repairs import Repairs
 from tasklib.deploy.request import Request
@@ -104,6 +104,13 @@ class Update:
             *self._plan_deleting_additions(facts, spared),
         ]
 
+    def plan_restarts(self, facts: Facts) -> list[DeployAction]:
+        if not (self._request.is_release and self._review.reaches_cluster):
+            return []
+        return restarts.plan_restarts(
+            facts, self.arguments.reaches, lambda: not self.error, self._session.runtime
+        )
+
     def outline(self, arguments: Arguments) -> list[Action]:
         session, intent = self._session, self._request.intent
         self._reset(arguments)
@@ -111,7 +118,7 @@ class Update:
         if session.stack.cluster and self._request.is_release:
             before, after = (
                 list(repairs.OUTLINE),
-                ["if Pulumi is stopped half way, record in state what it was changing"],
+                ["if Pulumi is stopped half way, record in state what it was changing", *restarts.OUTLINE],
             )
             replaced = (
                 find_recreated(session.state.read(), arguments.values("replace"), can_recreate=True)
