@@ -110,7 +110,7 @@ class EngineResult(Result):
     effects: list[Effect] | None = field(default=None, metadata=IF_SET)
     #: What the guards have found. `refuses` says whether it stops an `up`.
     objections: list[GuardFinding] | None = field(default=None, metadata=IF_SET)
-    #: What the task did, in order. For `diff`, it is what `up` would write besides the update.
+    #: What the task did, in order.
     actions: list[str] = field(default_factory=list)
     #: Whether the stack's outputs would change. Only `diff` tells.
     outputs_changed: bool | None = field(default=None, metadata=IF_SET)
