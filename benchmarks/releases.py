@@ -4,10 +4,9 @@
         [rollback-file|-s3|-cloud]
 
 `status` needs kubectl. The rollbacks need TASKLIB_TEST_KUBECONFIG, a cluster whose pods really run.
-`rollback-cloud` needs TASKLIB_TEST_CLOUD, a stand-in for Pulumi Cloud. --small only shows that each one runs.
+--small only shows that each one runs.
 """
 
-import os
 import resource
 import shutil
 import statistics
@@ -16,7 +15,7 @@ from contextlib import ExitStack
 from functools import partial
 
 from speed import interleaved, judge, main, timed  # This puts the tests' helpers on the path.
-from support.backends import BACKENDS, MOTO, Aws, Cloud, serving
+from support.backends import BACKENDS, CLOUD, MOTO, Aws, Cloud, serving
 from support.repo import PROJECT_ROOT
 from support.resources import deployment
 
@@ -25,8 +24,8 @@ SMALL = "--small" in sys.argv
 TIMED_TASKS = """
 import atexit, time
 from tasklib import ns
-from tasklib.operation.recorder import Recorder
-from tasklib.session.releases import Releases
+from tasklib.deploy.verdict import Conclusion
+from tasklib.releases.ledger import Releases
 
 taken = []
 
@@ -40,8 +39,7 @@ def time_calls(owner, name):
             taken.append(time.perf_counter() - start)
     setattr(owner, name, timed)
 
-for name in ("__init__", "note_update", "note_verdict"):
-    time_calls(Recorder, name)
+time_calls(Conclusion, "_record")
 for name in ("read_revision", "find_actor", "read_record"):
     time_calls(Releases, name)
 atexit.register(lambda: print(sum(taken)))
@@ -142,7 +140,7 @@ def rollback(backend, repo):
         if backend == "s3":
             Aws(servers.enter_context(serving(sys.executable, "-c", MOTO))).adopt(repo)
         elif backend == "cloud":
-            Cloud(servers.enter_context(serving(os.environ["TASKLIB_TEST_CLOUD"]))).adopt(repo)
+            Cloud(servers.enter_context(serving(sys.executable, CLOUD))).adopt(repo)
         repo.declare(deployment("web", "touch /up; sleep 9999", container=probed))
         repo.commit()
         repo.inv("pulumi.up app dev")

@@ -39,7 +39,8 @@ def versions_at_prod(repo):
     ]
 
 
-def test_a_stage_is_promoted_as_a_whole_or_returns_as_a_whole(repo):
+def test_a_stage_is_promoted_as_a_whole_or_returns_as_a_whole(live_repo):
+    repo = live_repo
     add_projects(repo, db=[], web=["db"], unversioned=[])
     repo.config["stages"]["prod"] = repo.config["stages"]["dev"] | {"protected": True}
     repo.save()
