@@ -49,6 +49,11 @@ def test_every_flag_setting_and_field_is_there():
     assert [key for key in Settings.known_keys() if f"| `{key}` |" not in settings] == []
 
 
+def test_each_check_says_what_it_refuses_or_warns_of():
+    openings = ("Refuses", "Warns", "Objects")
+    assert [guard.check for guard in GUARDS if not (guard.check.__doc__ or "").startswith(openings)] == []
+
+
 def test_a_new_guard_is_described_by_its_docstring(monkeypatch):
     def check(_facts):
         """Refuses a <script> | on Fridays."""

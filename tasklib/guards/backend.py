@@ -17,6 +17,7 @@ PROVIDERS = {"service": "Pulumi Cloud", "passphrase": "a passphrase", "cloud": "
 
 
 def check(facts: Facts) -> Iterator[Objection]:
+    """Refuses a stack file whose secrets, key or ESC imports do not fit the backend."""
     objection = _foreign_imports(facts)
     # A copy from another stage is given secrets that suit the stack, so it proves nothing.
     if not facts.file.is_copy:

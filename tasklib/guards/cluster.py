@@ -13,6 +13,7 @@ from tasklib.pulumi.urn import is_default_provider, label_of, name_of, type_of
 
 
 def check_pin(facts: Facts) -> Iterator[Objection]:
+    """Refuses a context that does not lead to the `server` in stacks.yaml."""
     context, server = facts.cluster.stage_place()
     declared = facts.target.stack.cluster
     if declared and declared.server and not same_server(declared.server, server):
@@ -24,7 +25,7 @@ def check_pin(facts: Facts) -> Iterator[Objection]:
 
 
 def check_unmanaged(facts: Facts) -> Iterator[Objection]:
-    """With `manage_kubeconfig: false`, the stack's own config and state must lead to the stage's cluster."""
+    """Refuses a stack with `manage_kubeconfig: false` whose config or state leads to another cluster."""
     if facts.target.manages_kubeconfig:
         return
     cluster, defaults = facts.cluster, filter(is_default_provider, facts.providers_in_use)
@@ -125,7 +126,10 @@ def _follows_environment(facts: Facts, settings: Mapping[str, Any]) -> bool:
 
 
 def check_imports(facts: Facts) -> Iterator[Objection]:
-    """Pulumi ESC beats the caller's variables, so it could send Pulumi to a cluster that we never look at."""
+    """Refuses an ESC environment that chooses the cluster.
+
+    Pulumi ESC beats the caller's variables, so it could send Pulumi to a cluster that we never look at.
+    """
     if facts.target.manages_kubeconfig and (found := list(_choices_of_cluster(facts))):
         yield Objection(
             f"An ESC environment of {facts.target.name} sets {' and '.join(found)}, which wins over the "

@@ -14,6 +14,7 @@ from tasklib.pulumi.urn import label_of
 
 
 def check(facts: Facts) -> Iterator[Objection]:
+    """Refuses to delete or replace what `keep:` lists."""
     going = {removal.urn for removal in facts.removals}
     yield from objections(facts.target.stack.keep, facts.state, facts.objects, going)
 
@@ -23,7 +24,10 @@ def list_kept(facts: Facts) -> set[str]:
 
 
 def check_selectors(facts: Facts) -> Iterator[Objection]:
-    """A name that is mistyped or outdated protects nothing. A pattern or a type may well match nothing."""
+    """Warns of a name under `keep:` that matches nothing that is deployed.
+
+    A name that is mistyped or outdated protects nothing. A pattern or a type may well match nothing.
+    """
     selectors = facts.target.stack.keep if facts.intent.deletes and facts.state.resources else ()
     for selector in selectors:
         is_name = "*" not in selector and (selector.count(":") != 2 or selector.startswith("urn:"))

@@ -11,13 +11,17 @@ from tasklib.stack.target import Target
 
 
 def check(facts: Facts) -> Iterator[Objection]:
+    """Refuses a stack whose config or state still has a kubeconfig of its own, until it is adopted."""
     if facts.target.manages_kubeconfig:
         stranded = _stranded_providers(facts).values() if facts.intent.uses_state else ()
         yield from _refusal(facts, [*_in_config(facts), *_in_default_providers(facts), *stranded])
 
 
 def check_stranded(facts: Facts) -> Iterator[Objection]:
-    """If a stranded provider follows KUBECONFIG, an update would move it without comparing the clusters."""
+    """Refuses to update an explicit provider whose old kubeconfig would give way to ours.
+
+    If a stranded provider follows KUBECONFIG, an update would move it without comparing the clusters.
+    """
     if not facts.target.manages_kubeconfig or facts.intent.uses_state or any(check(facts)):
         return
     following = (None, "", facts.target.portable_kubeconfig)

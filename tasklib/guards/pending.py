@@ -13,6 +13,7 @@ class InUse(Refused):
 
 
 def check(facts: Facts) -> Iterator[Objection]:
+    """Warns of operations that another update has begun and not finished."""
     if pending := [f"{operation} {label_of(urn)}" for operation, urn in facts.state.pending_operations]:
         holders = facts.target.backend.lock_holders(facts.target.name)
         if running := [holder for holder in holders or () if holder and not holder.is_dead_here()]:
@@ -28,7 +29,10 @@ def check(facts: Facts) -> Iterator[Objection]:
 
 
 def check_helm(facts: Facts) -> Iterator[Objection]:
-    """The stack's lock shows that no Pulumi is at work on a pending release, but says nothing of `helm`."""
+    """Refuses to repair a pending release while `helm` may still be at work on it.
+
+    The stack's lock shows that no Pulumi is at work on a pending release, but says nothing of `helm`.
+    """
     cut_short = {urn for _, urn in facts.state.pending_operations}
     for release in facts.broken_releases:
         if release.deployed.urn not in cut_short and (other := release.find_other_writer()):
@@ -42,6 +46,7 @@ def check_helm(facts: Facts) -> Iterator[Objection]:
 
 
 def check_idle(facts: Facts) -> Iterator[Objection]:
+    """Refuses to prune a stack that has been updated since it was chosen."""
     if not facts.idle_since:
         return
     # An `up` that has nothing to change writes only the record.

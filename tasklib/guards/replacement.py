@@ -15,6 +15,7 @@ from tasklib.redaction import HIDDEN
 
 
 def check(facts: Facts) -> Iterator[Objection]:
+    """Refuses to replace resources because a namespace or a provider's setting has changed."""
     if not _applies(facts):
         return
     replaced = [change for change in facts.changes.with_successors() if _is_replacement(change)]
@@ -28,6 +29,7 @@ def check(facts: Facts) -> Iterator[Objection]:
 
 
 def check_containers(facts: Facts) -> Iterator[Objection]:
+    """Refuses to replace a Namespace or a CRD, since every object that it holds would go."""
     for deployed in facts.objects:
         if deployed.urn in facts.replacing and deployed.kind in CONTAINERS and not deployed.outlives_stack:
             message = f"Replacing {deployed.label} deletes every object that it holds, whoever made it."

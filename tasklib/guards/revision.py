@@ -99,7 +99,7 @@ def check_promotion(facts: Facts) -> Iterator[Objection]:
 
 
 def check_source(facts: Facts) -> Iterator[Objection]:
-    """With `deploy_from`, refuses a program that is not committed on that branch."""
+    """Refuses a program that is not committed on the branch that `deploy_from` names."""
     branch = facts.target.stack.deploy_from
     if not branch or not facts.intent.deploys or facts.intent.rolls_back:
         return

@@ -12,6 +12,7 @@ SETTINGS = {
 
 
 def check(facts: Facts) -> Iterator[Objection]:
+    """Refuses the settings with which Pulumi drops or skips the resources that it cannot reach."""
     if found := list(_switched_on(facts)):
         yield Objection(
             f"{' and '.join(found)} would let Pulumi drop or skip resources, and report success, whenever "
