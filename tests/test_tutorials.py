@@ -17,8 +17,7 @@ from tasklib.runtime import Runtime
 FIRST_DEPLOY = [
     "getting-started/first-deploy.md",
     *("guides/deploy.md", "guides/roll-back.md", "guides/shared-namespace.md", "guides/stages.md"),
-    *("guides/promote.md", "guides/ci.md", "guides/migration-jobs.md", "guides/rotate-a-secret.md"),
-    *("guides/sandbox.md", "guides/rename-a-project.md"),
+    *("guides/ci.md", "guides/sandbox.md", "guides/rename-a-project.md"),
 ]
 ADOPTION = ["getting-started/adopt-a-stage.md", "guides/service-account.md", "guides/second-engineer.md"]
 GIT = {

@@ -13,6 +13,8 @@ from support.repo import PATIENCE, PROJECT_ROOT
 DOCS = PROJECT_ROOT / "docs"
 BLOCK = re.compile(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 EXCHANGE = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+#: These are ages, and words that hold a hash, a number, a path or a host.
+VARYING = re.compile(r"just now,|\S+ ago,|\S*(?:[a-f]{8}|[\d/@])\S*")
 #: This is the whole output of a command whose output the page leaves out.
 LEFT_OUT = "…\n"
 
@@ -26,9 +28,9 @@ def find_error(output):
 
 
 def gist(output):
-    """Gives the error and the last line, without what differs between two runs: times, hashes and paths."""
-    lines = [find_error(output) or "", *output.splitlines()[-1:]]
-    return [re.sub(r"\S*[\d/]\S*|\bby \S+", "*", line).split() for line in lines]
+    """Gives the error and the last line, without what differs between two runs."""
+    lines = [find_error(output) or "", *output.strip().splitlines()[-1:]]
+    return [VARYING.sub("*", line).split() for line in lines]
 
 
 class Reader:
