@@ -2,8 +2,8 @@
 
     python benchmarks/score_readiness.py CORPUS_FOLDER
 
-docs/readiness-rules.md describes the folder. Exits 1 on a target missed over all API groups, or on a
-disagreement about a built-in kind that the policy does not explain.
+docs/reference/readiness-rules.md describes the folder. Exits 1 on a target missed over all API groups,
+or on a disagreement about a built-in kind that the policy does not explain.
 """
 
 import argparse
@@ -155,7 +155,9 @@ def main() -> int:
     parser.add_argument("corpus", type=Path, help="the folder of .jsonl files")
     corpus = parser.parse_args().corpus
     if missing := [name for name in (*BUILT_IN_FILES, CUSTOM_FILE) if not (corpus / name).is_file()]:
-        parser.error(f"{corpus} lacks {', '.join(missing)}; docs/readiness-rules.md describes the folder")
+        parser.error(
+            f"{corpus} lacks {', '.join(missing)}; docs/reference/readiness-rules.md describes the folder"
+        )
     results = [score_built_in(name, load(corpus / name)) for name in BUILT_IN_FILES]
     custom = load(corpus / CUSTOM_FILE)
     results.append(score_custom("all", custom))

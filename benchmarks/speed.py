@@ -1,4 +1,4 @@
-"""Measures the speed targets of docs/performance.md as ratios of interleaved runs, in a sandbox of its own.
+"""Measures the targets of docs/reference/performance.md as ratios of interleaved runs, in its own sandbox.
 
     .venv/bin/python benchmarks/speed.py [up] [verify] [parallel] [list] [selectors] [fail-fast]
 

@@ -149,7 +149,7 @@ def test_the_manual_names_every_key():
         models.CheckSpec,
     ]
     sections += [models.RbacSpec, models.MintersSpec, models.HooksSpec]
-    manual = DOCS.read_text(encoding="utf-8")
+    manual = DOCS.with_name("settings.md").read_text(encoding="utf-8")
     assert [key for section in sections for key in section.known_keys() if f"`{key}`" not in manual] == []
 
 

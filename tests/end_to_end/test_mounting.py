@@ -1,4 +1,4 @@
-"""The examples of docs/python.md, run as they are written."""
+"""The examples of docs/reference/python.md, run as they are written."""
 
 import re
 
@@ -8,7 +8,7 @@ from support.resources import config_map
 
 pytestmark = pytest.mark.xdist_group("mounting")
 
-MANUAL = (PROJECT_ROOT / "docs" / "python.md").read_text()
+MANUAL = (PROJECT_ROOT / "docs" / "reference" / "python.md").read_text()
 ADDING, RENAMING, SCRIPT = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
 URL = "http://app.invalid"
 

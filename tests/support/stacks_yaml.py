@@ -8,7 +8,7 @@ import pytest
 from tasklib.config.workspace import ConfigError, parse
 
 PATH = Path("/repo/stacks.yaml")
-DOCS = Path(__file__).parents[2] / "docs" / "stacks-yaml.md"
+DOCS = Path(__file__).parents[2] / "docs" / "reference" / "stacks-yaml.md"
 #: Two lines, so that what follows starts on line 3.
 HEAD = "clusters: {eu: {context: eu}, local: {sandbox: true}}\nstages: {dev: {cluster: eu}}\n"
 
