@@ -46,7 +46,8 @@ class Failure(BaseException):
             word in (AGAIN, UP, KUBECTL) for command in self.commands for word in command
         ):
             return self.advice
-        return f"{self.advice or ''} To go on: {' && '.join(map(shlex.join, self.commands))}".lstrip()
+        gap = "\n" if "\n" in (self.advice or "") else " "
+        return f"{self.advice or ''}{gap}To go on: {' && '.join(map(shlex.join, self.commands))}".lstrip()
 
     def add_advice(self, text: str) -> None:
         self.advice = f"{self.advice} {text}" if self.advice else text
