@@ -81,6 +81,7 @@ class Previewer:
         facts = replace(
             facts,
             changes=changes,
+            is_whole=self.arguments.is_whole,
             replacing=self._replaced,
             restoring=self._restoring,
             hooks_have_run=hooks_have_run,

@@ -69,7 +69,7 @@ class Recording:
             return False
         if releases.version_in(before.config) == version:
             return bool(record.last and record.last.ignores_version)
-        return before.succeeded and facts.changes.is_empty
+        return before.succeeded and facts.is_whole and facts.changes.is_empty
 
     def _take_inventory(self, record: Record, stamp: Stamp) -> Inventory | None:
         """The update's own steps know the most. If it has failed, the preview tells what it was to deploy."""

@@ -174,6 +174,8 @@ class Facts:
     revisions: Revisions
     #: This is empty and incomplete until a preview has run.
     changes: ChangeSet = field(default_factory=ChangeSet, repr=False)
+    #: No selector or flag leaves a resource out of them.
+    is_whole: bool = True
     #: These are the URNs that --replace names.
     replacing: Collection[str] = ()
     #: `bootstrap: auto` has yet to make or mend the namespace, the account or its rights.

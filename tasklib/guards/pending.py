@@ -51,7 +51,9 @@ def check_idle(facts: Facts) -> Iterator[Objection]:
         return
     # An `up` that has nothing to change writes only the record.
     run = facts.revisions.find_record().last_run
-    if not facts.state.is_older_than(facts.idle_since) or (run and run.started >= facts.idle_since):
+    if not facts.state.is_older_than(facts.idle_since) or (
+        run and run.state_time == facts.state.written and run.started >= facts.idle_since
+    ):
         yield Objection(
             f"{facts.target.name} has just been updated.", "It is no longer due for removal.", InUse
         )

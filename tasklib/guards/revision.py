@@ -72,7 +72,7 @@ def check_rejected(facts: Facts) -> Iterator[Objection]:
 def check_version(facts: Facts) -> Iterator[Objection]:
     """Warns of a new version that changes nothing, since the program probably reads another key."""
     running, key = _find_running(facts), facts.target.stack.version_key
-    if running is None or not (running.succeeded and facts.changes.is_empty):
+    if running is None or not (running.succeeded and facts.is_whole and facts.changes.is_empty):
         return
     path = parse_key(key, facts.target.project.name)
     before, after = (plain_text(value_at(config, path)) for config in (running.config, facts.config))

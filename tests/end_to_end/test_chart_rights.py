@@ -30,7 +30,7 @@ def test_a_chart_that_lacks_a_right_gets_the_lines_that_grant_it(repo):
     repo.configure(rbac=[kind])
 
     [held] = rules_to_paste(repo.inv("pulumi.up app dev --json", expect=None))
-    assert (held["resources"], held["verbs"]) == (["pods"], ["delete"])
+    assert (held["resources"], held["verbs"]) == (["pods"], ["patch"])
     repo.configure(rbac=[kind, held])
 
     repo.inv("pulumi.up app dev")

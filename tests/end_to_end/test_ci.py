@@ -109,7 +109,7 @@ def test_a_report_names_each_step_that_failed(repo):
         "ConfigMap/b",
     }
     assert "- create `ConfigMap/good`" in report and "- **failed** to create `ConfigMap/a`" in report
-    assert '"Bad_a" is invalid' in report and '"Bad_b" is invalid' in report
+    assert 'Invalid value: "Bad_a"' in report and 'Invalid value: "Bad_b"' in report
 
 
 @pytest.mark.slow

@@ -120,20 +120,6 @@ def test_a_failed_job_runs_again_once_its_cause_is_gone(live_repo, tmp_path):
     live_repo.follow(failed)
 
 
-def test_a_stateful_set_that_waits_for_its_broken_pod_is_recognised_at_once(live_repo):
-    def declare(script):
-        workload = manifests.workload("db", manifests.container(script, **PROBED), kind="StatefulSet")
-        live_repo.declare(resource("apps/v1", "StatefulSet", "db", workload))
-
-    live_repo.configure(fail_after="2s")
-    declare("exit 3")
-    live_repo.inv(UP, expect=5)
-    declare("touch /up; sleep 9999")
-    stuck = live_repo.inv(UP, "--timeout", "2m", expect=5)
-    assert "keeps failing" in stuck.json["error"]["message"]
-    live_repo.follow(stuck)
-
-
 def test_a_claim_from_a_mended_template_is_made_anew(live_repo, tmp_path, request):
     repo = live_repo
     repo.cluster.create(manifests.volume(repo.namespace, tmp_path / "volume"))

@@ -97,7 +97,7 @@ def test_a_first_deploy_shows_its_preview_and_destroy_wants_the_name(repo):
     repo.declare(config_map("one", {"colour": "teal"}))
     code, text = answered(repo, "pulumi.up app dev", "Apply this?", "y\n")
     assert code == 0, text
-    assert "teal" in text.partition("Apply this?")[0]
+    assert "create ConfigMap/one" in text.partition("Apply this?")[0]
     assert '"service_account":"deployer"' in repo.kubeconfig().read_text()
 
     assert answered(repo, "pulumi.destroy app dev", "Type its name", "y\n")[0] == 4

@@ -43,7 +43,8 @@ def test_failing_workloads_stop_pulumi_with_the_cause_and_the_fix_then_succeeds(
     assert "127.0.0.1:1/nope:1" in str(found["image"]) and "absent" in str(found["secret"])
     assert signals() == ["SIGINT"]
     assert "@ updating" not in ran.err and "Waiting for app ReplicaSet" not in ran.err
-    assert ran.err.splitlines()[-1].startswith("hint: Stopped Pulumi")
+    hint, running = ran.err.splitlines()[-2:]
+    assert hint.startswith("hint: Stopped Pulumi") and running == "Running now: release 1, not-ready."
     assert_clean(live_repo)
 
     # The old pods are still crashing, and must not be held against the rollback.
