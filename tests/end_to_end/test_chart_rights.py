@@ -10,7 +10,7 @@ ROLE = {
     "apiVersion": "rbac.authorization.k8s.io/v1",
     "kind": "Role",
     "metadata": {"name": "reaper"},
-    "rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "delete"]}],
+    "rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "patch"]}],
 }
 
 
