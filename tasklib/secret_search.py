@@ -143,6 +143,7 @@ def _decode_base64(word: str) -> str:
     """The result is empty unless the word is the base64 of a text."""
     word = word.rstrip("=")
     try:
-        return base64.b64decode(word + "=" * (-len(word) % 4), altchars="-_", validate=True).decode()
+        standard = word.replace("-", "+").replace("_", "/")
+        return base64.b64decode(standard + "=" * (-len(word) % 4), validate=True).decode()
     except ValueError:
         return ""
