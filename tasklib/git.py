@@ -138,15 +138,6 @@ class Repository:
         listed = self.ask("rev-list", "--no-merges", "--oneline", f"{since}..{until}", "--", *pathspecs)
         return [line.partition(" ")[::2] for line in (listed or "").splitlines()]
 
-    def list_files(self, command: str, *arguments: str) -> set[str]:
-        """Runs `diff` or `show`, and gives the files that differ, as paths from the top of the work tree."""
-        flags = ("-z", "--name-only", "--no-renames", "--no-relative", "--format=")
-        return set((self.ask(command, *flags, *arguments) or "").split("\0")) - {""}
-
-    def list_untracked(self, *pathspecs: str) -> set[str]:
-        flags = ("-z", "--others", "--exclude-standard", "--full-name")
-        return set((self.ask("ls-files", *flags, "--", *pathspecs) or "").split("\0")) - {""}
-
     @contextmanager
     def checked_out(self, commit: str, folder: Path) -> Iterator[None]:
         """Fills a new folder with the commit's files. The user's repository keeps no note of it."""

@@ -44,7 +44,7 @@ def test_failing_workloads_stop_pulumi_with_the_cause_and_the_fix_then_succeeds(
     assert signals() == ["SIGINT"]
     assert "@ updating" not in ran.err and "Waiting for app ReplicaSet" not in ran.err
     hint, running = ran.err.splitlines()[-2:]
-    assert hint.startswith("hint: Stopped Pulumi") and running == "Running now: release 1, not-ready."
+    assert hint.startswith("hint: Stopped Pulumi") and running == "Running now: release 1, not ready."
     assert_clean(live_repo)
 
     # The old pods are still crashing, and must not be held against the rollback.

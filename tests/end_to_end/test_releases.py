@@ -379,7 +379,7 @@ def test_only_a_version_that_really_runs_is_promoted(repo):
 
     undone = {"spec": {"template": web("v1")["inputs"]["spec"]["template"]}}
     repo.cluster.patch("deployment", "web", f"{repo.namespace}-dev", undone)
-    assert "no longer runs localhost/web:v2" in repo.inv("pulumi.promote app dev prod", expect=4).err
+    assert "has the image localhost/web:v1" in repo.inv("pulumi.promote app dev prod", expect=4).err
 
 
 def test_only_what_changed_is_deployed(repo):
