@@ -96,11 +96,13 @@ class Options:
     def as_flags(self, added: Sequence[str] = ()) -> list[str]:
         """Spells these options as a command line, where `added` wins. Consent is never passed on."""
         words = []
-        for each in (each for each in fields(self) if each.metadata and each.name not in CONSENT):
-            name, value = each.name.replace("_", "-"), getattr(self, each.name)
-            if each.default == ():
+        for option in fields(self):
+            if not option.metadata or option.name in CONSENT:
+                continue
+            name, value = option.name.replace("_", "-"), getattr(self, option.name)
+            if option.default == ():
                 words += [word for item in value for word in _spelled(name, item)]
-            elif value != each.default and f"--{name}" not in added:
+            elif value != option.default and f"--{name}" not in added:
                 words += _spelled(name, value)
         # Invoke refuses a switch that is given twice.
         words += [
