@@ -45,9 +45,10 @@ class SharedClient:
         return self._found
 
 
-def look_up_record(session: Session, shared: SharedClient) -> Record:
-    releases = session.releases
-    return releases.read_record_as_user(shared.open(session)) if releases.are_recorded else Record()
+def look_up_record(session: Session, shared: SharedClient, *, follows_rename: bool = True) -> Record:
+    if not session.releases.are_recorded:
+        return Record()
+    return session.releases.read_record_as_user(shared.open(session), follows_rename=follows_rename)
 
 
 def find_last_releases(stacks: Sequence[Stack], runtime: Runtime) -> Mapping[StackRef, Entry | None]:
@@ -58,7 +59,7 @@ def find_last_releases(stacks: Sequence[Stack], runtime: Runtime) -> Mapping[Sta
 
     def look_up(session: Session, shared: SharedClient) -> None:
         with suppress(TasklibError, Interrupted, OSError), terminal.withheld(until=deadline):
-            found[session.stack.ref] = look_up_record(session, shared).last
+            found[session.stack.ref] = look_up_record(session, shared, follows_rename=False).last
 
     with ExitStack() as sessions:
         for stack in stacks:

@@ -149,14 +149,18 @@ class Releases:
         if former:
             former[0].delete()
 
-    def read_record_as_user(self, client: Client | None = None) -> Record:
-        """Serves where the stack's account may not exist, or no token should be minted without need."""
+    def read_record_as_user(self, client: Client | None = None, *, follows_rename: bool = True) -> Record:
+        """Serves where the stack's account may not exist, or no token should be minted without need.
+
+        To follow a rename takes Pulumi's history, which a task that lists many stacks cannot afford.
+        """
         if not self.are_recorded:
             return Record()
+        read = self._read if follows_rename else RecordStore.read
         try:
-            return self._read(self.open_store(client or self._connect().account.context.client()))
+            return read(self.open_store(client or self._connect().account.context.client()))
         except Forbidden:
-            return self._read(self.open_store())
+            return read(self.open_store())
 
     def read_history(self, record: Record) -> list[Release]:
         """Lists the releases, with the oldest first. The stack must exist."""

@@ -8,14 +8,17 @@ if TYPE_CHECKING:
     from tasklib import workflows as workflows
     from tasklib.config import stack as stack
     from tasklib.deploy import session as session
+    from tasklib.report import answers as answers
+    from tasklib.report import checks as checks
     from tasklib.report import ci as ci
     from tasklib.report import many as many
+    from tasklib.report import summary as summary
     from tasklib.workflows import sandboxes as sandboxes
 else:
     PACKAGES = {
         **dict.fromkeys(("stages", "workflows"), "tasklib"),
         "session": "tasklib.deploy",
-        **dict.fromkeys(("ci", "many"), "tasklib.report"),
+        **dict.fromkeys(("answers", "checks", "ci", "many", "summary"), "tasklib.report"),
         "stack": "tasklib.config",
         "sandboxes": "tasklib.workflows",
     }

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING
 
 from tasklib.config.values import parse_duration
 from tasklib.errors import UsageError
-from tasklib.report import answers
-from tasklib.results import Result
 from tasklib.tasks import deferred
 from tasklib.tasks.surface import REPORTS, STACK, task
 
 if TYPE_CHECKING:
+    from tasklib.results import Result
     from tasklib.tasks.invocation import Invocation
 
 
@@ -25,7 +24,7 @@ if TYPE_CHECKING:
 def bootstrap(call: Invocation) -> Result:
     """Create the stack's namespace, ServiceAccount, Role and binding."""
 
-    call.answer = answers.manifests
+    call.answer = deferred.answers.manifests
     return call.on_stack(print_only=call["print"])
 
 
@@ -54,7 +53,7 @@ def env(call: Invocation) -> Result:
     """Print a command that sets KUBECONFIG to the stack's kubeconfig."""
 
     login_shell = call.environ.get("SHELL", "").rpartition("/")[2]
-    call.answer = answers.exporter(
+    call.answer = deferred.answers.exporter(
         call["shell"] or (login_shell if login_shell in ("fish", "pwsh") else "sh")
     )
     return call.on_stack(relative=call["relative"])
@@ -76,7 +75,7 @@ def mint(call: Invocation) -> Result:
         raise UsageError(
             "The kubeconfig will hold a token, so say where it goes.", "Add --out FILE, or --out -."
         )
-    call.answer = answers.minted
+    call.answer = deferred.answers.minted
     return call.on_stack(
         out=None if call["out"] == "-" else Path(call["out"]).expanduser(),
         ttl=call.parsed("ttl", parse_duration),

@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tasklib.errors import UsageError
-from tasklib.report.checks import doctor_lines
-from tasklib.report.summary import init_lines
-from tasklib.results import Result
+from tasklib.tasks import deferred
 from tasklib.tasks.surface import Flags, task
 
 if TYPE_CHECKING:
+    from tasklib.results import Result
     from tasklib.tasks.invocation import Invocation
 
 #: We wait only this many seconds, since CI systems leave standard input open and never write to it.
@@ -29,7 +28,7 @@ def init(call: Invocation) -> Result:
 
     from tasklib.onboarding.init import init
 
-    call.summary = init_lines
+    call.summary = deferred.summary.init_lines
     return init(Path.cwd(), call.runtime)
 
 
@@ -46,7 +45,7 @@ def doctor(call: Invocation) -> Result:
     """Check this machine's tools and access; change nothing."""
     from tasklib.onboarding.doctor import chosen_stacks, doctor
 
-    call.summary = partial(doctor_lines, verbose=call["verbose"])
+    call.summary = partial(deferred.checks.doctor_lines, verbose=call["verbose"])
     return doctor(chosen_stacks(call.load_workspace(), call["stage"], call["project"]), call.runtime)
 
 
@@ -55,7 +54,7 @@ def onboard(call: Invocation) -> Result:
     """Make this machine ready for a stage; deploy nothing."""
     from tasklib.onboarding import doctor, onboard
 
-    call.summary = partial(doctor_lines, verbose=call["verbose"])
+    call.summary = partial(deferred.checks.doctor_lines, verbose=call["verbose"])
     stacks = doctor.chosen_stacks(call.load_workspace(), call["stage"], call["project"])
     # With --json, standard output is not a login command's to write on.
     lends_terminal = call.view.can_ask and not call["json"]

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tasklib.errors import UsageError
-from tasklib.report import answers
-from tasklib.results import Result
+from tasklib.tasks import deferred
 from tasklib.tasks.surface import ENGINE, READINESS, RELEASE, REPORTS, SELECTORS, STACK, task
 
 if TYPE_CHECKING:
+    from tasklib.results import Result
     from tasklib.tasks.invocation import Invocation
 
 
@@ -77,7 +77,7 @@ def verify(call: Invocation) -> Result:
 @task("pulumi.history", STACK, ["all", "json"])
 def history(call: Invocation) -> Result:
     """List the stack's releases, newest first."""
-    call.answer = lambda result: answers.history(result, whole=call["all"])
+    call.answer = lambda result: deferred.answers.history(result, whole=call["all"])
     return call.on_stack()
 
 
@@ -129,7 +129,7 @@ def promote(call: Invocation) -> Result:
 @task("pulumi.compare", (*STACK, "other"), ["json"], {"other": (None, "The stage to compare it with.")})
 def compare(call: Invocation) -> Result:
     """Show how two stages differ in config and commits."""
-    call.answer = answers.comparison
+    call.answer = deferred.answers.comparison
     return call.on_stack(other=call.load_workspace().resolve(call["project"], call["other"]))
 
 
@@ -137,7 +137,7 @@ def compare(call: Invocation) -> Result:
 def name(call: Invocation) -> Result:
     """Print the stack's qualified name."""
 
-    call.answer = answers.name
+    call.answer = deferred.answers.name
     return call.on_stack()
 
 
@@ -145,7 +145,7 @@ def name(call: Invocation) -> Result:
 def urns(call: Invocation) -> Result:
     """List the stack's resources: the shortest selector, the live name and the URN."""
 
-    call.answer = answers.urns
+    call.answer = deferred.answers.urns
     return call.on_stack(match=call["match"])
 
 
@@ -158,7 +158,7 @@ def urns(call: Invocation) -> Result:
 def output(call: Invocation) -> Result:
     """Print the stack's outputs."""
 
-    call.answer = answers.outputs
+    call.answer = deferred.answers.outputs
     return call.on_stack(key=call["key"], show_secrets=call["show_secrets"])
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from tasklib.results import Result
 from tasklib.tasks import deferred
 from tasklib.tasks.surface import task
 
 if TYPE_CHECKING:
+    from tasklib.results import Result
     from tasklib.tasks.invocation import Invocation
 
 NAME = {"name": (None, "One `sandbox: true` cluster of stacks.yaml; otherwise all of them.")}

@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING
 
 from tasklib.config.values import parse_duration
 from tasklib.errors import UsageError
-from tasklib.report import answers
-from tasklib.results import Result
 from tasklib.tasks import deferred
 from tasklib.tasks.surface import ENGINE, READINESS, RELEASE, REPORTS, Flags, task
 
 if TYPE_CHECKING:
+    from tasklib.results import Result
     from tasklib.stages import Scope, Watcher
     from tasklib.tasks.invocation import Invocation
 
@@ -114,41 +113,41 @@ def drift(call: Invocation) -> Result:
 @task("stacks.list", shared=["json"], own=ONE_STAGE)
 def list_(call: Invocation) -> Result:
     """List stacks: cluster, last update and resources."""
-    call.answer = answers.table
+    call.answer = deferred.answers.table
     return deferred.stages.list_stacks(call.load_workspace(), call["stage"], call.runtime)
 
 
 @task("stacks.status", shared=["all", "json"], own=ONE_STAGE)
 def status(call: Invocation) -> Result:
     """Show each stack's version, and whether it is ready now."""
-    call.answer = lambda result: answers.status(result, whole=call["all"])
+    call.answer = lambda result: deferred.answers.status(result, whole=call["all"])
     return deferred.stages.show_status(call.load_workspace(), call["stage"], call.runtime)
 
 
 @task("stacks.graph", shared=["json"], own={**ONE_STAGE, "mermaid": (False, "Print a Mermaid flowchart.")})
 def graph(call: Invocation) -> Result:
     """Show which stack needs which, as a tree or Mermaid."""
-    call.answer = answers.mermaid if call["mermaid"] else answers.tree
+    call.answer = deferred.answers.mermaid if call["mermaid"] else deferred.answers.tree
     return deferred.stages.graph(call.load_workspace(), call["stage"])
 
 
 @task("stacks.check", shared=["json"], own={"strict": (False, "Fail on a warning too.")})
 def check(call: Invocation) -> Result:
     """Validate stacks.yaml. Needs no cluster or backend."""
-    call.answer = answers.validity
+    call.answer = deferred.answers.validity
     return deferred.stages.check(call.load_workspace(), call.runtime, strict=call["strict"])
 
 
 @task("stacks.matrix", STAGE, ["json"], {**SCOPE, "max-waves": (None, "Fail if it takes more waves.")})
 def matrix(call: Invocation) -> Result:
     """Print a stage's dependency waves for a CI matrix."""
-    call.answer = answers.waves
+    call.answer = deferred.answers.waves
     limit = _count(call, "max_waves")
     result = deferred.stages.matrix(
         call.load_workspace(), call["stage"], call.runtime, scope=_scope(call), max_waves=limit
     )
     if not call.runtime.dry:
-        deferred.ci.set_outputs(answers.wave_outputs(result), call.environ)
+        deferred.ci.set_outputs(deferred.answers.wave_outputs(result), call.environ)
     return result
 
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from invoke import Argument, Context, Task
 
 from tasklib.options import Options
-from tasklib.results import Result
 
 #: Flags by name, each with its default and its help text.
 Flags = dict[str, tuple[Any, str]]
@@ -42,9 +41,10 @@ ENGINE = ("config", "allow", "lock-timeout", "verbose", *REPORTS, "report-values
 
 
 if TYPE_CHECKING:
+    from tasklib.results import Result
     from tasklib.tasks.invocation import Invocation
 
-Body = Callable[["Invocation"], Result]
+Body = Callable[["Invocation"], "Result"]
 
 
 class Flag(Argument):
@@ -82,7 +82,7 @@ class OurTask(Task[Any]):
             arguments.append(flag)
         return arguments
 
-    def __call__(self, context: Context, *positional: str, **given: Any) -> Result:
+    def __call__(self, context: Context, *positional: str, **given: Any) -> "Result":
         defaults = {name.replace("-", "_"): default for name, (default, _) in self.flags.items()}
         if unknown := given.keys() - defaults.keys():
             raise TypeError(f"{self.full_name} takes no argument {', '.join(sorted(unknown))}")
@@ -91,7 +91,7 @@ class OurTask(Task[Any]):
         return perform(self.full_name, values, self.body, dry=bool(context.config.run.dry))
 
 
-def perform(task: str, flags: Mapping[str, Any], body: Body, *, dry: bool = False) -> Result:
+def perform(task: str, flags: Mapping[str, Any], body: Body, *, dry: bool = False) -> "Result":
     # All that a run needs is loaded only now, and not for `inv --list`.
     from tasklib.tasks.invocation import Invocation
 

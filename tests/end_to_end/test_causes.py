@@ -9,7 +9,7 @@ from support import manifests
 from support.clusters import eventually, unique
 from support.resources import NEVER_PLACED, deployment, helm_release, resource
 
-pytestmark = [pytest.mark.slow, pytest.mark.pulumi_version]
+pytestmark = pytest.mark.slow
 UP = "pulumi.up app dev --json"
 #: The program still has work to do, and outputs to export, while Pulumi waits for its first resource.
 GOES_ON = """
@@ -46,6 +46,7 @@ def release_of(repo, obj):
     return helm_release("site", "chart")
 
 
+@pytest.mark.pulumi_version
 def test_the_cause_closes_the_run_and_pulumis_lines_about_our_interrupt_are_left_to_verbose(live_repo):
     needs_secret = {"envFrom": [{"secretRef": {"name": "db"}}]}
     live_repo.configure(fail_after="1s")
@@ -57,6 +58,7 @@ def test_the_cause_closes_the_run_and_pulumis_lines_about_our_interrupt_are_left
     assert "was cancelled" in live_repo.inv("pulumi.up app dev --skip-preview --verbose", expect=5).text
 
 
+@pytest.mark.pulumi_version
 def test_a_failed_jobs_error_is_printed_once(live_repo):
     job = manifests.job("migrate", "exit 7")
     live_repo.declare(resource("batch/v1", "Job", "migrate", job))
