@@ -210,7 +210,7 @@ class StatusTable:
             row.error = {"message": hide(error.message), "hint": error.hint and hide(error.hint)}
 
     def _add_from_cluster(self, row: StatusRow, session: Session, client: Client) -> None:
-        record = session.releases.open_store(client).read() if session.releases.are_recorded else Record()
+        record = session.releases.read_record_as_user(client)
         last, run, objects = record.last, record.last_run, None
         is_intact = last and run and run.checksum == run.find_checksum(last.version)
         if last and run and is_intact and self._is_listed_at(session.target, run.state_time):

@@ -169,7 +169,9 @@ def test_a_renamed_project_is_refused_until_its_stack_is_renamed_and_then_keeps_
     repo.commit()
     ran = repo.inv(UP, "--config", "version=2", expect=4)
     assert "second copy" in ran.json["error"]["message"]
-    repo.follow(ran)
+    repo.run(*ran.json["error"]["commands"][0])
+    assert repo.inv("stacks.status --json").json["stacks"][0]["verdict"] == "ready"
+    repo.run(*ran.json["error"]["commands"][1])
     assert len(repo.live("configmap")) == 1
     releases = repo.inv("pulumi.history app dev --json").json["releases"]
     assert [(release["version"], release["verdict"]) for release in releases[-2:]] == [
