@@ -32,7 +32,7 @@ class Declarations:
 
     def of(self, deployed: DeployedObject, client: Client) -> Declaration | None:
         """Gives None for an object that the stack only reads or patches."""
-        if deployed.external or deployed.is_release or _is_patch(deployed):
+        if deployed.external or deployed.is_release or deployed.is_patch:
             return None
         if deployed.in_release:
             read = cache(partial(_read_manifest, client, self._releases[deployed.urn]))
@@ -54,7 +54,7 @@ class Declarations:
         return {
             found.key: inputs[found.urn]
             for found in own
-            if found.uid and not found.external and not _is_patch(found)
+            if found.uid and not found.external and not found.is_patch
         }
 
 
@@ -78,10 +78,6 @@ def has_expired(change: Change) -> bool:
     job = mapping(change.old, "outputs")
     is_job = type_of(change.urn) == "kubernetes:batch/v1:Job"
     return is_job and change.op == "delete" and at(job, "spec", "ttlSecondsAfterFinished") is not None
-
-
-def _is_patch(deployed: DeployedObject) -> bool:
-    return type_of(deployed.urn).endswith(f":{deployed.kind}Patch")
 
 
 def _read_manifest(client: Client, release: DeployedObject) -> Bodies:

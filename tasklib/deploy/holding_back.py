@@ -80,9 +80,7 @@ def refusal_for_jobs(whole: ChangeSet, held: Mapping[str, str]) -> Refused | Non
         return None
     return Refused(
         f"The release cannot be restored without running {first_few(jobs)} again, since other resources "
-        "depend "
-        "on that and the stack no longer has it.",
+        "depend on that and the stack no longer has it.",
         "If it can run on today's data, add --rerun-jobs. Next time, give the Job one name in the program "
-        "for "
-        "all versions.",
+        "for all versions.",
     )

@@ -59,8 +59,8 @@ class HookRunner:
                 f"run the {moment} hook `{join(argv)}`",
                 partial(self._run, moment, argv, exit_code),
                 title=f"Hook {moment}: {join(argv)}",
-                # A `before` hook may have changed what the program reads.
                 is_unchecked=moment == "on_success",
+                # A `before` hook may have changed what the program reads.
                 looks_again=moment == "before" and number == len(commands),
             )
             for number, argv in enumerate(commands, 1)

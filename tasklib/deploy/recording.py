@@ -88,15 +88,12 @@ class Recording:
         # Hidden inputs make a new commit look different, but Pulumi knows when nothing has changed.
         last, planned = record.last, update.facts.changes
         is_next = (
-            last
-            and update.follows
-            and update.follows.succeeded
-            and (last.update or last.id) == update.follows.key
+            last and update.follows and update.follows.succeeded and last.update_id == update.follows.key
         )
         is_same = planned.is_empty or (
             planned.changing and all(change.forced and not change.fields for change in planned.changing)
         )
-        before = record.read_inventory(last.update or last.id) if last and is_next and is_same else None
+        before = record.read_inventory(last.update_id) if last and is_next and is_same else None
         contents = before.contents if before and before.secrets == inventory.secrets else None
         return replace(inventory, contents=contents or inventory.contents, failing=failing)
 
@@ -113,7 +110,7 @@ class Recording:
             if taken_away.resources.items() <= deployed.resources.items()
         }
         last = record.last
-        left = last and record.read_inventory(last.update or last.id)
+        left = last and record.read_inventory(last.update_id)
         if last and left and self.request.restores and not self.request.is_automatic:
             taken_away = left.without(deployed)
             changes[REJECTED + last.id] = taken_away if taken_away.resources else None

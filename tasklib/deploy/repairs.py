@@ -166,11 +166,8 @@ class Repairs:
             return [], arguments
         actions = []
         cut_short = {urn for _, urn in facts.state.pending_operations}
-        stale = [
-            urn
-            for urn in broken
-            if urn in cut_short or urn in {deployed.urn for deployed in facts.unrecorded}
-        ]
+        unrecorded = {deployed.urn for deployed in facts.unrecorded}
+        stale = [urn for urn in broken if urn in cut_short or urn in unrecorded]
         # A refresh takes Pulumi's lock, and so also proves that the update which left all this is dead.
         if arguments.is_on("refresh"):
             # It comes apart from the update, since it would make Pulumi forget the mark that we add next.

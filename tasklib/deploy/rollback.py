@@ -46,6 +46,14 @@ INHERITED_OVERRIDES = ("cluster", "preflight", "rights", "rollback")
 INHERITED_OPTIONS = ("timeout", "settle", "strict", "fail_fast", "lock_timeout", "spans_clusters")
 
 
+def inherit_options(failed: Options) -> Options:
+    """Gives what an automatic rollback takes over from the options of the run that has failed."""
+    return Options(
+        **{name: getattr(failed, name) for name in INHERITED_OPTIONS},
+        allow=[name for name in failed.allow if name in INHERITED_OVERRIDES],
+    )
+
+
 class Rollback:
     def __init__(self, session: Session, result: DeployResult) -> None:
         self._session, self._result = session, result
@@ -89,10 +97,7 @@ class Rollback:
     def follow(self, failure: TasklibError) -> None:
         """Rolls back a failed deploy, under its lease. The failure's message gains how that went."""
         session, result = self._session, self._result
-        options = Options(
-            **{name: getattr(session.options, name) for name in INHERITED_OPTIONS},
-            allow=[name for name in session.options.allow if name in INHERITED_OVERRIDES],
-        )
+        options = inherit_options(session.options)
         second = DeployResult("rollback")
         try:
             session.hold.is_current()  # An `on_failure` hook has given another run time to overtake this one.

@@ -10,7 +10,7 @@ from tasklib.pulumi.arguments import Arguments
 from tasklib.pulumi.objects import DeployedObject, as_resource, deployed_objects
 from tasklib.pulumi.selectors import Catalog
 from tasklib.pulumi.state import State, has_fixed_name
-from tasklib.pulumi.urn import label_of, type_of
+from tasklib.pulumi.urn import label_of
 from tasklib.runtime import Runtime
 
 LISTED = 20
@@ -59,11 +59,7 @@ def find_recreated(state: State, replaced: Sequence[str], *, can_recreate: bool)
         label = label_of(deployed.urn)
         if deployed.in_release:
             raise UsageError(f"{label} is a Helm release, whose replacement would collide with it.", BY_HAND)
-        if (
-            not has_fixed_name(resource)
-            or deployed.external
-            or type_of(deployed.urn).endswith(f"{deployed.kind}Patch")
-        ):
+        if not has_fixed_name(resource) or deployed.external or deployed.is_patch:
             continue
         if not can_recreate:
             raise UsageError(

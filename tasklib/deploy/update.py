@@ -31,6 +31,7 @@ from tasklib.results import EngineResult
 from tasklib.runtime import Action
 
 TITLES = {"up": "Updating {}", "destroy": "Destroying {}", "refresh": "Comparing {} with what is there"}
+RECORDING_A_STOP = "if Pulumi is stopped half way, record in state what it was changing"
 
 
 class Update:
@@ -118,7 +119,7 @@ class Update:
         if session.stack.cluster and self._request.is_release:
             before, after = (
                 list(repairs.OUTLINE),
-                ["if Pulumi is stopped half way, record in state what it was changing", *restarts.OUTLINE],
+                [RECORDING_A_STOP, *restarts.OUTLINE],
             )
             replaced = (
                 find_recreated(session.state.read(), arguments.values("replace"), can_recreate=True)
@@ -243,8 +244,7 @@ class Update:
             mending.refresh(urns)
             mending.mark_for_retry(urns)
 
-        description = "if Pulumi is stopped half way, record in state what it was changing"
-        action = DeployAction(description, record, always=True, is_due=lambda: bool(list_unfinished()))
+        action = DeployAction(RECORDING_A_STOP, record, always=True, is_due=lambda: bool(list_unfinished()))
         return [] if self._request.is_handed_over else [action]
 
     def _plan_unsticking(self, facts: Facts) -> list[DeployAction]:

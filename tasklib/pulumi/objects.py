@@ -45,6 +45,11 @@ class DeployedObject:
         return self.kind, self.namespace, self.name
 
     @property
+    def is_patch(self) -> bool:
+        """Whether the program only patches an object that someone else owns."""
+        return type_of(self.urn).endswith(f":{self.kind}Patch")
+
+    @property
     def is_release(self) -> bool:
         """Whether this stands for a Helm release itself, which no API serves."""
         return f"kubernetes:{self.api_version}:{self.kind}" == RELEASE_TYPE

@@ -147,7 +147,7 @@ def list_releases(updates: Sequence[Mapping[str, Any]], record: Record, project:
     """Takes what `pulumi stack history --json` prints, and returns the releases with the oldest first."""
     entries = defaultdict(list)
     for entry in record.releases:
-        entries[entry.update or entry.id].append(entry)
+        entries[entry.update_id].append(entry)
     releases: list[Release] = []
     origins: dict[str, str | None] = {}
     for update in reversed(updates):

@@ -58,6 +58,11 @@ class Entry(_Frozen):
     ignores_version: bool = False
 
     @property
+    def update_id(self) -> str:
+        """Names the update in Pulumi's history that this entry judges."""
+        return self.update or self.id
+
+    @property
     def is_bad(self) -> bool:
         return self.verdict in ("failed", "not-ready")
 
@@ -131,9 +136,9 @@ class Record(_Frozen):
         }
         newest = self.releases[::-1]
         groups = (
-            [DEPLOYED + (entry.update or entry.id) for entry in newest if entry.verdict == "ready"],
+            [DEPLOYED + entry.update_id for entry in newest if entry.verdict == "ready"],
             [REJECTED + entry.id for entry in newest],
-            [DEPLOYED + (entry.update or entry.id) for entry in newest],
+            [DEPLOYED + entry.update_id for entry in newest],
         )
         kept, room = {}, ROOM_FOR_INVENTORIES
         for group in groups:

@@ -7,7 +7,7 @@ from functools import partial
 from tasklib import workflows
 from tasklib.config.stack import StackRef
 from tasklib.config.workspace import Workspace
-from tasklib.deploy.questions import Question, are_protected
+from tasklib.deploy.questions import Question, are_protected, asking
 from tasklib.deploy.session import Session
 from tasklib.errors import TasklibError
 from tasklib.events import Note, Observer
@@ -78,7 +78,7 @@ class StageAdoption:
         if asked := self._run.to_ask_about(due):
             protected = [job.name for job in asked if job.stack.protected]
             question = Question(f"{are_protected(protected)}. Go on?" if protected else "Go on?")
-            self._runtime.carry_out(Action(f"ask: {question.text}", partial(question.ask, self._runtime)))
+            self._runtime.carry_out(*asking(question, self._runtime))
         results = self._run.run(self._jobs, self._adopt_one)
         if not self._runtime.dry:
             self._save([job for job, result in zip(self._jobs, results, strict=True) if result.ok])

@@ -11,7 +11,7 @@ from tasklib.config.ancestry import Ancestry
 from tasklib.config.stack import Stack, StackRef
 from tasklib.config.workspace import Workspace
 from tasklib.deploy.records import read_releases
-from tasklib.deploy.rollback import INHERITED_OPTIONS, INHERITED_OVERRIDES
+from tasklib.deploy.rollback import inherit_options
 from tasklib.deploy.session import Session
 from tasklib.errors import Refused, TasklibError, UsageError, first_lines
 from tasklib.events import Note, Observer, Silent, Step, Warn
@@ -249,11 +249,10 @@ class StagePromotion:
         return result
 
     def _roll_back_one(self, job: Job, observer: Observer) -> Result:
-        promotion, given = self._promotions[job.ref], self._worker.options
+        promotion = self._promotions[job.ref]
         assert promotion.before is not None
-        options = Options(
-            **{name: getattr(given, name) for name in INHERITED_OPTIONS},
-            allow=[name for name in given.allow if name in INHERITED_OVERRIDES],
+        options = replace(
+            inherit_options(self._worker.options),
             to=str(promotion.before.number),
             config_only=promotion.is_config_enough,
             is_built=promotion.is_config_enough,

@@ -2,8 +2,9 @@
 
 from tasklib.kube.client import Json
 from tasklib.kube.fields import Fields, count, mapping, mappings, text
+from tasklib.kube.references import containers_of
 from tasklib.readiness.cache import USUAL_SETTLE, View
-from tasklib.readiness.diagnosis.related import Event, containers_of, events_of, is_simulated
+from tasklib.readiness.diagnosis.related import Event, events_of, is_simulated
 
 #: Without a readiness or startup probe, a container counts as ready before it has done anything.
 UNPROBED_SETTLE = 10.0

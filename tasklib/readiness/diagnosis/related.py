@@ -7,6 +7,7 @@ from tasklib.kube.client import Json
 from tasklib.kube.discovery import ApiResource
 from tasklib.kube.errors import ApiError, Forbidden
 from tasklib.kube.fields import Fields, at, condition, count, mappings, text
+from tasklib.kube.references import containers_of
 from tasklib.kube.watch import Collection
 from tasklib.readiness.cache import View, belonging_to, labelled, selectable_labels
 from tasklib.readiness.rules.verdict import verdict
@@ -86,10 +87,6 @@ def matching(view: View, collection: Collection, selector: Fields) -> list[Json]
     """Return the pods with these labels, or the workloads whose pods get them. Forbidden counts as none."""
     buckets = [view.find_if_allowed(collection, labelled(key, str(selector[key]))) or [] for key in selector]
     return [obj for obj in min(buckets, key=len) if selector.items() <= selectable_labels(obj).items()]
-
-
-def containers_of(pod_spec: Fields) -> list[Fields]:
-    return [*mappings(pod_spec, "initContainers"), *mappings(pod_spec, "containers")]
 
 
 def is_simulated(pod: Json) -> bool:

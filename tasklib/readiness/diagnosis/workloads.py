@@ -6,13 +6,13 @@ from dataclasses import replace
 from tasklib.kube.client import Json
 from tasklib.kube.errors import Forbidden
 from tasklib.kube.fields import Fields, condition, count, is_unseen, mapping, text
+from tasklib.kube.references import containers_of
 from tasklib.kube.watch import CHANGED_AT
 from tasklib.readiness.cache import View
 from tasklib.readiness.diagnosis.causes import PodCause, cause_of, lack_in, outdated_pods, with_leftovers
 from tasklib.readiness.diagnosis.probes import is_settling, is_tried_late, settle_time_of, watch_time_of
 from tasklib.readiness.diagnosis.related import (
     Pods,
-    containers_of,
     events_of,
     pods_in,
     pods_of,
