@@ -12,6 +12,18 @@ JobState = Literal["done", "failed", "skipped"]
 
 #: JSON leaves out a field with this metadata while it is None.
 IF_SET = {"if_set": True}
+#: Every result has these fields. JSON shows them in a form of their own, or not at all.
+NOT_DETAILS = (
+    "command",
+    "stack",
+    "changes",
+    "outputs",
+    "readiness",
+    "error",
+    "job",
+    "secrets",
+    "is_simulated",
+)
 
 
 class ErrorText(TypedDict):
@@ -66,6 +78,8 @@ class Result:
     job: JobReport | None = None
     #: The secrets that the answer shows because the caller asked for them. A CI log should mask them.
     secrets: list[str] = field(default_factory=list, repr=False)
+    #: The stack's cluster is the sandbox, where a pod is ready without having run.
+    is_simulated: bool = False
 
     @property
     def ok(self) -> bool:
@@ -78,11 +92,10 @@ class Result:
     @property
     def details(self) -> dict[str, Any]:
         """The fields that not every result has, by name."""
-        common = ("command", "stack", "changes", "outputs", "readiness", "error", "job", "secrets")
         found = dict(vars(self.job)) if self.job else {}
         for declared in fields(self):
             value = getattr(self, declared.name)
-            if declared.name not in common and not (value is None and declared.metadata.get("if_set")):
+            if declared.name not in NOT_DETAILS and not (value is None and declared.metadata.get("if_set")):
                 found[declared.name] = [_as_json(row) for row in value] if isinstance(value, list) else value
         return found
 

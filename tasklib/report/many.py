@@ -23,6 +23,7 @@ from tasklib.report.summary import (
     headline,
     refusal_lines,
     say_running,
+    simulation_lines,
     summary_lines,
 )
 from tasklib.report.text import Line, columns, printable
@@ -151,6 +152,7 @@ def stage_summary(result: Result) -> Iterator[Line]:
         yield Line("")
     for stack, row in zip(result.stacks, columns(rows), strict=True):
         yield Line(f"  {row}", "yellow" if stack.exit_code == 6 else STATE_STYLES[job_of(stack).state])
+    yield from simulation_lines(result.stacks)
     if logs := [job.log for job in map(job_of, result.stacks) if job.log]:
         yield Line(f"Logs: {Path(logs[0]).parent}", "dim")
     if result.ok:

@@ -14,6 +14,7 @@ from tasklib.report.summary import (
     name_of,
     refusals,
     say_running,
+    simulation_lines,
 )
 from tasklib.report.text import printable, without_workflow_commands
 from tasklib.results import ChangedResource, DriftResult, EngineResult, Result, StageResult, job_of
@@ -62,6 +63,7 @@ def fenced(texts: Sequence[str], longest: int = LONGEST_LINE) -> str:
 def _stage(result: StageResult, strict: bool) -> Iterator[str]:
     title = f"## {_mark(result)} {result.command} {code(result.stage or '')}"
     yield f"{title}: {tally(result)}" if result.stacks or result.ok else title
+    yield from (line.text for line in simulation_lines(result.stacks))
     yield from _error(result)
     yield from _addresses(result.stacks)
     ordered = sorted(result.stacks, key=lambda stack: (job_of(stack).state != "failed", stack.ok))
@@ -79,6 +81,8 @@ def _stack(result: Result, level: str, strict: bool) -> Iterator[str]:
     yield f"{level} {_mark(result)} {result.command}{name}{ending}"
     if running := say_running(result):
         yield running if PLAIN.fullmatch(running) else code(running)
+    if not result.job:
+        yield from (line.text for line in simulation_lines([result]))
     if result.job and result.job.chosen != WHOLE_STAGE:
         yield f"Chosen: {code(result.job.chosen)}"
     if result.link:

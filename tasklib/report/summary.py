@@ -27,6 +27,7 @@ HEADLINES = {
     "verify": "verified",
 }
 
+SIMULATED = "The sandbox only simulates pods: no container has run there."
 FILE_ACTIONS = {"create": "Wrote", "append": "Added a line to"}
 DEPLOYED = {True: "deployed", False: "not deployed", None: "may be deployed"}
 
@@ -34,6 +35,8 @@ DEPLOYED = {True: "deployed", False: "not deployed", None: "may be deployed"}
 def summary_lines(result: Result) -> Iterator[Line]:
     yield from action_lines(result)
     yield from finding_lines(result.readiness, gone=result.command == "destroy")
+    if not result.job:  # A run of a stage says it once for all its stacks.
+        yield from simulation_lines([result])
     if isinstance(result, DriftResult):
         for row in result.drift:
             yield Line(f"  drifted  {row['resource']}: {', '.join(row['fields']) or 'deleted'}", "yellow")
@@ -42,6 +45,12 @@ def summary_lines(result: Result) -> Iterator[Line]:
     yield from refusal_lines(result)
     if result.ok and result.command in HEADLINES:
         yield Line(f"{result.stack}: {headline(result)}", "bold yellow" if refusals(result) else "bold green")
+
+
+def simulation_lines(results: Sequence[Result]) -> list[Line]:
+    """Says what "ready" is worth, if a verdict comes from the sandbox."""
+    judged = (result for result in results if result.readiness and result.command != "destroy")
+    return [Line(SIMULATED, "yellow")] if any(result.is_simulated for result in judged) else []
 
 
 def refusals(result: Result) -> list[GuardFinding]:

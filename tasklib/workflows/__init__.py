@@ -82,6 +82,7 @@ def run(
 def perform(task: str, session: Session, result: Result, **arguments: Any) -> None:
     """Does the same in a session that the caller has opened."""
     result.stack = session.target.name
+    result.is_simulated = session.target.sandbox is not None
     if WORKFLOWS[task] not in WITHOUT_SANDBOX:
         session.start_sandbox()
     # A task's own arguments are not among the options, so a hint could not repeat them.

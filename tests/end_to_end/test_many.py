@@ -283,3 +283,15 @@ def test_bad_arguments_change_nothing(repo, arguments, said):
 
     assert said in repo.call(arguments, expect=2).err
     assert repo.snapshot() == before
+
+
+@slow
+def test_a_verdict_from_the_sandbox_says_that_nothing_ran(repo, box):
+    repo.config["clusters"] = {box.name: {"sandbox": True}}
+    repo.config["stages"]["dev"]["cluster"] = box.name
+    add_projects(repo, **{unique("boxed"): []})
+
+    ran = repo.inv("stacks.up dev")
+    repo.inv("stacks.destroy dev --yes --remove")
+
+    assert ran.text.count("The sandbox only simulates pods") == 1

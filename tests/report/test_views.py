@@ -2,6 +2,7 @@
 
 import io
 import subprocess
+from dataclasses import replace
 
 import pytest
 from rich.console import Console
@@ -9,9 +10,11 @@ from rich.console import Console
 from tasklib.events import Finding, OutputLine, ResourceStep, Verdicts
 from tasklib.report import answers
 from tasklib.report.live import LiveView
+from tasklib.report.many import stage_summary
+from tasklib.report.markdown import markdown
 from tasklib.report.plain import PlainView
-from tasklib.report.summary import summary_lines
-from tasklib.results import KubeconfigResult, Result
+from tasklib.report.summary import SIMULATED, summary_lines
+from tasklib.results import JobReport, KubeconfigResult, Result, StageResult
 
 HOSTILE = "[/red] \x1b]0;title\x07\x1b[2J\rover"
 URN = "urn:pulumi:dev::app::kubernetes:apps/v1:Deployment::web"
@@ -96,3 +99,18 @@ def test_a_shell_reads_the_kubeconfig_path_back_unchanged():
     path = '/it\'s a "$HOME" `x` \\/dev.yaml'
     export = answers.exporter("bash")(KubeconfigResult("kube.env", kubeconfig=path))
     assert subprocess.check_output(["sh", "-c", f"{export}; printenv KUBECONFIG"], text=True) == f"{path}\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "is_simulated", "times"), [("up", True, 1), ("up", False, 0), ("destroy", True, 0)]
+)
+def test_each_view_says_once_that_a_verdict_is_from_the_sandbox(command, is_simulated, times):
+    found = [Finding("Deployment/web", "ready", "1 of 1")]
+    alone = Result(command, readiness=found, is_simulated=is_simulated)
+    stacks = [replace(alone, job=JobReport(project, "dev", "", "done", seconds=1)) for project in ("a", "b")]
+    stage = StageResult(f"stacks.{command}", stage="dev", stacks=stacks)
+
+    printed = [
+        "\n".join(line.text for line in lines) for lines in (summary_lines(alone), stage_summary(stage))
+    ]
+    assert [text.count(SIMULATED) for text in (*printed, markdown(alone), markdown(stage))] == [times] * 4
