@@ -37,6 +37,8 @@ MISSING_FLAGS: dict[str, set[str]] = {
     "pulumi.destroy": {"--target", "--replace"},
     "pulumi.promote": {"--target", "--replace"},
 }
+#: A next step that waits longer waits at least this many seconds.
+LONG_WAIT = 600.0
 
 
 class Advisor:
@@ -68,44 +70,38 @@ class Advisor:
         try:
             yield
         except TasklibError as raised:
-            source = result.source if isinstance(result, PromoteResult) else None
-            if source and isinstance(result, PromoteResult):
+            source = None
+            if isinstance(result, PromoteResult) and (source := result.source):
                 # A plain `up` finishes a promotion, but only once that has written the stack file.
                 task = "pulumi.up" if result.file else "pulumi.promote"
             error = self._lost_cluster(raised, result) or self._dead_provider(raised, task) or raised
             self._advise_to_wait(error, can_wait=task in CAN_WAIT)
-            if isinstance(result, DeployResult) and result.rollback_command:
-                error.add_advice(
-                    f"`{shlex.join(result.rollback_command)}` returns to the last ready release."
-                )
-            options = self._options
+            if isinstance(result, DeployResult) and (rollback := result.rollback_command):
+                error.add_advice(f"`{shlex.join(rollback)}` returns to the last ready release.")
+            options = with_more_time(self._options, error)
             # What this run has replaced may hold data by now, so the next one must not replace it again.
             changed = result.resources if isinstance(result, EngineResult) else []
             if task == "pulumi.up" and any(row["op"] in ("replace", "create") for row in changed):
                 options = replace(options, replace=())
-            error.commands = spelled(
-                self._with_kubectl(error.commands), self._target.stack, task, options, source
-            )
+            commands = self._with_kubectl(error.commands)
+            error.commands = spelled(commands, self._target.stack, task, options, source)
             if error is raised:
                 raise
             raise error from raised
 
     def _advise_to_wait(self, error: TasklibError, *, can_wait: bool) -> None:
+        target, waited = self._target, self._options.lock_timeout or 0
         if isinstance(error, Held):
-            unlock = self._target.stack.command("pulumi.unlock")
+            unlock = target.stack.command("pulumi.unlock")
             error.advice = (
                 f"If that run is dead, its lease lapses within 30 s. `{unlock}` takes it from a live one."
             )
-            error.commands = [[AGAIN, "--lock-timeout", "10m"]] if can_wait else []
-        elif isinstance(error, Locked) or (
-            isinstance(error, PulumiError) and _has_unreadable_lock(self._target)
-        ):
-            error.advice, error.commands = remedy_for_lock(self._target, can_wait=can_wait)
+            error.commands = [_waiting_for_lock(waited)] if can_wait else []
+        elif isinstance(error, Locked) or (isinstance(error, PulumiError) and _has_unreadable_lock(target)):
+            error.advice, error.commands = remedy_for_lock(target, can_wait=can_wait, waited=waited)
         elif isinstance(error, ApiError) and error.is_overload and not error.advice:
-            error.advice, error.commands = (
-                "The API server is overloaded or failing. Give it a moment.",
-                [[AGAIN]],
-            )
+            error.advice = "The API server is overloaded or failing. Give it a moment."
+            error.commands = [[AGAIN]]
 
     def _dead_provider(self, error: TasklibError, task: str | None) -> AccessError | None:
         """Only an update runs the program, so nothing else gives a provider in state a new credential."""
@@ -134,11 +130,8 @@ class Advisor:
     def _lost_cluster(self, error: TasklibError, result: Result) -> AccessError | None:
         """When the server goes away during an update, Pulumi fails as if the objects were at fault."""
         has_run = isinstance(result, EngineResult) and result.actions and self._target.stack.cluster
-        if (
-            not has_run
-            or isinstance(error, KubeError)
-            or not isinstance(error, NotReady | PulumiError | AccessError)
-        ):
+        blames_objects = isinstance(error, NotReady | PulumiError | AccessError)
+        if not (has_run and blames_objects) or isinstance(error, KubeError):
             return None
         try:
             self._connect().account.context.client().get("/version")
@@ -177,10 +170,8 @@ class Advisor:
             if not urn:
                 return self._connect().default_client()
             state = self._state.read()
-            providers = {
-                resource["urn"]: provider_urn(resource.get("provider", "")) for resource in state.resources
-            }
-            if (provider := providers.get(urn) or urn) in state.providers:
+            references = {resource["urn"]: resource.get("provider", "") for resource in state.resources}
+            if (provider := provider_urn(references.get(urn, "")) or urn) in state.providers:
                 return self._connect().client_for(provider)
         return None
 
@@ -215,18 +206,30 @@ def spelled(
     return found
 
 
-def remedy_for_lock(target: Target, *, can_wait: bool) -> tuple[str, list[list[str]]]:
-    """A lock is cleared only if nobody can be holding it."""
+def longer_than(seconds: float) -> float:
+    return max(LONG_WAIT, 2 * seconds)
+
+
+def with_more_time(options: Options, error: TasklibError) -> Options:
+    """Returns the options for the next step. A --timeout under which a run did not get ready is raised."""
+    if isinstance(error, NotReady) and options.timeout is not None:
+        return replace(options, timeout=longer_than(options.timeout))
+    return options
+
+
+def remedy_for_lock(target: Target, *, can_wait: bool, waited: float = 0) -> tuple[str, list[list[str]]]:
+    """Returns advice and commands for a locked stack. A lock is cleared only if nobody can be holding it."""
     stack, holders = target.stack, target.backend.lock_holders(target.name)
     if holders and all(holder is None or holder.is_dead_here() for holder in holders):
-        why = (
-            "Its run is dead."
-            if any(holders)
-            else "The lock's file names nobody, so its run died writing it."
-        )
+        nameless = "The lock's file names nobody, so its run died writing it."
+        why = "Its run is dead." if any(holders) else nameless
         return why, [stack.argv("pulumi.unlock", "--yes"), [AGAIN]]
-    commands = [[AGAIN, "--lock-timeout", "10m"]] if can_wait else []
+    commands = [_waiting_for_lock(waited)] if can_wait else []
     return target.backend.lock_advice(stack.command("pulumi.unlock")), commands
+
+
+def _waiting_for_lock(waited: float) -> list[str]:
+    return [AGAIN, *Options(lock_timeout=longer_than(waited)).as_flags()]
 
 
 def _has_unreadable_lock(target: Target) -> bool:

@@ -8,14 +8,23 @@ from tasklib.advice.causes import Cause, Trouble, cause_of
 from tasklib.advice.next_steps import Advisor, spelled
 from tasklib.advice.remedies import REMEDIES, remedy_for
 from tasklib.config.stack import Stack
-from tasklib.errors import AGAIN, UP, PulumiError
+from tasklib.errors import AGAIN, UP, NotReady, PulumiError
 from tasklib.options import Options
-from tasklib.pulumi.failures import explain
-from tasklib.results import PromoteResult
+from tasklib.pulumi.failures import Locked, explain
+from tasklib.results import DeployResult, PromoteResult
+from tasklib.stack.lease import Held
 
 STACK = Stack("app", "dev", Path(), Path())
 DEFAULT = "urn:pulumi:dev::app::pulumi:providers:kubernetes::default_4_24_1"
 CONFLICT = 'Server-Side Apply field conflict detected. It had an apply conflict: conflict with "{}": {}'
+
+
+def advised(error, result, **options):
+    backend = Some(lock_holders=list, lock_advice=str)
+    advisor = Advisor(Some(target=Some(stack=STACK, name="", backend=backend)), None, Options(**options))
+    with pytest.raises(type(error)), advisor.advising("pulumi.up", result):
+        raise error
+    return list(map(shlex.join, error.commands))
 
 
 @pytest.mark.parametrize(
@@ -29,13 +38,24 @@ CONFLICT = 'Server-Side Apply field conflict detected. It had an apply conflict:
     ],
 )
 def test_a_plain_up_finishes_a_promotion_only_once_the_file_is_written(command, is_written, expected):
-    state = Some(target=Some(stack=STACK, name="", backend=Some(lock_holders=list)))
     result = PromoteResult("promote", source="test", file="path" if is_written else None)
+    assert advised(PulumiError("Failed.", "Why.", [command]), result) == expected
 
-    with pytest.raises(PulumiError) as raised, Advisor(state, None, Options()).advising(None, result):
-        raise PulumiError("Failed.", "Why.", [command])
 
-    assert list(map(shlex.join, raised.value.commands)) == expected
+@pytest.mark.parametrize(
+    ("error", "options", "flags"),
+    [
+        (NotReady("No.", "Why.", [[UP]]), {"timeout": 16}, " --timeout 10m"),
+        (NotReady("No.", "Why.", [[UP, "--refresh"]]), {"timeout": 600}, " --timeout 20m --refresh"),
+        (NotReady("No.", "Why.", [[AGAIN, "--timeout", "10m"]]), {"timeout": 0}, " --timeout 10m"),
+        (NotReady("No.", "Why.", [[UP]]), {}, ""),
+        (Held("another run"), {}, " --lock-timeout 10m"),
+        (Held("another run"), {"lock_timeout": 600}, " --lock-timeout 20m"),
+        (Locked([]), {"lock_timeout": 1200}, " --lock-timeout 40m"),
+    ],
+)
+def test_a_wait_that_was_not_enough_is_never_offered_again(error, options, flags):
+    assert advised(error, DeployResult("up"), **options) == [f"inv pulumi.up app dev{flags}"]
 
 
 def spelled_out(command, task="pulumi.up", **options):
