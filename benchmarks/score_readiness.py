@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tasklib.kube.fields import group_of
 from tasklib.readiness import assess
 
 Json = dict[str, Any]
@@ -87,7 +88,7 @@ def cannot_scale(obj: Json) -> bool:
 
 
 def is_silent_custom_resource(obj: Json) -> bool:
-    group = obj["apiVersion"].rpartition("/")[0]
+    group = group_of(obj["apiVersion"])
     built_in = group in ("", "apps", "autoscaling", "batch", "policy") or group.endswith(".k8s.io")
     status = part(obj, "status")
     types = {condition["type"] for condition in status.get("conditions") or []}
@@ -126,17 +127,17 @@ def score_built_in(name: str, cases: list[Json]) -> bool:
     return explained and bool(cases)
 
 
-def group_of(case: Json) -> str:
+def folder_of(case: Json) -> str:
     """The source keeps one folder for each API group, or for a family of them."""
     return str(case["source_path"].split("/")[1])
 
 
 def is_held_out(case: Json) -> bool:
-    return hashlib.sha256(group_of(case).encode()).digest()[0] % 3 == 0
+    return hashlib.sha256(folder_of(case).encode()).digest()[0] % 3 == 0
 
 
 def score_custom(name: str, cases: list[Json]) -> bool:
-    print(f"Custom resources, {name} ({len(set(map(group_of, cases)))} API groups)")
+    print(f"Custom resources, {name} ({len(set(map(folder_of, cases)))} API groups)")
     all_met = True
     for target in TARGETS:
         verdicts = [assess(case["object"]).status for case in cases if case["expected"] in target.labels]

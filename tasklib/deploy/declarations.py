@@ -7,7 +7,7 @@ from functools import cache, partial
 from tasklib.errors import TasklibError
 from tasklib.helm.records import list_release_objects
 from tasklib.kube.client import Client
-from tasklib.kube.fields import BUILT_IN_GROUPS, Fields, at, mapping
+from tasklib.kube.fields import BUILT_IN_GROUPS, Fields, at, group_of, mapping
 from tasklib.pulumi.changes import Change
 from tasklib.pulumi.objects import DeployedObject, ObjectKey, deployed_objects, deployed_releases
 from tasklib.pulumi.state import State, inputs_of
@@ -62,7 +62,7 @@ def list_pruned(subjects: Sequence[Subject]) -> Iterator[ChangedResource]:
     """Lists the custom resources that are declared with a field which their CRD does not have."""
     for subject in subjects:
         deployed, declaration, client = subject.object, subject.declaration, subject.client
-        if declaration is None or deployed.api_version.rpartition("/")[0] in BUILT_IN_GROUPS:
+        if declaration is None or group_of(deployed.api_version) in BUILT_IN_GROUPS:
             continue
         resource = client.discovery.by_kind(deployed.api_version, deployed.kind)
         live = client.find(resource.path(deployed.namespace, deployed.name)) if resource else {}

@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import quote
 
 from tasklib.kube.errors import ApiError, Forbidden, NotFound, Unauthorized
+from tasklib.kube.fields import group_of
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class ApiResource:
 
     @property
     def group(self) -> str:
-        return self.api_version.rpartition("/")[0]
+        return group_of(self.api_version)
 
     def path(self, namespace: str | None = None, name: str | None = None) -> str:
         parts = [_root(self.api_version)]

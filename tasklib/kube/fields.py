@@ -74,6 +74,11 @@ def flag(value: object, *path: str) -> bool | None:
     return found if isinstance(found, bool) else TRUTH.get(text(found).lower())
 
 
+def group_of(api_version: str) -> str:
+    """Return the API group, which is empty for the core group's `v1`."""
+    return api_version.rpartition("/")[0]
+
+
 @dataclass(frozen=True)
 class Condition:
     type: str = ""

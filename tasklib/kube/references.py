@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from tasklib.kube.fields import Fields, at, count, mapping, mappings, text
+from tasklib.kube.fields import Fields, at, count, group_of, mapping, mappings, text
 
 #: With this port name, an AWS load balancer reads the backend's name as an action, and not as a Service.
 AWS_ACTION = "use-annotation"
@@ -64,7 +64,7 @@ def has_references(group: str, kind: str) -> bool:
 
 def references_of(obj: Fields) -> list[Reference]:
     """Lists each reference once. The object may have any shape, as a preview's does."""
-    read = REFERENCES.get((text(obj, "apiVersion").rpartition("/")[0], text(obj, "kind")))
+    read = REFERENCES.get((group_of(text(obj, "apiVersion")), text(obj, "kind")))
     return [reference for reference in dict.fromkeys(read(obj)) if reference.name] if read else []
 
 

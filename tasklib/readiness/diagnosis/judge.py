@@ -10,7 +10,7 @@ from tasklib.errors import UsageError
 from tasklib.kube.client import Client, Json
 from tasklib.kube.discovery import ApiResource
 from tasklib.kube.errors import Forbidden, NotFound
-from tasklib.kube.fields import BUILT_IN_GROUPS, Fields, mappings, text
+from tasklib.kube.fields import BUILT_IN_GROUPS, Fields, group_of, mappings, text
 from tasklib.kube.watch import CHANGED_AT, Collection
 from tasklib.readiness.cache import ROUNDING, NotLoaded, View
 from tasklib.readiness.diagnosis.claims import judge_claim
@@ -35,7 +35,7 @@ LONGEST_CELL = 80
 
 
 def has_health(api_version: str, kind: str) -> bool:
-    group = api_version.rpartition("/")[0]
+    group = group_of(api_version)
     return (group, kind) in RULES or group not in BUILT_IN_GROUPS
 
 

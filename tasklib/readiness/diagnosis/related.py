@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tasklib.kube.client import Json
 from tasklib.kube.discovery import ApiResource
 from tasklib.kube.errors import ApiError, Forbidden
-from tasklib.kube.fields import Fields, at, condition, count, mappings, text
+from tasklib.kube.fields import Fields, at, condition, count, group_of, mappings, text
 from tasklib.kube.references import containers_of
 from tasklib.kube.watch import Collection
 from tasklib.readiness.cache import View, belonging_to, labelled, selectable_labels
@@ -148,7 +148,7 @@ def warnings_of(view: View, obj: Json) -> tuple[str, ...]:
 
 def patching(obj: Json, patch: Json, sort: str) -> tuple[str, ...]:
     """Return the arguments with which kubectl applies a patch of that sort to the object."""
-    metadata, group = obj["metadata"], obj["apiVersion"].rpartition("/")[0]
+    metadata, group = obj["metadata"], group_of(obj["apiVersion"])
     kind = f"{obj['kind'].lower()}.{group}".removesuffix(".")
     where = ("--namespace", metadata["namespace"]) if metadata.get("namespace") else ()
     body = json.dumps(patch, separators=(",", ":"))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from tasklib.kube.fields import BUILT_IN_GROUPS, Fields, at, is_behind, mapping, text
+from tasklib.kube.fields import BUILT_IN_GROUPS, Fields, at, group_of, is_behind, mapping, text
 from tasklib.readiness.rules import infrastructure, workloads
 from tasklib.readiness.rules.custom import by_convention
 from tasklib.readiness.rules.verdict import BEHIND, EXISTS, Verdict, verdict
@@ -40,7 +40,7 @@ def assess(obj: object, columns: Fields | None = None) -> Verdict:
     if at(fields, "metadata", "deletionTimestamp"):
         return terminating(fields)
     api_version, kind = text(fields, "apiVersion"), text(fields, "kind")
-    group = api_version.rpartition("/")[0]
+    group = group_of(api_version)
     if not (api_version and kind and group in BUILT_IN_GROUPS):
         return by_convention(fields, group, mapping(columns))
     rule = RULES.get((group, kind))
