@@ -192,7 +192,7 @@ def compare(before: Moment, after: Moment) -> Aftermath:
         ):
             is_stale = was_there or looks_stale
         else:
-            is_stale = was_there and before.history(reading).has_outdated(reading)
+            is_stale = was_there and before.history(reading).calls_for_restart(reading)
             looked_stale = was_there and before.history(reading).list_writes_since(reading)
             if looks_stale and history.is_deployed and not looked_stale:
                 unaffected.append(reading)
@@ -226,7 +226,7 @@ def _forecast(outlook: Outlook, before: Moment) -> Forecast:
         outdated = [
             reading.reference.label
             for reading in running[address]
-            if before.history(reading).has_outdated(reading)
+            if before.history(reading).calls_for_restart(reading)
             or _changes(outlook, reading.reference, source_of(reading))
         ]
         sources = _sources_of(workload) | {

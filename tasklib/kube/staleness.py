@@ -35,10 +35,12 @@ class Reading:
 
 @dataclass(frozen=True)
 class Write:
-    """The last write of one field manager. It may have changed any of its keys, or only a label."""
+    """The last write of one field manager. Kubernetes does not say which of its fields that changed."""
 
     time: str
     keys: frozenset[str]
+    #: The manager also sets labels or annotations, so the write may have changed nothing else.
+    has_metadata: bool
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class SourceHistory:
         return cls(
             text(metadata, "creationTimestamp"),
             tuple(
-                Write(text(entry, "time"), keys)
+                Write(text(entry, "time"), keys, bool(at(entry, "fieldsV1", "f:metadata")))
                 for entry in entries
                 if (keys := _keys_of([entry], "data", "binaryData", "stringData"))
             ),
@@ -80,29 +82,36 @@ class SourceHistory:
 
     def list_writes_since(self, reading: Reading) -> list[Write]:
         """Lists the writes that may have changed what the container has read."""
-        since = max(reading.started, self.noted_at if reading.workload in self.noted_for else "")
-        read = reading.reference.keys
+        since, read = self._current_until(reading), reading.reference.keys
         return [write for write in self.writes if write.time > since and (not read or write.keys & set(read))]
 
-    def has_outdated(self, reading: Reading) -> bool:
-        """Tells whether a write counts as a change to what was read, and not just as a doubt.
+    def calls_for_restart(self, reading: Reading) -> bool:
+        """Tells whether what the container has read is likely to have changed."""
+        return bool(self._list_likely_changes(reading))
 
-        A deploy's does, since ours leave a note where it is none. Another's does if it has no other keys.
-        """
-        if self.has_owner or self._came_with(reading):
-            return False
-        read = set(reading.reference.keys)
-        return any(
-            self.is_deployed or not read or write.keys <= read for write in self.list_writes_since(reading)
-        )
+    def has_changed(self, reading: Reading) -> bool:
+        """Tells whether that is sure enough to fail on. It is not if a label may be all that changed."""
+        was_replaced = self.created > self._current_until(reading)
+        return any(was_replaced or not write.has_metadata for write in self._list_likely_changes(reading))
 
     def note_for(self, workloads: Collection[str]) -> str:
         """Gives the value of UNCHANGED_FOR that adds these workloads."""
         kept = self.noted_for if self.noted_at == self.written else ()
         return " ".join([self.written, *sorted({*kept, *workloads})])
 
+    def _current_until(self, reading: Reading) -> str:
+        return max(reading.started, self.noted_at if reading.workload in self.noted_for else "")
+
+    def _list_likely_changes(self, reading: Reading) -> list[Write]:
+        """Lists a deploy's writes, as ours note a harmless one, and those of others who set no other key."""
+        if self.has_owner or self._came_with(reading):
+            return []
+        read = set(reading.reference.keys)
+        writes = self.list_writes_since(reading)
+        return [write for write in writes if self.is_deployed or not read or write.keys <= read]
+
     def _came_with(self, reading: Reading) -> bool:
-        """A simulated pod does not wait for what it needs, and a node's clock may be off."""
+        """Tells whether it was made with the pod. A simulated pod does not wait for what it needs."""
         if reading.reference.optional or not self.created or self.written > self.created:
             return False
         return datetime.fromisoformat(self.created) - datetime.fromisoformat(reading.started) <= SAME_DEPLOY

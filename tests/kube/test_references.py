@@ -81,8 +81,10 @@ def pod(key=None, started=20):
     return {"metadata": metadata, "spec": {"containers": [container(**variables)]}, "status": status}
 
 
-def written(manager, second, *keys, created=0, **metadata):
-    fields = {"f:data": {f"f:{key}": {} for key in keys}} if keys else {"f:metadata": {}}
+def written(manager, second, *keys, created=0, with_label=False, **metadata):
+    fields = {"f:data": {f"f:{key}": {} for key in keys}} if keys else {}
+    if with_label:
+        fields["f:metadata"] = {"f:labels": {"f:team": {}}}
     entry = {"manager": manager, "time": at(second), "fieldsV1": fields}
     return {"creationTimestamp": at(created), "managedFields": [entry], **metadata}
 
@@ -99,7 +101,10 @@ def written(manager, second, *keys, created=0, **metadata):
         (pod("a"), written("kubectl-patch", 30, "a"), "stale"),
         (pod("a"), written("kubectl-patch", 30, "b"), "current"),
         (pod(), written("kubectl-patch", 30, "b"), "stale"),
-        (pod(), written("kubectl-label", 30), "current"),
+        (pod(), written("kubectl-label", 30, with_label=True), "current"),
+        (pod("a"), written("pulumi-kubernetes-1", 30, "a", with_label=True), "worth a restart"),
+        (pod(), written("kubectl-client-side-apply", 30, "a", with_label=True), "worth a restart"),
+        (pod("a"), written("pulumi-kubernetes-1", 30, "a", created=30, with_label=True), "stale"),
         (pod("a"), written("kubectl-client-side-apply", 30, "a", "b"), "in doubt"),
         (
             pod(),
@@ -114,8 +119,12 @@ def written(manager, second, *keys, created=0, **metadata):
 def test_whether_a_pod_is_stale(reader, source, expected):
     [reading], history = readings_of(reader), SourceHistory.read(source)
     assert workload_of(reader) == ("Deployment", "web")
-    in_doubt = "in doubt" if history.list_writes_since(reading) else "current"
-    assert ("stale" if history.has_outdated(reading) else in_doubt) == expected
+    answers = (
+        history.list_writes_since(reading),
+        history.calls_for_restart(reading),
+        history.has_changed(reading),
+    )
+    assert ("current", "in doubt", "worth a restart", "stale")[sum(map(bool, answers))] == expected
 
 
 @pytest.mark.parametrize(

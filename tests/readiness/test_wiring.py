@@ -10,6 +10,7 @@ from support.manifests import config_map, container, definition, manifest, servi
 
 from tasklib.access.roles import DEFAULT_RULES
 from tasklib.config.stack import ResourceCheck
+from tasklib.kube.client import APPLY
 from tasklib.readiness.diagnosis.declared import Declaration
 from tasklib.readiness.verify import snapshot
 
@@ -306,6 +307,25 @@ def test_a_pod_is_stale_once_what_it_has_read_is_changed(site):
     assert snapshot([only_read], site.runtime)[0].status == "unverified"
     site.patch("deploy", "web", {"metadata": {"annotations": {"invoke-pulumi/restart": "false"}}})
     assert site.verify(subject)[0].status == "ready"
+
+
+def test_a_write_that_may_have_changed_only_a_label_fails_no_workload(site):
+    path = f"/api/v1/namespaces/{site.namespace}/configmaps/there"
+
+    def apply(**labels):
+        settings = config_map("there", url="a")
+        settings["metadata"]["labels"] = labels
+        site.client.patch(path, settings, APPLY, {"fieldManager": "pulumi-kubernetes-1"})
+
+    apply()
+    web = workload("web", from_key("configMap", "url"))
+    subject = site.create(web)
+    subject = replace(subject, declaration=Declaration(web, dict, subject.object.key))
+    assert site.verify(subject)[0].status == "ready"
+    time.sleep(1.1)  # The cluster's times are whole seconds.
+    apply(team="web")
+    [finding] = site.verify(subject, timeout=0)
+    assert finding.passes() and "may be stale" in finding.message
 
 
 def test_a_secret_that_the_csi_driver_would_make_need_not_exist(site):

@@ -132,12 +132,11 @@ def _of_running_pods(view: View, workload: Json, is_restartable: bool) -> Iterat
     for reading in [reading for pod in pods for reading in pod[HAS_READ]] if may_be_stale else ():
         history = _history_of(view, reading.reference, namespace)
         if history and history.list_writes_since(reading):
-            is_mendable = is_restartable and not keeps_old_pods(workload) and history.has_outdated(reading)
+            restarts = is_restartable and not keeps_old_pods(workload) and history.calls_for_restart(reading)
+            is_stale = restarts and history.has_changed(reading)
             message = f"{reading.reference.label} was changed after its pods started, so they"
-            yield Flaw(
-                f"{message} are stale; a deploy restarts them" if is_mendable else f"{message} may be stale",
-                definite=is_mendable,
-            )
+            message += " are stale" if is_stale else " may be stale"
+            yield Flaw(f"{message}; a deploy restarts them" if restarts else message, definite=is_stale)
 
 
 def _has_newer_config(view: View, workload: Json) -> bool:
