@@ -75,6 +75,10 @@ def template_of(obj: Fields) -> Fields:
     return mapping(obj, "spec", "template") or mapping(obj, "spec", "jobTemplate", "spec", "template")
 
 
+def pod_spec_of(obj: Fields) -> Fields:
+    return mapping(template_of(obj), "spec")
+
+
 def containers_of(pod_spec: Fields) -> list[Fields]:
     return [*mappings(pod_spec, "initContainers"), *mappings(pod_spec, "containers")]
 
@@ -180,7 +184,7 @@ def _of_stateful_set(stateful_set: Fields) -> Iterator[Reference]:
     claims = mappings(stateful_set, "spec", "volumeClaimTemplates")
     # A claim template takes the place of the volume that has its name.
     replaced = {text(claim, "metadata", "name") for claim in claims}
-    spec = mapping(stateful_set, "spec", "template", "spec")
+    spec = pod_spec_of(stateful_set)
     volumes = [volume for volume in mappings(spec, "volumes") if text(volume, "name") not in replaced]
     yield from _of_pod({**spec, "volumes": volumes})
     for claim in claims:
@@ -190,7 +194,7 @@ def _of_stateful_set(stateful_set: Fields) -> Iterator[Reference]:
 
 
 def _of_workload(workload: Fields) -> Iterator[Reference]:
-    return _of_pod(mapping(template_of(workload), "spec"))
+    return _of_pod(pod_spec_of(workload))
 
 
 def _of_cron_job(cron_job: Fields) -> Iterator[Reference]:

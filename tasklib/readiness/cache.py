@@ -254,6 +254,8 @@ class View:
         self.kinds = kinds
         #: Holds the printer columns last seen of each object, by its uid.
         self.columns: dict[str, Mapping[str, object]] = {}
+        #: Holds each change between up and down that was seen of a workload, by its uid and generation.
+        self.ups_and_downs: dict[tuple[str, int], list[bool]] = {}
         self._cache = cache
         self._reads: set[tuple[CacheEntry, Hashable]] = set()
         self._expires = -math.inf

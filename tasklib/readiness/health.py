@@ -54,6 +54,8 @@ class Health:
     kubectl: tuple[str, ...] = ()
     #: The message says no more than that the object exists, so any other message replaces it.
     only_exists: bool = False
+    #: A container has crashed, or the pods that would show it may not be read.
+    may_be_crashing: bool = False
 
     @property
     def passes(self) -> bool:

@@ -59,7 +59,9 @@ def test_only_a_refused_connection_shows_that_a_port_is_closed(status, detail, i
     assert is_open_by(status, detail) is is_open
 
 
+SKIP = {"pulumi.com/skipAwait": "true"}
 LATE = {"initialDelaySeconds": 12, "periodSeconds": 2, "failureThreshold": 2}
+UNSEEN_CRASHES = "unseen", "unseen-skipped"
 SLOW_START = tcp(8080, periodSeconds=2, failureThreshold=60)
 OBJECTS = [
     workload(
@@ -71,6 +73,10 @@ OBJECTS = [
     workload("far-off", container(livenessProbe=tcp(81, initialDelaySeconds=3600))),
     workload("dies-late", container("sleep 7; exit 3")),
     workload("unseen", container("sleep 3; exit 3")),
+    workload("skipped", container("sleep 3; exit 3"), annotations=SKIP),
+    workload("skipped-slow", container(readinessProbe=tcp(81, initialDelaySeconds=3600)), annotations=SKIP),
+    workload("unseen-skipped", container("exit 3"), annotations=SKIP),
+    workload("unseen-healthy", annotations=SKIP),
     workload("two-ports", container(f"httpd -p 9090; {HTTPD}", ports=PORTS)),
     workload("no-ports", container(HTTPD)),
     to("closed", "two-ports", 81),
@@ -85,11 +91,12 @@ def site(live_cluster):
     live_cluster.create_namespace(site.namespace)
     blind = site.account(("apps", ["deployments", "replicasets"], ["list", "watch"]))
     site.subjects = {obj["metadata"]["name"]: site.create(obj) for obj in OBJECTS}
-    site.subjects["unseen"] = replace(site.subjects["unseen"], client=blind)
+    for name in (*UNSEEN_CRASHES, "unseen-healthy"):
+        site.subjects[name] = replace(site.subjects[name], client=blind)
     # All are verified at once, since each takes its settle time.
     site.verdicts = {
         name: in_background(
-            site.verify, subject, settle=None, fail_after=3, timeout=30 if name == "unseen" else 200
+            site.verify, subject, settle=None, fail_after=3, timeout=30 if name in UNSEEN_CRASHES else 200
         )
         for name, subject in site.subjects.items()
     }
@@ -108,6 +115,9 @@ class TestWithoutASettleTime:
             ("slow-start", "ready", "1 of 1"),
             ("far-off", "ready", "the liveness probe of container web is first tried after 3600s"),
             ("dies-late", "failed", "exited with 3"),
+            ("skipped", "failed", "exited with 3"),
+            ("skipped-slow", "progressing", "(skipAwait)"),
+            ("unseen-healthy", "unverified", "1 of 1 replicas available; no permission to read its pods"),
             ("closed", "failed", "targets 81, on which its pods refuse connections (they have 8080)"),
             ("open", "ready", "1 ready endpoint"),
             ("undeclared", "unverified", "targets 81, on which its pods refuse connections"),
@@ -116,10 +126,12 @@ class TestWithoutASettleTime:
     def test_the_verdict(self, site, name, status, words):
         [finding] = site.verdicts[name].result()
         assert (finding.status, words in finding.message) == (status, True), finding
+        assert finding.passes() is (status != "failed")
 
-    def test_a_crash_is_not_ready_for_an_identity_that_cannot_see_pods(self, site):
-        [finding] = site.verdicts["unseen"].result()
-        assert finding.status != "ready" and "no permission to read its pods" in str(finding)
+    @pytest.mark.parametrize("name", UNSEEN_CRASHES)
+    def test_a_crash_fails_for_an_identity_that_cannot_see_pods(self, site, name):
+        [finding] = site.verdicts[name].result()
+        assert not finding.passes() and "no permission to read its pods" in str(finding)
 
     def test_without_the_right_to_connect_a_port_is_a_doubt_that_strict_fails(self, site):
         client = site.account(*((rule.api_groups[0], rule.resources, rule.verbs) for rule in DEFAULT_RULES))

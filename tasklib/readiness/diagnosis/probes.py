@@ -2,7 +2,7 @@
 
 from tasklib.kube.client import Json
 from tasklib.kube.fields import Fields, count, mapping, mappings, text
-from tasklib.kube.references import containers_of
+from tasklib.kube.references import containers_of, pod_spec_of
 from tasklib.readiness.cache import USUAL_SETTLE, View
 from tasklib.readiness.diagnosis.related import Event, events_of, is_simulated
 
@@ -30,16 +30,16 @@ def is_tried_late(container: Fields) -> bool:
     return count(container, "livenessProbe", "initialDelaySeconds") >= LONGEST_SETTLE
 
 
-def settle_time_of(view: View, pod_spec: Fields) -> float:
+def settle_time_of(view: View, workload: Fields) -> float:
     if not view.settles_by_probes:
         return view.settle
-    return max(map(settle_time, containers_of(pod_spec)), default=view.settle)
+    return max(map(settle_time, containers_of(pod_spec_of(workload))), default=view.settle)
 
 
-def watch_time_of(view: View, pod_spec: Fields) -> float:
+def watch_time_of(view: View, workload: Fields) -> float:
     """Return for how long such pods may be failing while their workload's status looks fine."""
-    has_liveness = any(container.get("livenessProbe") for container in containers_of(pod_spec))
-    return WATCHED_FOR if has_liveness and view.settles_by_probes else settle_time_of(view, pod_spec)
+    has_liveness = any(container.get("livenessProbe") for container in containers_of(pod_spec_of(workload)))
+    return WATCHED_FOR if has_liveness and view.settles_by_probes else settle_time_of(view, workload)
 
 
 def is_settling(view: View, pod: Json) -> bool:

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from tasklib.kube.client import Json
 from tasklib.kube.errors import Forbidden
-from tasklib.kube.fields import Fields, condition, count, is_unseen, mapping, text
-from tasklib.kube.references import containers_of
+from tasklib.kube.fields import condition, count, is_unseen, text
+from tasklib.kube.references import containers_of, pod_spec_of
 from tasklib.kube.watch import CHANGED_AT
 from tasklib.readiness.cache import View
 from tasklib.readiness.diagnosis.causes import PodCause, cause_of, lack_in, outdated_pods, with_leftovers
@@ -19,7 +19,7 @@ from tasklib.readiness.diagnosis.related import (
     unreadable,
     warnings_of,
 )
-from tasklib.readiness.health import RETRYING, Flaw, Health, with_problems
+from tasklib.readiness.health import RETRYING, Flaw, Health, pending, with_problems
 
 WORKLOADS = {
     ("v1", "Pod"),
@@ -68,7 +68,7 @@ def should_check_pods(view: View, obj: Json) -> bool:
         return False
     if view.has(pods_in(obj["metadata"]["namespace"])) or not obj[CHANGED_AT]:
         return True
-    return view.is_within(watch_time_of(view, _pod_spec(obj)), view.changed(obj))
+    return view.is_within(watch_time_of(view, obj), view.changed(obj))
 
 
 def unready_pods(view: View, pods: Sequence[Json]) -> UnreadyPods:
@@ -100,6 +100,7 @@ def with_causes(view: View, own: Health, unready: UnreadyPods) -> Health:
     leftovers = tuple(leftover for _, cause in unready for leftover in cause.leftovers)
     if worst.is_lack:
         health = replace(health, cause="unstartable")
+    health = replace(health, may_be_crashing=any(log.crashed for log in logs))
     health = replace(health, leftovers=leftovers, retry_at=max(cause.retry_at for _, cause in unready))
     attempts = [cause.failed_at for _, cause in unready if cause.failed_at is not None]
     if len(attempts) == len(unready):
@@ -108,27 +109,28 @@ def with_causes(view: View, own: Health, unready: UnreadyPods) -> Health:
     return health if own.status == "failed" else replace(health, status="progressing", trend="moving")
 
 
-def _pod_spec(obj: Json) -> Fields:
-    return mapping(obj, "spec") if obj["kind"] == "Pod" else mapping(obj, "spec", "template", "spec")
-
-
 def _settling(own: Health) -> Health:
-    message = f"{own.message}; watching that it stays up"
-    return Health("progressing", message, "moving", at_deadline=(own.status, own.message))
+    waiting = pending(f"{own.message}; watching that it stays up")
+    return replace(waiting, at_deadline=(own.status, own.message), may_be_crashing=own.may_be_crashing)
 
 
 def _without_pods(view: View, obj: Json, own: Health, why: str) -> Health:
     """Judge by the workload's status alone. A crash changes that, so it must stand for the settle time."""
-    if not own.passes:
-        return replace(own, evidence=(why,))
-    doubted = with_problems(own, [Flaw(why)])
-    is_new = view.is_within(settle_time_of(view, _pod_spec(obj)), view.changed(obj))
-    return _settling(doubted) if is_new else doubted
+    seen = view.ups_and_downs.setdefault((obj["metadata"]["uid"], count(obj, "metadata", "generation")), [])
+    if seen[-1:] != [own.passes]:
+        seen.append(own.passes)
+    if own.passes and not view.is_within(settle_time_of(view, obj), view.changed(obj)):
+        return with_problems(own, [Flaw(why)])
+    own = replace(own, may_be_crashing=True)
+    if True in seen[:-1]:
+        message = f"its pods were ready and then no longer, as after a crash; {why}"
+        return replace(own, status="progressing", trend="moving", message=message, evidence=(own.message,))
+    return _settling(with_problems(own, [Flaw(why)])) if own.passes else replace(own, evidence=(why,))
 
 
 def _with_untried_probes(view: View, obj: Json, own: Health) -> Health:
     """Say so if a liveness probe has had no try, and is not waited for."""
-    for container in containers_of(_pod_spec(obj)):
+    for container in containers_of(pod_spec_of(obj)):
         delay = count(container, "livenessProbe", "initialDelaySeconds")
         if view.settles_by_probes and is_tried_late(container) and view.is_within(delay, view.changed(obj)):
             note = f"the liveness probe of container {container['name']} is first tried after {delay}s"

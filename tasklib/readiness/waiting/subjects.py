@@ -1,14 +1,14 @@
 """Turns the objects in a stack's state into items to wait for."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 from tasklib.kube.client import Client, Json
 from tasklib.kube.discovery import ApiResource
-from tasklib.kube.fields import BUILT_IN_GROUPS, at, condition
+from tasklib.kube.fields import BUILT_IN_GROUPS, at, condition, is_unseen
 from tasklib.kube.objects import DEFINITION
+from tasklib.kube.staleness import RESTARTABLE
 from tasklib.pulumi.objects import DeployedObject
 from tasklib.readiness.cache import View, named
 from tasklib.readiness.diagnosis.declared import Declaration, with_declaration
@@ -21,6 +21,7 @@ from tasklib.readiness.diagnosis.judge import (
     judge,
     needs_whole,
 )
+from tasklib.readiness.diagnosis.probes import settle_time_of
 from tasklib.readiness.diagnosis.releases import ReleaseStatus, is_outdated, newest_record
 from tasklib.readiness.diagnosis.wiring import has_wiring, with_wiring
 from tasklib.readiness.diagnosis.workloads import WORKLOADS
@@ -61,7 +62,7 @@ class Presence:
 
     def __init__(self, subject: Subject, alone: bool) -> None:
         self._deployed, self._declaration, self._alone = subject.object, subject.declaration, alone
-        self.last_seen: Mapping[str, Any] = subject.object.recorded
+        self.last_seen = dict(subject.object.recorded)
 
     def __call__(self, view: View) -> Health:
         deployed = self._deployed
@@ -145,14 +146,24 @@ def absent(subject: Subject, counts: KindCounts) -> Item:
     return item_of(subject, gone)
 
 
-def _as_skipped(view: View, resource: ApiResource, obj: Mapping[str, Any], health: Health) -> Health:
-    """Turn the health into a note. Only a program that has just been started may still fix the others."""
+def _as_skipped(view: View, resource: ApiResource, obj: Json, health: Health) -> Health:
+    """Turn the health into a note, since the object need not be ready.
+
+    That excuses no crash of a workload that should stay up, so a new one is watched while it settles.
+    """
+    if resource.group == "apps" and resource.kind in RESTARTABLE:
+        if health.may_be_crashing:
+            return health
+        is_new = is_unseen(obj) or view.is_within(settle_time_of(view, obj), view.changed(obj))
+        if is_new and health.trend == "moving":
+            return replace(health, at_deadline=health.at_deadline or ("unverified", health.message))
+    # Only a program that has just been started may still fix the others.
     runs_a_program = (
         resource.api_version,
         resource.kind,
     ) in WORKLOADS or resource.group not in BUILT_IN_GROUPS
     if health.trend == "moving" and not (
-        runs_a_program and view.is_within(OPERATOR_START, view.changed(dict(obj)))
+        runs_a_program and view.is_within(OPERATOR_START, view.changed(obj))
     ):
         health = replace(health, trend="following")
     note = "" if health.status == "ready" else " (skipAwait)"
