@@ -9,7 +9,7 @@ import pytest
 
 from tasklib.errors import AccessError, PulumiError
 from tasklib.events import Finding, Note, OutputLine, Step, Verdicts, Warn
-from tasklib.pulumi.backends.base import read_environment
+from tasklib.pulumi.backends import read_environment
 from tasklib.pulumi.state import SECRET_KEY, SECRET_SIGNATURE, secret_texts
 from tasklib.redaction import Redactor
 from tasklib.results import DoctorCheck, DoctorResult, MintResult, Result

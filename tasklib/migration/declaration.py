@@ -9,6 +9,7 @@ from tasklib.config import names
 from tasklib.config.stack import Stack, StackRef
 from tasklib.config.workspace import Workspace, parse
 from tasklib.errors import UsageError
+from tasklib.kube.fields import at
 from tasklib.pulumi import yaml_edit
 from tasklib.pulumi.project import parse_settings
 
@@ -17,7 +18,7 @@ Keys = tuple[str, ...]
 
 
 def with_managed(text: str, path: Path, refs: Collection[StackRef]) -> str:
-    """Tries the broadest edits first, and keeps one only if it changes these stacks and no other."""
+    """Gives the edited text. Of the edits that change these stacks and no other, the broadest wins."""
     stacks, stages = _describe(text, path, refs), {*parse(text, path).stages}
     for keys in _list_levels(text, path, refs):
         if not (waiting := {ref for ref in refs if not stacks[ref].manage_kubeconfig}):
@@ -58,19 +59,13 @@ def _list_levels(text: str, path: Path, refs: Collection[StackRef]) -> Iterator[
     levels: list[Keys] = [("defaults",), *dict.fromkeys(("stages", ref.stage) for ref in refs)]
     levels += [("projects", ref.project) for ref in refs]
     levels += [("projects", ref.project, "stages", ref.stage) for ref in refs]
-    yield from (keys for keys in levels if _find(settings, (*keys, SETTING)) is not None)
+    yield from (keys for keys in levels if at(settings, *keys, SETTING) is not None)
     yield from levels[1:]
 
 
 def _with_stages_listed(text: str, path: Path, keys: Keys) -> str:
-    """A project with `stages:` has only those, so one that is to get that key first lists all that it has."""
-    if len(keys) == 4 and not _find(parse_settings(text, path), keys[:3]):
+    """Lists all of a project's stages before it gets `stages:`, since it would then have only those."""
+    if len(keys) == 4 and not at(parse_settings(text, path), *keys[:3]):
         listed: dict[str, object] = {stage: {} for stage in parse(text, path).stages_of(keys[1])}
         return yaml_edit.with_value(text, keys[:3], listed | {keys[3]: {SETTING: True}})
     return text
-
-
-def _find(value: object, keys: Keys) -> object:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value

@@ -1,4 +1,4 @@
-"""The values that a move changes in the stack file and in state, and the private backup that lists them."""
+"""The values that a move changes in the stack file and in state, their private backup, and their undoing."""
 
 import hashlib
 import json
@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from tasklib import files
-from tasklib.errors import UsageError
+from tasklib.errors import Refused, UsageError
 from tasklib.pulumi.stack_file import StackFile, holds_contents, is_junk
-from tasklib.pulumi.state import State, is_secret
+from tasklib.pulumi.state import State, is_secret, unwrap
 from tasklib.pulumi.urn import name_of
 from tasklib.stack.connection import ACCESS
 from tasklib.stack.target import Target
@@ -24,7 +24,7 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Edit:
-    """None stands for an absent value. Secrets stay encrypted."""
+    """One value that a move changes. None stands for an absent value. Secrets stay encrypted."""
 
     #: The provider's URN; None for the stack file.
     provider: str | None
@@ -52,7 +52,7 @@ def file_edits(file: StackFile, kubeconfig: str) -> list[Edit]:
 
 
 def state_edits(state: State, wanted: Mapping[str, Mapping[str, str]]) -> list[Edit]:
-    """`wanted` gives, for each provider to move, the settings of ACCESS that it is to have."""
+    """Lists the edits that give each provider in `wanted` those settings of ACCESS."""
     return [
         edit
         for resource in state.resources
@@ -72,7 +72,7 @@ def edited_file(file: StackFile, edits: Iterable[Edit]) -> StackFile:
 
 
 def edited_state(state: State, edits: Iterable[Edit]) -> State:
-    """A provider that only awaits deletion is not touched: it may be of a cluster that the stack has left."""
+    """Gives an edited copy. A provider that awaits deletion is left alone: it may be of another cluster."""
     edited = State(deepcopy(state.document))
     resources = {resource["urn"]: resource for resource in edited.resources}
     for edit in edits:
@@ -156,3 +156,53 @@ def _folder(target: Target) -> Path:
     # Released versions stored backups under this name, so it cannot be `files.hashed_name`.
     digest = hashlib.sha256(f"{target.backend.identity}\n{target.name}".encode()).hexdigest()[:16]
     return files.state_dir() / "backups" / f"{target.project.name}-{target.stack.stage}-{digest}"
+
+
+def list_undoing_edits(target: Target, file: StackFile, state: State, saved: Backup) -> list[Edit]:
+    """Lists the edits that take the move back. Raises if they would lose what has happened since."""
+    edits = [edit for edit in map(Edit.reversed, saved.edits) if _is_left_to_do(file, state, edit)]
+    _refuse_new_providers(target, state, saved)
+    _refuse_new_encryption(file, state, saved, edits)
+    return edits
+
+
+def _is_left_to_do(file: StackFile, state: State, edit: Edit) -> bool:
+    held: dict[str, Any] = file.config
+    if edit.provider:
+        record = next((resource for resource in state.resources if resource["urn"] == edit.provider), None)
+        if record is None:
+            return False
+        held = record.get(edit.section) or {}
+    # Pulumi encrypts state's secrets anew at each write, so only their being secret can be compared.
+    if unwrap(held.get(edit.key)) == unwrap(edit.after):
+        return False
+    if held.get(edit.key) != edit.before:
+        raise Refused(
+            f"{edit.key} in {edit.place(file)} has been changed since the move, and undoing would lose that.",
+            "Take that change back first.",
+        )
+    return True
+
+
+def _refuse_new_providers(target: Target, state: State, saved: Backup) -> None:
+    """Raises if a provider is newer than the move. IDs count, since a stack made anew has the same URNs."""
+    earlier = {(resource["urn"], resource.get("id")) for resource in State(saved.state).resources}
+    for resource in state.resources:
+        value = state.providers.get(resource["urn"], {}).get("kubeconfig")
+        if value == target.portable_kubeconfig and (resource["urn"], resource.get("id")) not in earlier:
+            raise Refused(
+                f"An update has added the provider {name_of(resource['urn'])} since the move. "
+                "It has no earlier kubeconfig to go back to.",
+                "Set the kubeconfig that you want with plain Pulumi, and read its preview for replacements.",
+            )
+
+
+def _refuse_new_encryption(file: StackFile, state: State, saved: Backup, edits: list[Edit]) -> None:
+    earlier = replace(file, text=saved.stack_file_before)
+    same = State(saved.state).encryption == state.encryption and earlier.key == file.key
+    if not same and any(is_encrypted(edit.after) for edit in edits):
+        raise Refused(
+            "The stack's passphrase or secrets provider has changed since the move, so its old kubeconfig "
+            "could not be decrypted.",
+            "Set the kubeconfig that you want with plain Pulumi, and read its preview for replacements.",
+        )

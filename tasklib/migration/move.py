@@ -21,17 +21,16 @@ from tasklib.migration.edits import (
     file_edits,
     is_plain_contents,
     latest_backup,
+    list_undoing_edits,
     load_backup,
     mark_undone,
     save_backup,
     state_edits,
 )
 from tasklib.migration.rehearsal import Rehearsal
-from tasklib.migration.undo import list_undoing_edits
 from tasklib.pulumi import locks
-from tasklib.pulumi.config_keys import qualify
 from tasklib.pulumi.failures import Locked
-from tasklib.pulumi.stack_file import StackFile
+from tasklib.pulumi.stack_file import StackFile, qualify
 from tasklib.pulumi.urn import is_default_provider, name_of
 from tasklib.results import MoveResult
 from tasklib.runtime import Action
@@ -50,7 +49,6 @@ class Move:
 
     def plan(self) -> Action:
         session, target = self._session, self._target
-        _refuse_what_we_cannot_edit(target)
         if session.options.confirm is not None:
             question_for(target, session.options, self._runtime, "")  # The wrong name is refused at once.
         changes = self.list_changes()
@@ -127,9 +125,8 @@ class Move:
             self._runtime.emit(Note("There was an earlier move, which another --undo would take back."))
 
     def _list_edits(self, wanted: Settings) -> list[Edit]:
-        return file_edits(self._file, self._target.portable_kubeconfig) + state_edits(
-            self._session.state.read(), wanted
-        )
+        in_file = file_edits(self._file, self._target.portable_kubeconfig)
+        return in_file + state_edits(self._session.state.read(), wanted)
 
     def _rehearse(self, wanted: Settings) -> list[Edit]:
         """Adds the edits of the explicit providers, and passes the guards."""
@@ -141,12 +138,13 @@ class Move:
         if edits := self._list_edits(wanted):
             self._check_cluster(wanted)
         review = session.review(WRITES)
-        for objection in chain(rehearsal.check_replacements() if edits else (), rehearsal.check_completed()):
+        replacements = rehearsal.check_replacements() if edits else ()
+        for objection in chain(replacements, rehearsal.check_completed()):
             review.raise_objection(replacement.GUARD, objection)
         return edits
 
     def _check_cluster(self, moving: Collection[str]) -> None:
-        """Looks with the stage's own access, since what the providers recorded may be dead."""
+        """Checks that the objects are on the stage's cluster. What the providers recorded may be dead."""
         session, connection = self._session, self._session.connect()
         for provider in moving:
             connection.announce(provider, {"kubeconfig": self._target.portable_kubeconfig})
@@ -215,7 +213,7 @@ class Move:
             self._runtime.emit(Note(line))
 
     def _write(self, before: StackFile, after: StackFile, edits: Sequence[Edit], reason: str) -> None:
-        """The file goes first, because it is the one that can surely be put back."""
+        """Writes the stack file and then state. The file goes first, since it can surely be put back."""
         session = self._session
         pulumi = session.encryption.open() if any(edit.provider for edit in edits) else None
         if after.text != before.text:

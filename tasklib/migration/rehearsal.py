@@ -6,7 +6,7 @@ from typing import Any
 
 from tasklib.access import kubeconfig
 from tasklib.deploy.session import Session
-from tasklib.errors import Refused, first_few
+from tasklib.errors import Refused, counted, first_few
 from tasklib.events import Note, OutputLine, Step
 from tasklib.guards.interface import Objection
 from tasklib.guards.legacy import is_missing_path
@@ -51,12 +51,15 @@ class Rehearsal:
     def check_replacements(self) -> Iterator[Objection]:
         if displaced := list(self._displaced()):
             old = sorted({str(deployed.namespace) for deployed in displaced})
-            count, labels = len(displaced), first_few([deployed.label for deployed in displaced])
+            count, labels = (
+                counted(len(displaced), "object"),
+                first_few([deployed.label for deployed in displaced]),
+            )
             advice = self._namespace_advice(old[0])
             if len(old) > 1:
                 advice += f" In the program, give the providers of the rest their own: {', '.join(old[1:])}."
             yield Objection(
-                f"The next update would replace {count} object{'s' * (count > 1)} ({labels}): somebody's "
+                f"The next update would replace {count} ({labels}): somebody's "
                 f"context gave the namespace {' or '.join(old)}, and this stage gives "
                 f"{self._account.identity.namespace}.",
                 advice,
@@ -108,10 +111,7 @@ class Rehearsal:
         inputs = inputs_of(change.new)
         if inputs.get("renderYamlToDirectory"):
             return
-        if inputs.get("kubeconfig") and inputs["kubeconfig"] not in (
-            str(self._kubeconfig),
-            *portable.values(),
-        ):
+        if inputs.get("kubeconfig") not in (None, "", str(self._kubeconfig), portable["kubeconfig"]):
             self._independent.append(provider)
             whose = f"The program supplies the kubeconfig of the provider {name_of(provider)}"
             session.runtime.emit(Note(f"{whose}, so that is left alone."))

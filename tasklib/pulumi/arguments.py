@@ -38,9 +38,11 @@ TAKE_A_VALUE = {
 #: With one of these, the guards would check one stack while Pulumi ran on another.
 OURS_TO_SET = ("stack", "cwd", "event-log")
 NARROWING = ("target", "target-replace", "exclude", "exclude-protected")
+#: Pulumi acts on these even under --preview-only.
+WRITING = ("remove", "clear-pending-creates", "import-pending-creates")
 NOT_FOR_A_PREVIEW = (
     *("plan", "secrets-provider", "yes", "skip-preview", "continue-on-error", "show-full-output", "strict"),
-    "remove",
+    *WRITING,
 )
 _SHARED = ("cwd", "config", "config-file", "config-path", "target", "target-dependents", "exclude")
 _UPDATE = (*_SHARED, "refresh", "replace", "target-replace", "exclude-dependents")
@@ -48,20 +50,24 @@ _UPDATE = (*_SHARED, "refresh", "replace", "target-replace", "exclude-dependents
 DECIDING = {
     "up": (*_UPDATE, "plan"),
     "preview": _UPDATE,
-    "refresh": (*_SHARED, "exclude-dependents", "preview-only", "clear-pending-creates"),
+    "refresh": (
+        *_SHARED,
+        "exclude-dependents",
+        "preview-only",
+        "clear-pending-creates",
+        "import-pending-creates",
+    ),
     "destroy": (*_SHARED, "refresh", "exclude-protected", "preview-only", "remove"),
 }
 
-#: These commands change neither the stack nor its file, unless a flag of `WRITING` follows.
+#: These commands change neither the stack nor its file.
 READING = re.compile(
-    r"(about|console|help|preview|pre|version|whoami|(refresh|destroy) --preview-only"
+    r"(about|console|help|preview|pre|version|whoami"
     r"|stack (export|get|graph|history|hist|output|ls|list|tag (get|ls|list))"
     r"|config (get|env (ls|list))|state get|(plugin|policy) (ls|list))( |$)"
     # These have subcommands that write, so they only read if nothing but flags follows.
     r"|(stack|config|logs)( -\S+)*$"
 )
-#: Pulumi acts on these even under --preview-only.
-WRITING = re.compile(r"--preview-only=|--remove|--(clear|import)-pending-creates")
 
 
 class Argument(NamedTuple):
@@ -80,11 +86,15 @@ class Argument(NamedTuple):
 
 @dataclass(frozen=True)
 class Arguments:
-    """Of two flags with one name, the later wins, unless the flag is a list."""
+    """The arguments of one Pulumi command. Of two flags with one name the later wins, unless it is a list."""
 
     given: tuple[Argument, ...] = ()
     #: These PULUMI_OPTION_* variables decide nothing for us. Only the run that was asked for gets them.
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def from_words(cls, words: Sequence[str]) -> Self:
+        return cls(tuple(parse(words, "the arguments")))
 
     @property
     def words(self) -> list[str]:
@@ -122,6 +132,12 @@ class Arguments:
 
     def for_preview(self) -> Self:
         return self.without(*NOT_FOR_A_PREVIEW)
+
+    def only_reads(self, command: str) -> bool:
+        """Whether Pulumi's command, with these arguments, changes neither the stack nor its file."""
+        if command in ("refresh", "destroy"):
+            return self.is_on("preview-only") and not any(map(self.is_on, WRITING))
+        return bool(READING.match(" ".join([command, *self.words])))
 
     def reaches(self, urn: str) -> bool:
         """Whether Pulumi acts on the resource, not counting what it reaches as a dependent."""
@@ -172,13 +188,7 @@ def parse(words: Sequence[str], origin: str) -> list[Argument]:
 
 
 def for_preview(words: Sequence[str]) -> tuple[str, ...]:
-    return tuple(Arguments(tuple(parse(words, "the arguments"))).for_preview().words)
-
-
-def only_reads(words: Sequence[str]) -> bool:
-    """`words` start with Pulumi's command."""
-    line = " ".join(words)
-    return bool(READING.match(line)) and not WRITING.search(line)
+    return tuple(Arguments.from_words(words).for_preview().words)
 
 
 def without_variables(environ: Mapping[str, str]) -> dict[str, str]:
@@ -192,7 +202,7 @@ def urn_pattern(urn: str) -> re.Pattern[str]:
 
 
 def _split_short_flags(letters: str, rest: Iterator[str]) -> Iterator[Argument]:
-    """Switches may be run together, as in `-yf`. A flag with a value takes the remaining letters for it."""
+    """Splits short flags such as `-yf`. One that takes a value takes the remaining letters for it."""
     while letters:
         letter, letters = letters[0], letters[1:]
         name = SHORT_FLAGS.get(letter, "")

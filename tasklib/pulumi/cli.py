@@ -13,7 +13,6 @@ from typing import Any
 from tasklib import files
 from tasklib.config.stack import Stack
 from tasklib.errors import PulumiError, TasklibError, UsageError
-from tasklib.files import write_atomically
 from tasklib.pulumi.failures import explain
 from tasklib.pulumi.process import Command, capture, hand_over
 from tasklib.pulumi.project import Project
@@ -22,6 +21,9 @@ from tasklib.runtime import Runtime
 
 #: Older versions refuse a qualified name there, and newer ones the whole backend.
 LEGACY_LAYOUT = re.compile(r"a stack name may only contain|Legacy DIY state")
+
+#: These commands do not handle SIGINT, so an interrupt would leave their lock behind.
+LOCKING = (("stack", "init"), ("stack", "rm"), ("stack", "import"), ("state", "delete"))
 
 Version = tuple[int, int]
 
@@ -62,7 +64,7 @@ class Pulumi:
         return replace(self, environ={**self.environ, **added})
 
     def in_empty_project(self, folder: Path, backend_url: str | None) -> "Pulumi":
-        """Some commands edit the stack file or the selected stack of the project that they run in."""
+        """Gives a CLI in an empty project of this name, for commands that edit the project they run in."""
         project = replace(self.project, file=folder / "Pulumi.json", config_dir=folder)
         folder.mkdir()
         project.file.write_text(json.dumps({"name": project.name, "runtime": project.runtime}))
@@ -83,7 +85,7 @@ class Pulumi:
         return self._capture(*arguments, *stack_arguments(self.name), stdin=stdin)
 
     def export(self, *, show_secrets: bool = False, on_start: Callable[[], None] = lambda: None) -> State:
-        """The state is empty if there is no such stack."""
+        """Reads the stack's state, which is empty if there is no such stack."""
         secrets = ["--show-secrets"] if show_secrets else []
         command = self.command("stack", "export", *secrets, *stack_arguments(self.name))
         done = capture(command, self.runtime, on_start=on_start)
@@ -95,7 +97,7 @@ class Pulumi:
 
     def import_state(self, state: State, file: Path) -> None:
         """Replaces the stack's state, by way of `file`. Pulumi drops any pending operations."""
-        write_atomically(file, json.dumps(state.document))
+        files.write_atomically(file, json.dumps(state.document))
         self.ask("stack", "import", f"--file={file}")
 
     def list_stacks(self, *, all_projects: bool = False) -> list[dict[str, Any]]:
@@ -108,8 +110,9 @@ class Pulumi:
             raise _legacy_layout()
         return stacks
 
-    def create_stack(self, *arguments: str) -> None:
-        self._capture("stack", "init", self.name, "--no-select", "--non-interactive", *arguments)
+    def create_stack(self, secrets_provider: str | None) -> None:
+        chosen = [f"--secrets-provider={secrets_provider}"] if secrets_provider else []
+        self._capture("stack", "init", self.name, "--no-select", "--non-interactive", *chosen)
 
     def hand_over(self, words: Sequence[str], *, takes_lock: bool = False) -> None:
         """Runs any command with our own standard streams."""
@@ -120,8 +123,7 @@ class Pulumi:
         self._capture("install", "--non-interactive", *arguments)
 
     def _capture(self, *arguments: str, stdin: str = "") -> str:
-        # These commands do not handle SIGINT, so an interrupt would leave their lock behind.
-        takes_lock = arguments[0] == "stack" and arguments[1] in ("init", "rm", "import")
+        takes_lock = arguments[:2] in LOCKING
         done = capture(self.command(*arguments), self.runtime, stdin, takes_lock=takes_lock)
         if done.returncode:
             words = " ".join(word for word in arguments[:2] if not word.startswith("-"))
@@ -135,7 +137,7 @@ class Pulumi:
 
 
 def _legacy_layout() -> UsageError:
-    """That layout has one `dev` for all projects, so two of them would delete each other's resources."""
+    """Refuses a layout with one `dev` for all projects, where two would delete each other's resources."""
     return UsageError(
         "The backend keeps its state in Pulumi's legacy layout, whose stacks belong to no project.",
         "Back it up, and convert it with Pulumi 3.274 or older: pulumi state upgrade",
@@ -143,7 +145,7 @@ def _legacy_layout() -> UsageError:
 
 
 def installed_version(command: Command, runtime: Runtime) -> Version:
-    """`command` is `pulumi version`. Asking costs as much as reading state, so the answer is remembered."""
+    """Runs `pulumi version`. That costs as much as reading state, so the answer is remembered."""
     binary = Path(command.argv[0]).resolve()
     stat = binary.stat()
     key = files.hashed_name(str(binary), stat.st_size, stat.st_ctime_ns)

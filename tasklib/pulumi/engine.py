@@ -11,13 +11,11 @@ from pathlib import Path
 from tasklib.errors import PulumiError, TasklibError
 from tasklib.events import OutputLine, ResourceStep, Warn
 from tasklib.files import write_atomically
+from tasklib.pulumi.arguments import Arguments
 from tasklib.pulumi.changes import EventLog
 from tasklib.pulumi.cli import Pulumi, stack_arguments
-from tasklib.pulumi.failures import LONGEST_HEADLINE, Diagnostics, explain, shortened
-from tasklib.pulumi.noise import NoiseFilter
-from tasklib.pulumi.process import Tail, stream
-from tasklib.pulumi.run_folder import RunFolder
-from tasklib.runtime import Runtime
+from tasklib.pulumi.failures import CANCELLED, LONGEST_HEADLINE, SAYS_NOTHING, explain, shortened
+from tasklib.pulumi.process import RunFolder, Tail, stream
 from tasklib.terminal import COLOR_CODES
 
 KEPT_LINES = 400
@@ -25,8 +23,10 @@ KEPT_LINES = 400
 LEAST_FREE = 65536
 #: A bucket has a "Permalink" instead, which is signed and so not for a report.
 LINK = re.compile(r"View Live: (https?://[\w.:/@%~-]+)")
+SUMMARY = re.compile(r"(Outputs|Resources):")
+FINISHED_STEP = re.compile(r" [ +\-~]{2} (?!pulumi:pulumi:Stack)\S+ [^*]* \w+ed( \w+)? \([\d.]+s\)")
 
-#: Pulumi ignores a field that it does not know. This one holds only what a stack file would.
+#: A saved plan has the stack's key here, as a stack file would. Pulumi ignores a field that it does not know.
 FIELD = "invokePulumiKey"
 
 
@@ -40,18 +40,31 @@ class Outcome:
     link: str | None = None
 
 
-def applies(operation: str, arguments: Sequence[str]) -> bool:
-    return operation != "preview" and "--preview-only" not in arguments
+class NoiseFilter:
+    """Tells which lines only distract from the cause of a failure, and are left to --verbose."""
+
+    def __init__(self) -> None:
+        self._is_in_summary = False
+
+    def is_noise(self, line: str, *, is_stopping: bool) -> bool:
+        """Takes each line in turn, without colour. After our interrupt, Pulumi says mostly that it came."""
+        self._is_in_summary |= bool(SUMMARY.match(line))
+        if not is_stopping:
+            return False
+        if line.startswith("error: "):  # This is the CLI's own, such as a failure to save state.
+            return bool(SAYS_NOTHING.match(line.removeprefix("error: ")) or CANCELLED.search(line))
+        return not (self._is_in_summary or FINISHED_STEP.match(line))
 
 
 def engine_arguments(
     operation: str, name: str, arguments: Sequence[str], event_log: Path, color: bool
 ) -> list[str]:
-    """The standard flags come first, so that a team's or the user's own can override them."""
+    """Gives Pulumi's command line. Our flags come first, so that a team's or the user's can override them."""
+    only_reads = Arguments.from_words(arguments).only_reads(operation)
     return [
         operation,
         *stack_arguments(name),
-        *(["--yes", "--skip-preview"] if applies(operation, arguments) else ["--diff"]),
+        *(["--diff"] if only_reads else ["--yes", "--skip-preview"]),
         "--suppress-progress",
         f"--color={'always' if color else 'never'}",
         f"--event-log={event_log}",
@@ -70,7 +83,7 @@ def run_engine(
     on_step: Callable[[ResourceStep], None] = lambda step: None,
     should_stop: Callable[[], bool] = lambda: False,
 ) -> Outcome:
-    """Pulumi's failure is in the outcome, since what it did up to then matters too."""
+    """Runs the operation. A failure is in the outcome, since what Pulumi did up to then matters too."""
     runtime, outcome = pulumi.runtime, Outcome(log or EventLog())
     log_file = folder.new_path("events.jsonl")
     events, noise, diagnostics = Tail(log_file), NoiseFilter(), outcome.log.diagnostics
@@ -97,12 +110,8 @@ def run_engine(
         return is_wanted
 
     argv = engine_arguments(operation, pulumi.name, arguments, log_file, runtime.color)
-    # --event-log is a debug flag, and plans are experimental in older versions.
-    enabled = {"PULUMI_DEBUG_COMMANDS": "true"}
-    if any(argument.startswith(("--plan", "--save-plan")) for argument in arguments):
-        enabled["PULUMI_EXPERIMENTAL"] = "true"
     exit_code = stream(
-        pulumi.with_environ(enabled).command(*argv),
+        pulumi.with_environ(_enabling_variables(Arguments.from_words(arguments))).command(*argv),
         runtime,
         folder,
         on_line,
@@ -111,21 +120,24 @@ def run_engine(
     )
     follow_events()
     if diagnostics.is_stopping and not quiet:
-        _tell_other_errors(diagnostics, runtime)
+        for error in diagnostics.errors:  # Pulumi lists these among those that our interrupt has caused.
+            runtime.emit(Warn(f"Pulumi had failed too: {error}"))
     runtime.cancellation.check()
-    if exit_code:
-        is_shown = not quiet or operation == "preview"  # A failed preview is printed afterwards.
-        outcome.error = _explain(pulumi, operation, exit_code, outcome, is_shown=is_shown)
+    is_shown = not quiet or operation == "preview"  # A failed preview is printed afterwards.
     if not outcome.log.has_summary and (not exit_code or shutil.disk_usage(folder.make()).free < LEAST_FREE):
         outcome.error = _unrecorded(operation, exit_code, folder.make().parent)
+    elif exit_code:
+        outcome.error = _explain(pulumi, operation, exit_code, outcome, is_shown=is_shown)
     outcome.log.changes.is_complete = outcome.error is None
     return outcome
 
 
-def _tell_other_errors(diagnostics: Diagnostics, runtime: Runtime) -> None:
-    """Repeats the errors that our interrupt has not caused. Pulumi lists them among those that it has."""
-    for error in diagnostics.errors:
-        runtime.emit(Warn(f"Pulumi had failed too: {error}"))
+def _enabling_variables(arguments: Arguments) -> dict[str, str]:
+    """Switches on --event-log, which is a debug flag, and plans, which are experimental in older versions."""
+    variables = {"PULUMI_DEBUG_COMMANDS": "true"}
+    if arguments.is_on("plan") or arguments.is_on("save-plan"):
+        variables["PULUMI_EXPERIMENTAL"] = "true"
+    return variables
 
 
 def _explain(
@@ -142,7 +154,7 @@ def _explain(
 
 
 def _unrecorded(operation: str, exit_code: int, temporary: Path) -> PulumiError:
-    """Pulumi goes on without a word when it cannot write its event log, which then looks like no change."""
+    """Gives the error for a cut-off event log. Pulumi goes on without a word when it cannot write that."""
     return PulumiError(
         f"pulumi {operation} exited with {exit_code}, but its event log has no summary, so what it did is "
         f"not known. That happens when the disk of {temporary} is full.",

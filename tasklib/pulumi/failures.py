@@ -2,9 +2,9 @@
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from tasklib.config.stack import Stack
 from tasklib.errors import AGAIN, AccessError, PulumiError, TasklibError, UsageError, first_lines
@@ -22,6 +22,8 @@ SAYS_NOTHING = re.compile(
 )
 #: Go's compiler and its panics, and YAML's and Node's last words, say why only on the standard error.
 STATES_A_CAUSE = re.compile(r"\S+\.go:\d+:\d+: |panic: |fatal error: |\w*Error( \[\w+\])?: ")
+#: TypeScript and C# write `file(line,column): `. Go and most others write `file:line:column: `.
+COMPILE_ERROR = re.compile(r"[\w./\\@-]+\.[A-Za-z]+(\(\d+,\d+\)|:\d+:\d+)(:| -) (?!warning)\S.*")
 #: A stack frame of Node, Java or .NET.
 FRAME = re.compile(r"\s+at ")
 #: Pulumi leaves its own colour directives in some messages.
@@ -54,78 +56,91 @@ class WrongPassphrase(AccessError):
     pass
 
 
-#: Each row has what Pulumi says, what kind of error that is, the advice, and perhaps the tasks that mend it.
-#: In the advice, `{task}` becomes the command for that task.
-KNOWN: tuple[tuple[Any, ...], ...] = (
-    (
+class KnownFailure(NamedTuple):
+    #: A line of Pulumi's output matches this.
+    pattern: str
+    kind: type[TasklibError]
+    #: In this, `{task}` becomes the command for that task.
+    advice: str
+    #: These tasks mend it.
+    tasks: tuple[str, ...] = ()
+
+    def as_error(self, stack: Stack, message: str) -> TasklibError:
+        advice = re.sub(r"\{([\w.-]+)\}", lambda task: stack.command(task[1]), self.advice)
+        commands = [[AGAIN] if task == AGAIN else stack.argv(task) for task in self.tasks]
+        return self.kind(message, advice, commands)
+
+
+KNOWN = (
+    KnownFailure(
         r"incorrect passphrase",
         WrongPassphrase,
         "Correct PULUMI_CONFIG_PASSPHRASE, or unset it and store the right one: {pulumi.login}",
     ),
-    (
+    KnownFailure(
         r"passphrase must be set",
         AccessError,
         "Set PULUMI_CONFIG_PASSPHRASE, or store the passphrase once: {pulumi.login}",
     ),
-    (
+    KnownFailure(
         r"PULUMI_ACCESS_TOKEN must be set|invalid access token|\[401\]|No credentials provided or are invalid"
         r"|this command requires logging in",
         AccessError,
         "Set a valid PULUMI_ACCESS_TOKEN, or unset it and store a token once: {pulumi.login}",
     ),
-    (
+    KnownFailure(
         r"^error: .*(\[403\] |Organization '[^']*' not found)",
         AccessError,
         "Check `org:` in stacks.yaml, and that your Pulumi user may use this stack: inv doctor",
     ),
     # Pulumi reaches every key service and every bucket through one library, whose errors look like these.
     # Newer versions take some errors apart, and number the parts.
-    (
+    KnownFailure(
         r"^(error:|\d+\)) .*(secrets \(code=|open keeper|operation error KMS: (De|En)crypt"
         r"|missing google credentials)",
         AccessError,
         "Log in to the cloud that has the stack's key. The key must be enabled, and yours to use.",
     ),
-    (
+    KnownFailure(
         r"^(error:|\d+\)) .*(blob (\(key .*\) )?\(code=|unable to (open|check if) bucket)"
         r"|^\d+\) operation error S3: (ListObjectsV2|GetObject)",
         AccessError,
         "Check that the bucket of `backend:` or PULUMI_BACKEND_URL exists, and that your login may use it.",
     ),
-    (
+    KnownFailure(
         r"failed to parse kubeconfig data",
         AccessError,
         "A provider's kubeconfig is missing on this machine. Mend the stack: {pulumi.set-kubeconfig}",
     ),
-    (
+    KnownFailure(
         r"context \"[^\"]*\" does not exist",
         AccessError,
         "A provider that names another context must pass its own `kubeconfig` too.",
     ),
-    (r"cluster is unreachable", AccessError, "Check this machine's access: inv doctor"),
-    (
+    KnownFailure(r"cluster is unreachable", AccessError, "Check this machine's access: inv doctor"),
+    KnownFailure(
         r" is forbidden: User ",
         AccessError,
         "Add the right under `rbac:` in stacks.yaml, then have an administrator run: {kube.bootstrap}",
     ),
-    (
+    KnownFailure(
         r"^[Ee]rror: unknown (shorthand )?flag",
         UsageError,
         "Check `flags:` in stacks.yaml and what follows `--`.",
     ),
-    (
+    KnownFailure(
         r"No module named|Cannot find module|Pulumi SDK has not been installed|dependencies.*not.*installed",
         PulumiError,
         "The program's dependencies are not installed.",
-        ["pulumi.install", AGAIN],
+        ("pulumi.install", AGAIN),
     ),
-    (
+    KnownFailure(
         r"\[(429|50\d)\]|the server (has received too many requests|is currently unable)",
         PulumiError,
         "The server is overloaded or failing. Give it a moment.",
-        [AGAIN],
+        (AGAIN,),
     ),
-    (
+    KnownFailure(
         r"violates plan",
         PulumiError,
         "The program or the cluster has changed since the plan was saved. Save and review a new one.",
@@ -134,6 +149,8 @@ KNOWN: tuple[tuple[Any, ...], ...] = (
 
 
 class Diagnostics:
+    """Gathers the errors of an event log."""
+
     def __init__(self) -> None:
         #: This is the whole text of each resource's errors, by URN.
         self.by_resource: dict[str, str] = defaultdict(str)
@@ -167,20 +184,19 @@ class Diagnostics:
                 self.by_resource[urn] += message
 
     def add_violation(self, violation: Mapping[str, Any]) -> None:
-        """A policy that is only advisory fails nothing."""
+        """Counts a policy's violation as an error, unless the policy is only advisory."""
         if violation.get("enforcementLevel") == "mandatory":
-            policy, urn = (
-                f"{violation['policyPackName']}/{violation['policyName']}",
-                violation.get("resourceUrn"),
-            )
-            subject = label_of(urn) if urn else "the stack"
+            policy = f"{violation['policyPackName']}/{violation['policyName']}"
+            subject = label_of(urn) if (urn := violation.get("resourceUrn")) else "the stack"
             self._errors.append(f"{subject} violates the policy {policy}: {_gist(text_of(violation))}")
 
     def causes(self) -> list[str]:
-        """A program that just exits, or does not compile, has said why on its standard error."""
-        is_open = all(error.startswith("error in compiling Go") for error in self._errors)
-        found = (self._stated if is_open else []) or self._errors
-        return list(dict.fromkeys(found)) or [*filter(None, [" ".join(self._standard_error)])]
+        """Lists why the run failed. A program that exits, or does not compile, says so on standard error."""
+        if self._stated and all(error.startswith("error in compiling Go") for error in self._errors):
+            return list(dict.fromkeys(self._stated))
+        if self._errors or not self._standard_error:
+            return self.errors
+        return [" ".join(self._standard_error)]
 
 
 def text_of(event: Mapping[str, Any]) -> str:
@@ -188,6 +204,7 @@ def text_of(event: Mapping[str, Any]) -> str:
 
 
 def _gist(message: str) -> str:
+    """Gives the lines of an error that say what went wrong, on one line and without a traceback."""
     lines = [line for line in message.splitlines() if line.strip() and not FRAME.match(line)]
     frames = [number for number, line in enumerate(lines) if line.startswith('  File "')]
     if frames:  # Python names the exception after the frames, and the source that each quotes.
@@ -220,19 +237,14 @@ class Locked(PulumiError):
 def explain(
     stack: Stack, command: str, exit_code: int, output: str, causes: Sequence[str] = ()
 ) -> TasklibError:
-    """`causes` are from the event log, if the engine got as far as writing one."""
+    """Gives the error for a command that failed. `causes` are from the event log, if there is one."""
     if locks.HELD.search(output):
         return Locked(locks.holders(output))
     lines = [line.strip() for line in output.splitlines() if line.strip()]
-    for pattern, kind, advice, *mending in KNOWN:
+    for known in KNOWN:
         for line in reversed(lines):
-            if re.search(pattern, line):
-                hint = re.sub(r"\{([\w.-]+)\}", lambda task: stack.command(task[1]), advice)
-                commands = (
-                    [AGAIN] if task == AGAIN else stack.argv(task) for tasks in mending for task in tasks
-                )
-                error: TasklibError = kind(_headline(command, WRAPPING.sub("", line)), hint, commands)
-                return error
+            if re.search(known.pattern, line):
+                return known.as_error(stack, _headline(command, WRAPPING.sub("", line)))
     errors = [
         (f"{line} {following}" if line.endswith(":") else line).removeprefix("error: ")
         for line, following in pairwise([*lines, ""])
@@ -245,3 +257,9 @@ def explain(
 
 def _headline(command: str, line: str) -> str:
     return f"pulumi {command} failed: {re.sub('^[Ee]rror:|^[*]', '', line).strip()}"
+
+
+def find_compile_error(lines: Iterable[str]) -> str | None:
+    """Returns the first message that names a file and a line, since the later ones often follow from it."""
+    plain = (COLOR_CODES.sub("", line).strip() for line in lines)
+    return next(filter(COMPILE_ERROR.fullmatch, plain), None)

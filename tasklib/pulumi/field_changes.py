@@ -11,7 +11,7 @@ from tasklib.events import ChangedField
 from tasklib.pulumi.changes import Change
 from tasklib.pulumi.state import unwrap
 from tasklib.pulumi.urn import kind_of
-from tasklib.redaction import HIDDEN
+from tasklib.redaction import HIDDEN, texts_in
 
 #: Pulumi's stand-in for a value that only the update will produce.
 UNKNOWN = "04da6b54-80e4-46f7-96ec-b56ff0331ba9"
@@ -44,7 +44,7 @@ SecretTest = Callable[[str], bool]
 
 
 def find_changed_fields(change: Change, holds_secret: SecretTest) -> list[ChangedField]:
-    """Of a new resource it gives only the public fields, and of a deleted one none.
+    """Lists the fields that change. A new resource has only its public ones, and a deleted one has none.
 
     A component has none either. Its children show what it changes, and its inputs may be a Secret's YAML.
     """
@@ -70,7 +70,7 @@ def find_changed_outputs(stack: Change, holds_secret: SecretTest) -> list[Change
 
 
 def _compare(path: FieldPath, old: Any, new: Any) -> Iterator[Difference]:
-    """Items that have names are matched by those, so that a new variable does not shift all the others."""
+    """Yields what differs. Items are matched by name, so that a new variable does not shift the others."""
     if old == new and type(old) is type(new):
         return
     before, after = _parts_of(old), _parts_of(new)
@@ -87,7 +87,7 @@ def _compare(path: FieldPath, old: Any, new: Any) -> Iterator[Difference]:
 
 
 def _parts_of(value: Any) -> dict[Any, Any] | None:
-    """Returns None for a value that is compared as a whole, as a list of words is."""
+    """Gives a value's parts by key, or None if it is compared as a whole, as a list of words is."""
     if value is None or value == []:
         return {}
     if isinstance(value, Mapping):
@@ -137,12 +137,12 @@ def _look_up(value: Any, path: FieldPath) -> Any:
 def _describe(
     difference: Difference, holds_secret: SecretTest, *, hidden: bool = False, is_output: bool = False
 ) -> Iterator[ChangedField]:
-    """If one value has a secret, both are hidden: the other may be that secret before it was marked."""
+    """Yields the rows to show. A secret hides both values, since the other may be the same, unmarked."""
     path, old, new = difference
     spelled, is_public = _spell(path), _is_public(path) and not is_output
     hidden = hidden or _has_credential(path, [old, new])
     # An image is in the same list as a secret variable, and so may be known as a secret without being one.
-    if hidden or (not is_public and any(map(holds_secret, _texts_in([old, new])))):
+    if hidden or (not is_public and any(map(holds_secret, texts_in([old, new])))):
         old, new = (None if value is None else HIDDEN for value in (old, new))
         yield {"path": spelled, "old": old, "new": new, "public": True}
     elif old == new and type(old) is type(new):
@@ -153,14 +153,6 @@ def _describe(
     else:
         is_plain = not any(isinstance(value, Mapping | list) for value in (old, new))
         yield _with_values(spelled, old, new, is_public=is_public and is_plain)
-
-
-def _texts_in(value: Any) -> Iterator[str]:
-    if isinstance(value, Mapping | list):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _texts_in(item)
-    elif isinstance(value, str):
-        yield value
 
 
 def _has_credential(path: FieldPath, value: Any) -> bool:
@@ -204,7 +196,7 @@ def _with_values(path: str, old: Any, new: Any, *, is_public: bool) -> ChangedFi
 
 
 def _as_text(value: Any) -> str | None:
-    """Text is quoted only where it could be taken for something else, such as a number."""
+    """Spells a value. Text is quoted only where it could be taken for something else, such as a number."""
     if value is None:
         return None
     is_word = isinstance(value, str) and re.fullmatch(r"[\w/][^\s\"]*", value)

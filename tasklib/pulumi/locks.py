@@ -45,7 +45,7 @@ def describe(found: Sequence[Holder | None]) -> str:
 
 
 def holders(output: str) -> list[Holder]:
-    """Finds nobody on Pulumi Cloud, whose refusal names no holder."""
+    """Lists the holders that a refusal names. Pulumi Cloud's names none."""
     return [
         Holder(found["user"], datetime.fromisoformat(found["since"]), found["host"], int(found["pid"]))
         for found in HOLDER.finditer(output)

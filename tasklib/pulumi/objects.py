@@ -1,7 +1,7 @@
 """The Kubernetes objects that a stack's state says exist."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tasklib.events import ResourceStep
@@ -59,14 +59,17 @@ def deployed_objects(state: State) -> list[DeployedObject]:
     """Lists the objects that state names. It does not name those inside a chart's `kind: List`."""
     objects: list[DeployedObject] = []
     for resource, provider in _in_cluster(state):
-        read = _release_objects if resource["type"] == RELEASE_TYPE else _own_objects
-        objects.extend(read(resource, provider))
+        own = _own_object(resource, provider)
+        objects += _release_objects(own) if resource["type"] == RELEASE_TYPE else [own]
     return objects
 
 
 def deployed_releases(state: State) -> list[DeployedObject]:
-    releases = (pair for pair in _in_cluster(state) if pair[0]["type"] == RELEASE_TYPE)
-    return [deployed for resource, provider in releases for deployed in _own_objects(resource, provider)]
+    return [
+        _own_object(resource, provider)
+        for resource, provider in _in_cluster(state)
+        if resource["type"] == RELEASE_TYPE
+    ]
 
 
 def installs_cut_short(state: State) -> list[Mapping[str, Any]]:
@@ -125,13 +128,13 @@ def _in_cluster(state: State) -> Iterator[tuple[Mapping[str, Any], str]]:
             yield resource, provider
 
 
-def _own_objects(resource: Mapping[str, Any], provider: str) -> Iterator[DeployedObject]:
+def _own_object(resource: Mapping[str, Any], provider: str) -> DeployedObject:
     recorded = unwrap(resource.get("outputs") or {})
     api_version, typed_kind = kind_from_type(resource["type"])
     kind = _plain(recorded, "kind") or typed_kind.removesuffix("Patch")
     namespace, _, name = resource["id"].rpartition("/")
     external = bool(resource.get("external"))
-    yield DeployedObject(
+    return DeployedObject(
         urn=resource["urn"],
         provider=provider,
         api_version=_plain(recorded, "apiVersion") or api_version,
@@ -145,30 +148,22 @@ def _own_objects(resource: Mapping[str, Any], provider: str) -> Iterator[Deploye
     )
 
 
-def _release_objects(resource: Mapping[str, Any], provider: str) -> Iterator[DeployedObject]:
-    outputs = unwrap(resource.get("outputs") or {})
-    names = outputs.get("resourceNames")
-    external = bool(resource.get("external"))
-    for key, entries in names.items() if isinstance(names, dict) else ():
+def _release_objects(release: DeployedObject) -> Iterator[DeployedObject]:
+    """Yields the objects of `resourceNames`, whose keys read like `Deployment.apps/apps/v1`."""
+    names = release.recorded.get("resourceNames")
+    if not isinstance(names, dict):
+        return
+    member = replace(release, uid=None, recorded={}, in_release=True)
+    for key, entries in names.items():
         qualified_kind, _, api_version = key.partition("/")
         kind = qualified_kind.partition(".")[0]
-        if not isinstance(entries, list):
+        if kind == "List" or not isinstance(entries, list):
             continue
         for entry in entries:
             namespace, _, name = entry.rpartition("/")
-            if kind == "List" or not name:
-                continue
-            yield DeployedObject(
-                urn=resource["urn"],
-                provider=provider,
-                api_version=api_version,
-                kind=kind,
-                name=name,
-                namespace=namespace or resource["id"].rpartition("/")[0] or None,
-                in_release=True,
-                external=external,
-                outlives_stack=external or bool(resource.get("retainOnDelete")),
-            )
+            if name:
+                namespace = namespace or release.namespace
+                yield replace(member, api_version=api_version, kind=kind, name=name, namespace=namespace)
 
 
 def _plain(value: Any, *path: str) -> str | None:

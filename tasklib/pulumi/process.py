@@ -1,14 +1,17 @@
 """Runs a child process in a session of its own, so that only we decide when and how it is stopped."""
 
+import fcntl
+import itertools
 import math
 import os
+import shutil
 import signal
 import stat
 import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -17,8 +20,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tasklib.errors import UsageError
-from tasklib.events import Note, Warn
-from tasklib.pulumi.run_folder import RunFolder, find_locks
+from tasklib.events import Note, OutputLine, Warn
 from tasklib.runtime import Runtime
 
 POLL_SECONDS = 0.025
@@ -29,7 +31,7 @@ STDOUT, STDERR = 1, 2
 
 
 class Patience(NamedTuple):
-    """Both count seconds from the request to stop."""
+    """How long a child may take to stop, in seconds from the request."""
 
     #: An interrupt that would leave a lock behind waits this long for a better moment.
     hold_back: float
@@ -42,6 +44,10 @@ PATIENT = Patience(hold_back=30, wait=math.inf)
 #: That reaches only us, so Pulumi must have had its interrupt by then, or it would go on deploying.
 HURRIED = Patience(hold_back=5, wait=7.5)
 
+PREFIX = "invoke-pulumi-run-"
+#: Maps the name of each folder that this process has to its lock.
+_locks: dict[str, int] = {}
+
 
 @dataclass(frozen=True)
 class Command:
@@ -50,6 +56,50 @@ class Command:
     environ: Mapping[str, str] = field(repr=False)
     #: Pulumi must save state and release its lock, so it gets one SIGINT and is never killed.
     is_pulumi: bool = False
+
+
+class RunFolder:
+    """A run's private folder, for the child's TMPDIR, its output, the event log and the config overlay.
+
+    It is locked while we or a child of ours live, so that a later run can tell what a kill left behind.
+    """
+
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._named_parent = environ.get("TMPDIR")
+        self._path: Path | None = None
+        self._numbers = itertools.count(1)
+        self._making = threading.Lock()
+        self.lock = -1
+        #: We end before a child does. The folder then stays, until a later run finds it unlocked.
+        self.is_left_to_child = False
+
+    def make(self) -> Path:
+        """Creates the folder on first use, so that a task that needs none works on a read-only disk."""
+        with self._making:
+            self._path = self._path or self._create()
+            return self._path
+
+    def new_path(self, name: str) -> Path:
+        return self.make() / f"{next(self._numbers)}-{name}"
+
+    def remove(self) -> None:
+        if self._path and _locks.pop(self._path.name, None) is not None:
+            if not self.is_left_to_child:
+                shutil.rmtree(self._path, ignore_errors=True)
+            os.close(self.lock)
+
+    def _create(self) -> Path:
+        named = self._named_parent
+        parent = Path(named if named and Path(named).is_dir() else tempfile.gettempdir()).absolute()
+        for abandoned in parent.glob(f"{PREFIX}*"):
+            _remove_unless_locked(abandoned)
+        # It takes the prefix only once locked, or another run could sweep it away in between.
+        folder = Path(tempfile.mkdtemp(dir=parent))
+        self.lock = os.open(folder, os.O_RDONLY)
+        fcntl.flock(self.lock, fcntl.LOCK_EX)
+        folder = folder.rename(parent / f"{PREFIX}{folder.name}")
+        _locks[folder.name] = self.lock
+        return folder
 
 
 class Tail:
@@ -151,11 +201,29 @@ def stream(
     return child.process.returncode
 
 
+def run_shown(
+    command: Command,
+    runtime: Runtime,
+    folder: RunFolder,
+    should_stop: Callable[[], bool] = lambda: False,
+) -> tuple[int, list[str]]:
+    """Runs a command, and shows what it prints. Returns its exit code and those lines."""
+    printed = []
+
+    def on_line(line: str) -> None:
+        printed.append(line)
+        runtime.emit(OutputLine(line))
+
+    exit_code = stream(command, runtime, folder, on_line, should_stop=should_stop)
+    runtime.cancellation.check()
+    return exit_code, printed
+
+
 def hand_over(command: Command, runtime: Runtime, *, takes_lock: bool = False) -> int:
     """Gives the child our standard streams and, if they are a terminal, its Ctrl-C too."""
     on_terminal = _owns_terminal()
     with ExitStack() as held:
-        streams: dict[str, Any] = held.enter_context(shielded_streams()) if takes_lock else {}
+        streams: dict[str, Any] = held.enter_context(_shielded_streams()) if takes_lock else {}
         child = held.enter_context(_supervised(command, runtime, not on_terminal, **streams))
         while not child.has_ended(POLL_SECONDS):
             signum = runtime.cancellation.signum
@@ -191,7 +259,7 @@ class _Child:
         return self._cancelled_at is not None and time.monotonic() - self._cancelled_at > self._patience.wait
 
     def stop(self, *, hold_back: bool = False) -> bool:
-        """Acts once, and then returns True. A second SIGINT makes Pulumi abandon operations half done."""
+        """Signals the child, and returns whether it did. It does so once: a second SIGINT aborts Pulumi."""
         self._first_asked = self._first_asked or time.monotonic()
         if self._cancellation.requested:
             self._cancelled_at = self._cancelled_at or time.monotonic()
@@ -222,8 +290,11 @@ def _supervised(
     locks: Sequence[int] = (),
     **options: Any,
 ) -> Iterator[_Child]:
-    """The child inherits `locks`, and the lock of each run folder that it is pointed to."""
-    locks = [*locks, *find_locks([str(command.cwd), *command.argv, *command.environ.values()])]
+    """Starts the child, and stops it and waits for it on the way out.
+
+    It inherits `locks`, and the lock of each run folder that it is pointed to.
+    """
+    locks = [*locks, *_find_locks([str(command.cwd), *command.argv, *command.environ.values()])]
     runtime.cancellation.check()
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         # A shell starts a background job like this, and the child would inherit it and never stop.
@@ -260,7 +331,7 @@ def _owns_terminal() -> bool:
 
 
 @contextmanager
-def shielded_streams() -> Iterator[dict[str, int]]:
+def _shielded_streams() -> Iterator[dict[str, int]]:
     """Gives arguments for Popen that replace each of our pipes with one that always has a reader."""
     with ExitStack() as relays:
         streams = {}
@@ -293,3 +364,24 @@ def _relayed_to(ours: int) -> Iterator[int]:
 
 def _is_pipe(descriptor: int) -> bool:
     return stat.S_ISFIFO(os.fstat(descriptor).st_mode)
+
+
+def _find_locks(texts: Iterable[str]) -> list[int]:
+    """Finds the locks of our folders that these paths, arguments or variables lead into."""
+    leading = [text for text in texts if PREFIX in text]
+    return [lock for name, lock in _locks.copy().items() if any(name in text for text in leading)]
+
+
+def _remove_unless_locked(folder: Path) -> None:
+    try:
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    except OSError:
+        return
+    try:
+        if os.fstat(descriptor).st_uid == os.getuid():
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(folder, ignore_errors=True)
+    except BlockingIOError:
+        pass
+    finally:
+        os.close(descriptor)

@@ -33,16 +33,13 @@ class Removal:
 def find_removals(
     state: State, changes: ChangeSet, settings: Mapping[str, Any], replacing: Collection[str] = ()
 ) -> list[Removal]:
-    """`settings` are the default provider's, which a preview does not show."""
+    """Lists what would be deleted. `settings` are the default provider's, which a preview does not show."""
     deployed, found = {resource["urn"] for resource in state.resources}, {}
     by_name = defaultdict(list)
     created: dict[str, dict[str, Resource]] = defaultdict(dict)
     for change in changes.by_urn.values():
-        if (
-            change.new.get("custom")
-            and change.op != "read"
-            and (change.op == "create" or change.urn in deployed)
-        ):
+        is_written = change.op == "create" or (change.op != "read" and change.urn in deployed)
+        if is_written and change.new.get("custom"):
             by_name[_kind(change.urn), metadata_of(change.new).get("name")].append(change.new)
         if change.op == "create":
             created[_kind(change.urn)][change.urn] = change.new
@@ -90,13 +87,13 @@ def is_generator(urn: str) -> bool:
 def is_deletable(resource: Resource) -> bool:
     """Whether something real goes when Pulumi deletes the resource from state."""
     token = resource["type"]
-    is_patch = token.startswith("kubernetes:") and token != token.removesuffix("Patch")
+    is_patch = token.startswith("kubernetes:") and token.endswith("Patch")
     stays = resource.get("external") or resource.get("retainOnDelete") or is_patch
     return bool(resource.get("custom") and resource.get("id")) and not (stays or token.startswith("pulumi:"))
 
 
 def _deletions(state: State, changes: ChangeSet) -> Iterator[tuple[Resource, Change]]:
-    """An alias changes a resource's URN in the steps, so its ID has the last word."""
+    """Yields each resource that goes, with its change. An alias changes its URN, so its ID decides."""
     by_id = defaultdict(list)
     for resource in filter(is_deletable, state.resources):
         by_id[_kind(resource["urn"]), resource["id"]].append(resource)
@@ -105,14 +102,13 @@ def _deletions(state: State, changes: ChangeSet) -> Iterator[tuple[Resource, Cha
         if change.op in ("delete", "replace"):
             same_id = by_id[_kind(change.urn), change.old.get("id")]
             aliased = same_id[:1] if change.op == "replace" and len(same_id) == 1 else []
-            for resource in [
-                candidate for candidate in same_id if candidate["urn"] == change.old["urn"]
-            ] or aliased:
+            same_urn = [resource for resource in same_id if resource["urn"] == change.old["urn"]]
+            for resource in same_urn or aliased:
                 yield resource, change
 
 
 def _kind(urn: str) -> str:
-    """Every version of a Kubernetes kind holds the same objects."""
+    """Gives the type without its version, since every version of a kind holds the same objects."""
     token = type_of(urn)
     return f"{token.partition('/')[0]}:{kind_of(urn)}" if token.startswith("kubernetes:") else token
 
@@ -135,13 +131,13 @@ def _is_in_place_of(
 
 
 def _uid(resource: Resource) -> object:
-    """A preview applies a new object as a dry run, which answers with the UID of one that exists."""
+    """Gives the object's UID. A new one's dry run answers with the UID of one that exists."""
     metadata = (resource.get("outputs") or {}).get("metadata")
     return metadata.get("uid") if isinstance(metadata, Mapping) else None
 
 
 def _is_like(old: Resource, new: Resource) -> bool:
-    """A resource that appears as another goes is that one renamed, if it has its name or its content."""
+    """Whether the new resource is the old one renamed, because it has its name or its content."""
     before, after = inputs_of(old), inputs_of(new)
     same_content = all(before.get(key) == after.get(key) for key in ("spec", "chart"))
     same_name = metadata_of(old).get("name") == metadata_of(new).get("name")

@@ -61,7 +61,7 @@ class Selectable:
 
     @property
     def types(self) -> tuple[str, str]:
-        """Pulumi gives the core group a name, which a manifest's apiVersion leaves out."""
+        """The type as Pulumi spells it, and without `core/`, which a manifest's apiVersion leaves out."""
         return self.type, self.type.replace("kubernetes:core/", "kubernetes:")
 
 
@@ -177,7 +177,7 @@ class Catalog:
 
 
 def matching_objects(selectors: Sequence[str], objects: Sequence[DeployedObject]) -> list[DeployedObject]:
-    """Serves objects that have no URN of their own, such as a Helm release's."""
+    """Lists those that a selector matches, among objects with no URN of their own, such as a release's."""
     catalog = Catalog(map(as_resource, objects if selectors else ()))
     urns = {entry.urn for selector in selectors for entry in catalog.matches(selector)}
     return [deployed for deployed in objects if as_resource(deployed)["urn"] in urns]

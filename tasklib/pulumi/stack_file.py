@@ -13,7 +13,6 @@ import yaml
 from tasklib.errors import UsageError
 from tasklib.files import as_pulumi_expands, write_atomically
 from tasklib.pulumi import yaml_edit
-from tasklib.pulumi.config_keys import KeyPath, qualify
 from tasklib.pulumi.project import Project, check_size, parse_settings, read_text
 
 KUBECONFIG_KEY = "kubernetes:kubeconfig"
@@ -24,6 +23,12 @@ NOT_TEXT = re.compile(r"true|false|null|~|[-+.\d]*", re.IGNORECASE)
 
 #: This is longer than any file's name, and shorter than a kubeconfig in base64.
 LONGEST_PATH = 255
+
+#: A config key in its parts. The first is the top-level key, with its namespace.
+KeyPath = tuple[str | int, ...]
+_PART = re.compile(
+    r"""\.?\[(?:(?P<index>\d+)|"(?P<double>[^"]+)"|'(?P<single>[^']+)')\]|\.?(?P<bare>[^.\[\]]+)"""
+)
 
 
 class _TypedLoader(yaml.SafeLoader):
@@ -38,7 +43,7 @@ _TypedLoader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"-?\d+
 
 @dataclass(frozen=True)
 class StackFile:
-    """Edits return a new StackFile; nothing reaches the disk before `save`."""
+    """The text of one stack file. An edit returns a new one, and nothing reaches the disk before `save`."""
 
     path: Path
     project: str
@@ -67,11 +72,9 @@ class StackFile:
     @cached_property
     def typed_settings(self) -> dict[str, Any]:
         """Works like `settings`, but keeps numbers and booleans, for a value that is passed on."""
-        if not self.settings:
-            return {}
-        return dict(
-            json.loads(self.text) if self.path.suffix == ".json" else yaml.load(self.text, _TypedLoader)
-        )
+        if not self.settings or self.path.suffix == ".json":
+            return self.settings
+        return dict(yaml.load(self.text, _TypedLoader))
 
     @property
     def typed_config(self) -> dict[str, Any]:
@@ -87,27 +90,29 @@ class StackFile:
 
     @property
     def key_id(self) -> str | None:
-        """Two files that agree in this can exchange their ciphertexts."""
+        """Names the key. Two files that agree in this can exchange their ciphertexts."""
         return self.key.get("encryptedkey") or self.key.get("encryptionsalt")
 
     @property
     def secrets_provider(self) -> str | None:
-        """This is None for a new stack, and for one whose secrets Pulumi Cloud encrypts."""
+        """Names what encrypts the secrets. It is None for a new stack, and where Pulumi Cloud does that."""
         named = self.key.get("secretsprovider", "default")
-        return named if named != "default" else "passphrase" if "encryptionsalt" in self.key else None
+        if named != "default":
+            return named
+        return "passphrase" if "encryptionsalt" in self.key else None
 
     def with_key(self, key: Mapping[str, str]) -> "StackFile":
         """Replaces the settings of `KEY_SETTINGS`. Nothing is encrypted anew."""
         file = self
-        for name in (name for name in KEY_SETTINGS if key.get(name) != self.key.get(name)):
-            file = file.with_setting(name, key[name]) if name in key else file.without_setting(name)
+        for name in KEY_SETTINGS:
+            if key.get(name) != self.key.get(name):
+                file = file.with_setting(name, key[name]) if name in key else file.without_setting(name)
         return file
 
     def without_setting(self, name: str) -> "StackFile":
         return self._edited(name, lambda text: yaml_edit.without_key(text, (name,)))
 
     def with_setting(self, name: str, value: str) -> "StackFile":
-        parse_settings(self.text, self.path)  # This refuses a file that is too large to edit.
         return self._edited(name, lambda text: yaml_edit.with_value(text, (name,), value))
 
     def with_config(self, key: KeyPath, value: Any) -> "StackFile":
@@ -138,6 +143,7 @@ class StackFile:
         return next((written for written in self._written if qualify(written, self.project) == key), key)
 
     def _edited(self, key: str, edit: Callable[[str], str]) -> "StackFile":
+        _ = self.settings  # This refuses a file that is too large to edit.
         # JSON may be indented with tabs, which YAML's parser refuses; inside a string they are escaped.
         text = self.text.replace("\t", "  ") if self.path.suffix == ".json" else self.text
         try:
@@ -150,7 +156,7 @@ class StackFile:
 
 
 def is_from_service(ciphertext: str) -> bool:
-    """What the CLI encrypts itself, with a passphrase or a key service's key, starts with a version."""
+    """Whether Pulumi Cloud has encrypted this. What the CLI encrypts itself starts with a version."""
     return not ciphertext.startswith("v1:")
 
 
@@ -168,7 +174,7 @@ def is_inline(kubeconfig: str) -> bool:
 
 
 def holds_contents(kubeconfig: str) -> bool:
-    """Such a value holds a credential, and is never shown."""
+    """Whether the value is a kubeconfig, and not a path. It then holds a credential, and is never shown."""
     return is_inline(kubeconfig) or len(kubeconfig) > LONGEST_PATH
 
 
@@ -179,3 +185,35 @@ def provider_path(kubeconfig: str, program_dir: Path) -> Path:
 def is_junk(key: str) -> bool:
     """Recognises what `--config kubernetes:kubeconfig,/some/path`, without `=`, leaves in a stack file."""
     return key != KUBECONFIG_KEY and key.startswith(KUBECONFIG_KEY)
+
+
+def qualify(key: str, project: str) -> str:
+    """Spells `key` and `project:config:key` as `project:key`, which is how Pulumi reads them."""
+    return key.replace(":config:", ":", 1) if ":" in key else f"{project}:{key}"
+
+
+def parse_key(text: str, project: str) -> KeyPath:
+    """Reads a key as Pulumi writes it, such as `aws:region`, `labels["app.io/name"]` or `hosts[0]`."""
+    parts: list[str | int] = []
+    position = 0
+    while found := _PART.match(text, position):
+        if found["bare"] and "/" in found["bare"]:
+            raise UsageError(
+                f"The key {text!r} is ambiguous: a dot may separate keys or belong to one.",
+                """Quote the key that holds it: 'annotations["prometheus.io/port"]'""",
+            )
+        parts.append(int(found["index"]) if found["index"] else found[found.lastgroup or ""])
+        position = found.end()
+    first = qualify(parts[0], project) if parts and isinstance(parts[0], str) else ""
+    if position < len(text) or text.startswith(".") or not re.fullmatch(r"[^:\s]+:[^:\s]+", first):
+        raise UsageError(
+            f"{text!r} is not a config key.",
+            """Write it like replicas, aws:region, db.port, hosts[0] or 'labels["app.io/name"]'.""",
+        )
+    return (first, *parts[1:])
+
+
+def spell_key(path: KeyPath, project: str) -> str:
+    """Writes a key as `pulumi.set` takes it."""
+    parts = (f".{part}" if str(part).isidentifier() else f"[{json.dumps(part)}]" for part in path[1:])
+    return str(path[0]).removeprefix(f"{project}:") + "".join(parts)

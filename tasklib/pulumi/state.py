@@ -50,7 +50,7 @@ def secret_texts(value: Any, inside: bool = False) -> Iterator[str]:
 
 
 def _narrowed(key: str, value: Any) -> Any:
-    """The provider marks more as secret than the program did. Hiding all that would garble a diagnosis."""
+    """Drops the marks that only the provider has added. Hiding all it marks would garble a diagnosis."""
     if not (is_secret(value) and "plaintext" in value):
         return value
     if key == "__inputs":  # A Helm release always has this copy. What is secret in it is marked again.
@@ -64,13 +64,13 @@ def _narrowed(key: str, value: Any) -> Any:
 
 
 def inputs_of(resource: Mapping[str, Any]) -> dict[str, Any]:
-    """The result is empty if the inputs are one encrypted secret."""
+    """Gives the inputs without wrappers. The result is empty if they are one encrypted secret."""
     inputs = unwrap(resource.get("inputs"))
     return inputs if isinstance(inputs, dict) else {}
 
 
 def metadata_of(resource: Mapping[str, Any]) -> dict[str, Any]:
-    """A Helm release has its name and namespace at the top of its inputs."""
+    """Gives the part of the inputs that has the name and namespace. For a Helm release that is the top."""
     inputs = inputs_of(resource)
     return inputs["metadata"] if isinstance(inputs.get("metadata"), dict) else inputs
 
@@ -89,7 +89,7 @@ def has_fixed_name(resource: Mapping[str, Any]) -> bool:
 
 
 def provider_urn(reference: str) -> str:
-    """State and events name a provider as `urn::id`."""
+    """Takes the URN out of `urn::id`, which is how state and events name a provider."""
     return reference.rpartition("::")[0]
 
 
@@ -122,7 +122,7 @@ class State:
 
     @cached_property
     def resources(self) -> list[dict[str, Any]]:
-        """Leaves out the old halves of replacements, which share a URN with their successors."""
+        """The resources, without the old halves of replacements, which share a URN with their successors."""
         return [resource for resource in self.deployment.get("resources") or [] if not resource.get("delete")]
 
     @cached_property

@@ -1,18 +1,19 @@
 """Who acts on the stage's cluster: the user, or the stack's ServiceAccount, for which the user mints."""
 
+import shlex
 from dataclasses import replace
 from datetime import datetime
 from os import pathsep
 
 from tasklib import sandbox
-from tasklib.access import rbac, sources
+from tasklib.access import rbac, roles, sources
 from tasklib.access.authentication import account_user, whoami
 from tasklib.access.contexts import Context
 from tasklib.access.identity import SHORTEST_TTL, Identity
 from tasklib.access.sources import KubeconfigFiles, Source, StackOutput
 from tasklib.config.stack import Cluster, Stack
-from tasklib.errors import AccessError, UsageError
-from tasklib.events import Note
+from tasklib.errors import AccessError, UsageError, first_few
+from tasklib.events import Note, Warn
 from tasklib.kube.client import Client
 from tasklib.kube.endpoint import Credential
 from tasklib.kube.errors import Forbidden, NotFound
@@ -26,6 +27,9 @@ from tasklib.stack.target import Target, locate
 
 #: The source has fields of its own for these.
 NOT_KEPT = ("PATH", "PULUMI_BACKEND_URL")
+
+#: These outlive a removed stack, and give its rights to any later account of its name.
+GRANTS = ("ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding")
 
 
 class UncachedIdentity(Identity):
@@ -68,7 +72,7 @@ class Account:
         return self.identity.login()
 
     def log_in_or_bootstrap(self) -> datetime | None:
-        """In a sandbox, any task makes the account if it is missing."""
+        """Works like `log_in`, but in a sandbox it makes the account if that is missing."""
         try:
             return self.log_in()
         except NotFound:
@@ -102,16 +106,10 @@ class Account:
 
     def kubectl(self) -> list[str]:
         """Gives the start of a kubectl command that reaches this cluster as the user."""
-        paths = self._source.paths if isinstance(self._source, sources.KubeconfigFiles) else ()
-        if not paths:
+        if not (isinstance(self._source, KubeconfigFiles) and self._source.paths):
             return ["kubectl", "--kubeconfig", str(self._target.kubeconfig_file)]
-        return [
-            "env",
-            f"KUBECONFIG={pathsep.join(map(str, paths))}",
-            "kubectl",
-            "--context",
-            self.context.name,
-        ]
+        paths = pathsep.join(map(str, self._source.paths))
+        return ["env", f"KUBECONFIG={paths}", "kubectl", "--context", self.context.name]
 
     def child_environ(self) -> dict[str, str]:
         handed_over = sources.handoff(self._source, self.context) | self.identity.handoff()
@@ -172,3 +170,25 @@ def _stack_output(cluster: Cluster, upstream: Target, output: str) -> StackOutpu
         env=variables,
         secret_keys=keys,
     )
+
+
+def report_roles_left(stack: Stack, account: Account, runtime: Runtime) -> None:
+    """Says which of the stack's roles and bindings are still there, or that this user cannot tell."""
+    if not stack.namespace:
+        return
+    client, mark = account.context.client(), roles.label(stack, stack.namespace)
+    plurals = ",".join(rbac.KINDS[kind].plural for kind in GRANTS)
+    command = shlex.join([*account.kubectl(), "delete", plurals, "--all-namespaces", "--selector", mark])
+    hint = f"An administrator removes them with: {command}"
+    try:
+        left = [
+            f"{kind}/{found['metadata']['name']}"
+            for kind in GRANTS
+            for found in client.get(rbac.KINDS[kind].path(None), {"labelSelector": mark})["items"]
+        ]
+    except AccessError:
+        if stack.service_account:
+            runtime.emit(Note(f"Cannot see whether cluster-wide roles of {stack.ref} remain. {hint}"))
+        return
+    if left:
+        runtime.emit(Warn(f"What bootstrap granted stays in the cluster: {first_few(left, 4)}.", hint))

@@ -12,10 +12,9 @@ from tasklib import files
 from tasklib.errors import AccessError, UsageError
 from tasklib.git import Repository
 from tasklib.pulumi.arguments import Arguments
-from tasklib.pulumi.backends.base import Environment
-from tasklib.pulumi.config_keys import KeyPath, parse_key, qualify
-from tasklib.pulumi.run_folder import RunFolder
-from tasklib.pulumi.stack_file import KEY_SETTINGS, KUBECONFIG_KEY, StackFile
+from tasklib.pulumi.backends import Environment
+from tasklib.pulumi.process import RunFolder
+from tasklib.pulumi.stack_file import KEY_SETTINGS, KUBECONFIG_KEY, KeyPath, StackFile, parse_key, qualify
 from tasklib.runtime import Runtime, once
 from tasklib.stack.target import Target
 
@@ -78,20 +77,17 @@ class StackConfig:
         file = self.overlaid(self.copy.make(own)) if is_copy else self.resolve()
         added = (KUBECONFIG_KEY,) if self._target.manages_kubeconfig else ()
         config = {key: value for key, value in file.config.items() if key not in added}
-        return {key: value for key, value in file.settings.items() if key not in KEY_SETTINGS} | {
-            "config": config
-        }
+        settings = {key: value for key, value in file.settings.items() if key not in KEY_SETTINGS}
+        return settings | {"config": config}
 
     @once
     def fetch_stored(self) -> StackFile | None:
-        """Is None unless the backend keeps the stack's config, in which case Pulumi ignores its file."""
+        """Fetches the stack's config if the backend keeps it, in which case Pulumi ignores the stack file."""
+        if self._flags.is_on("config-file"):
+            return None
         own = self._read_own()
         try:
-            settings = (
-                None
-                if self._flags.is_on("config-file")
-                else self._target.backend.fetch_settings(self._target.name)
-            )
+            settings = self._target.backend.fetch_settings(self._target.name)
         except AccessError:
             if not own.path.exists():
                 raise
@@ -120,23 +116,20 @@ class StackConfig:
 
     @once
     def open_imports(self) -> Environment:
-        definition = self.find().typed_settings.get("environment")
-        return (
-            self._target.backend.open_environment(self._target.name, definition)
-            if definition
-            else Environment()
-        )
+        """Opens the ESC environments that the stack file names."""
+        if definition := self.find().typed_settings.get("environment"):
+            return self._target.backend.open_environment(self._target.name, definition)
+        return Environment()
+
+    def read_all(self) -> dict[str, Any]:
+        """Returns all the config that the program would get, from every source, by qualified key."""
+        project = self._target.project
+        layers = (project.config, self.open_imports().config, self.resolve().config, self._flags.config)
+        return {qualify(key, project.name): value for layer in layers for key, value in layer.items()}
 
     def read_provider_settings(self) -> dict[str, Any]:
         """Returns the `kubernetes:` config that the default provider would get, without the prefix."""
-        project, prefix = self._target.project, "kubernetes:"
-        layers = (
-            project.config,
-            self.open_imports().config,
-            self.resolve().config,
-            self._flags.config,
-        )
-        config = {qualify(key, project.name): value for layer in layers for key, value in layer.items()}
+        config, prefix = self.read_all(), "kubernetes:"
         return {key.removeprefix(prefix): value for key, value in config.items() if key.startswith(prefix)}
 
     def settable_key(self, text: str) -> KeyPath:
@@ -146,10 +139,8 @@ class StackConfig:
 
     def file_key(self, text: str) -> KeyPath:
         """Works like `settable_key`, for a key that is to be saved in the stack file."""
-        key = self.settable_key(text)
-        if any(
-            qualify(declared, self._target.project.name) == key[0] for declared in self._target.stack.config
-        ):
+        key, project = self.settable_key(text), self._target.project.name
+        if any(qualify(declared, project) == key[0] for declared in self._target.stack.config):
             raise UsageError(f"{key[0]} is set under `config:` in stacks.yaml.", "Change it there.")
         return key
 
@@ -201,6 +192,8 @@ class StackConfig:
 
 
 class ConfigCopy:
+    """The stack file that `config_from` makes from another stage's."""
+
     def __init__(self, target: Target, left_out: Sequence[str], runtime: Runtime) -> None:
         self._target, self._left_out, self._runtime = target, left_out, runtime
         self._path = target.project.stack_file(target.stack.stage)
@@ -233,7 +226,7 @@ class ConfigCopy:
             )
 
     def make(self, own: StackFile) -> StackFile:
-        """The source's secrets stay as they are, which may not suit the key that the copy is given."""
+        """Copies the source, and keeps what was edited in `own`. No secret is encrypted anew."""
         stack, source = self._target.stack, self.read_source()
         file = replace(source, path=own.path, is_copy=True)
         for key, value in stack.config_source.config.items() if stack.config_source else ():
@@ -241,11 +234,10 @@ class ConfigCopy:
         for key in self._left_out:
             file = file.without_config(key)
         for key in self._list_edited(own):
-            file = (
-                file.with_config((key,), own.typed_config[key])
-                if key in own.config
-                else file.without_config(key)
-            )
+            if key in own.config:
+                file = file.with_config((key,), own.typed_config[key])
+            else:
+                file = file.without_config(key)
         if own.path.exists():
             file = file.with_key(own.key)
         elif stack.secrets_provider not in (None, "default", source.secrets_provider):
@@ -254,7 +246,7 @@ class ConfigCopy:
         return replace(own, is_copy=True) if own.path.exists() and file.settings == own.settings else file
 
     def without_declared(self, file: StackFile) -> StackFile:
-        """The stage's own `config:` wins over whatever it copies."""
+        """Takes out the keys of the stage's own `config:`, which wins over whatever it copies."""
         for key in self._target.stack.config:
             file = file.without_config(qualify(key, file.project))
         return file

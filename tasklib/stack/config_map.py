@@ -27,7 +27,7 @@ class StackConfigMap:
         return f"invoke-pulumi-{self.purpose}-{hashed_name(self.project, self.stage)[:12]}"
 
     def read(self) -> Json:
-        """The result is empty if there is none."""
+        """Returns the ConfigMap, which is empty if there is none."""
         return self.client.find(self._path, timeout=TIMEOUT)
 
     def list_others(self) -> dict["StackConfigMap", Json]:
@@ -62,7 +62,7 @@ class StackConfigMap:
         return True
 
     def delete(self, found: Json | None = None) -> None:
-        """With `found`, it raises if another writer has been at it since that was read."""
+        """Deletes it. With `found`, it raises if another writer has been at it since that was read."""
         unchanged = {"resourceVersion": found["metadata"]["resourceVersion"]} if found else None
         self.client.delete(self._path, timeout=TIMEOUT, preconditions=unchanged)
 

@@ -107,10 +107,11 @@ class Connection:
         """Finds where the stack's own config leads, when the kubeconfig is not ours to manage."""
         if explicit := self._explicit_contexts():
             server = self.account.context.endpoint.server
-            return next((client for client in explicit if client.endpoint.server == server), explicit[0])
+            return next((context for context in explicit if context.endpoint.server == server), explicit[0])
         settings = self._config.read_provider_settings()
-        for key in (key for key in ACCESS if isinstance(settings.get(key), dict)):
-            settings[key] = self._reveal(settings[key])
+        for key in ACCESS:
+            if isinstance(settings.get(key), dict):
+                settings[key] = self._reveal(settings[key])
         return self._context_from(settings, "The stack's config")
 
     @once
@@ -170,7 +171,7 @@ class Connection:
         return self._context_from(inputs, f"The provider {name_of(provider)}")
 
     def _reveal(self, value: dict[str, Any]) -> str:
-        """A mapping in config is a secret, or else a kubeconfig that was written out in place."""
+        """Gives the text of a mapping in config: a secret, or a kubeconfig that is written out in place."""
         if "secure" not in value:
             return json.dumps(value)
         return self._encryption.decrypt([value["secure"]], self._encryption.read_keyed_file())[0]
@@ -190,9 +191,12 @@ class Connection:
         return self._contexts[key]
 
     def _explicit_contexts(self) -> list[Context]:
-        """If no object is under a default provider, the ambient context says nothing about the stack."""
-        in_use, found = sorted({deployed.provider for deployed in self._state.named_objects()}), []
-        for provider in () if any(map(is_default_provider, in_use)) else in_use:
+        """Lists where the stack's providers lead, unless a default provider has any of its objects."""
+        in_use = sorted({deployed.provider for deployed in self._state.named_objects()})
+        if any(map(is_default_provider, in_use)):
+            return []
+        found = []
+        for provider in in_use:
             with suppress(AccessError):  # An `up` may be what mends this provider.
                 found.append(self.find_context(provider))
         return found
@@ -218,7 +222,7 @@ class Connection:
 
 
 def _context_advice(owner: str, wanted: str | None, ours: str) -> str:
-    """Pulumi looks this context up itself, so stacks.local.yaml cannot give it another name."""
+    """Says how to provide a context that Pulumi looks up itself, where stacks.local.yaml cannot help."""
     if wanted is None:
         return f"{owner} names none. Make one current: kubectl config use-context {quote(ours)}"
     rename = f"kubectl config rename-context {quote(ours)} {quote(wanted)}"

@@ -29,12 +29,12 @@ def passphrase_key(target: Target, *, all_stacks: bool = False) -> str:
 
 
 def passphrase_keys(target: Target) -> list[str]:
-    """The stack's own entry wins over the one for its whole backend."""
+    """Lists the keyring's keys to try. The stack's own entry wins over the one for its whole backend."""
     return [passphrase_key(target), passphrase_key(target, all_stacks=True)]
 
 
 def find_token(target: Target) -> str | None:
-    """Returns None if Pulumi gets into the backend without a token from us."""
+    """Finds the access token. Returns None if Pulumi gets into the backend without one from us."""
     token = target.backend.find_token()
     if token or not target.backend.lacks_token(target.environ):
         return token
@@ -45,7 +45,7 @@ def find_token(target: Target) -> str | None:
 
 
 def uses_passphrase(target: Target, encryption: Mapping[str, str]) -> bool:
-    """`encryption` is the stack file's settings, or what state records of them."""
+    """Whether a passphrase encrypts the secrets, by the stack file's settings or state's copy of them."""
     if encryption.get("encryptionsalt"):
         return True
     provider = encryption.get("secretsprovider") or target.stack.secrets_provider or "default"
@@ -53,7 +53,7 @@ def uses_passphrase(target: Target, encryption: Mapping[str, str]) -> bool:
 
 
 def has_passphrase(environ: Mapping[str, str]) -> bool:
-    """An empty passphrase counts as one, as it does for Pulumi."""
+    """Whether the environment gives a passphrase. An empty one counts, as it does for Pulumi."""
     return PASSPHRASE in environ or bool(environ.get(PASSPHRASE_FILE))
 
 
@@ -99,13 +99,13 @@ def secrets_in(environ: Mapping[str, str]) -> list[str]:
 
 
 def to_mask(found: Iterable[str], environ: Mapping[str, str]) -> list[str]:
-    """Leaves out what came from the environment. The command that masks a secret has to print it."""
+    """Lists what CI should mask. That prints each secret, so those from the environment are left out."""
     given = "\n".join([*environ.values(), *secrets_in(environ)])
     return [piece for piece in pieces(found) if piece not in given]
 
 
 def _in_kubeconfig(data: str) -> Iterator[str]:
-    """Yields only its credentials, since hiding `kind: Config` or the server's name would garble the log."""
+    """Yields a kubeconfig's credentials. Hiding `kind: Config` or the server too would garble the log."""
     text: str | bytes = data
     if ":" not in data:
         yield data

@@ -1,12 +1,15 @@
-"""What the backends say of stacks. Reading it starts no sandbox and asks no cluster."""
+"""Which stacks are deployed, and which of those need another. This starts no sandbox and asks no cluster."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import dataclass, field
 from typing import Any
 
 from tasklib.config import names
+from tasklib.config import workspace as stacks_file
+from tasklib.config.ancestry import Ancestry
 from tasklib.config.stack import Stack, StackRef
 from tasklib.config.workspace import Workspace
 from tasklib.errors import TasklibError
@@ -33,7 +36,7 @@ class Listings:
         self.failures: dict[str, str] = {}
 
     def find(self, target: Target) -> Listing | None:
-        """Is None if the backend of this stack cannot be listed."""
+        """Lists the stacks in this stack's backend. Returns None if they cannot be listed."""
         identity = target.backend.identity
         with self._lock:
             if identity not in self._by_backend:
@@ -91,3 +94,58 @@ def instances(
     )
     # Another organization may have a stack of the same project and stage.
     return [stack for stack in stacks if locate(stack, runtime).name in existing]
+
+
+@dataclass(frozen=True)
+class Dependents:
+    #: Maps each deployed stack that would stay to a stack that it needs, and that would go. They are in
+    #: an order in which they can be destroyed.
+    needs: dict[StackRef, StackRef] = field(default_factory=dict)
+    #: Says why there may be more.
+    failure: TasklibError | None = None
+
+
+class DependentSearch:
+    """Finds the deployed stacks, in any stage, that a destroy would leave without something that they need.
+
+    Only `run` asks a backend, and only about stacks whose `needs` lead here.
+    """
+
+    def __init__(self, workspace: Workspace, going: Collection[StackRef]) -> None:
+        self._workspace, self._going, self._ancestry = workspace, going, Ancestry(workspace)
+        stages = dict.fromkeys([*(ref.stage for ref in going), *workspace.stages])
+        self._declared = self._left_behind(
+            [stack.ref for stage in stages for stack in workspace.stacks(stage)]
+        )
+        examples = {pattern: example_of(pattern) for pattern in patterns(workspace)}
+        examples_left = self._left_behind(examples.values())
+        self._patterns = [pattern for pattern, example in examples.items() if example in examples_left]
+        #: These stacks and patterns are dependents if they are deployed.
+        self.candidates = [*self._declared, *self._patterns]
+
+    def run(self, runtime: Runtime) -> Dependents:
+        left = dict(self._declared)
+        try:
+            for pattern in self._patterns:
+                existing = instances(self._workspace, pattern, runtime)
+                left |= self._left_behind([stack.ref for stack in existing])
+            states = read_states([self._ancestry.stack(ref) for ref in left], runtime)
+        except TasklibError as error:
+            return Dependents(failure=error)
+        found = [ref for ref, state in zip(left, states, strict=True) if state.resources]
+        found.sort(key=lambda ref: -len(self._ancestry.of(ref)))
+        return Dependents({ref: left[ref] for ref in found})
+
+    def _left_behind(self, refs: Collection[StackRef]) -> dict[StackRef, StackRef]:
+        """Maps each of these stacks that would stay, and needs one that would go, to that one."""
+        nearest = self._ancestry.nearest(refs, among=self._going)
+        return {ref: needs[0] for ref, needs in nearest.items() if needs and ref not in self._going}
+
+
+def find_dependents(stack: Stack, runtime: Runtime) -> Dependents:
+    if stack.layout is None:
+        return Dependents()
+    try:
+        return DependentSearch(stacks_file.load(stack.layout.file), [stack.ref]).run(runtime)
+    except TasklibError as error:
+        return Dependents(failure=error)

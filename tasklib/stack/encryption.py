@@ -71,7 +71,7 @@ class Encryption:
         return self.encrypt(plaintext)
 
     def decrypt(self, ciphertexts: Sequence[str], file: StackFile, pulumi: Pulumi | None = None) -> list[str]:
-        """Uses the key of `file`. `pulumi` is for a file that is another stack's."""
+        """Decrypts with the key of `file`. `pulumi` is for a file that is another stack's."""
         config = {
             f"{SCRATCH_KEY}{number}": {"secure": ciphertext} for number, ciphertext in enumerate(ciphertexts)
         }
@@ -99,7 +99,7 @@ class Encryption:
         return True
 
     def _set_in_copy(self, file: StackFile, plaintext: str, pulumi: Pulumi | None = None) -> StackFile:
-        """Pulumi encrypts only into a stack file, so it gets one that holds nothing but the key."""
+        """Has Pulumi encrypt the text into a copy of the stack file that holds nothing but the key."""
         copy = self._config.write_copy(replace(file, text=json.dumps(file.key)))
         # Pulumi takes one line end off what it reads.
         arguments = ("config", "set", "--secret", f"--config-file={copy}", SCRATCH_KEY)

@@ -92,7 +92,7 @@ class Lease:
                 raise
 
     def release(self) -> None:
-        """A lease that cannot be removed lapses by itself."""
+        """Removes the lease. One that cannot be removed lapses by itself."""
         self._released.set()
         with self._lock, suppress(AccessError):
             if not self._is_held or self.is_lost:

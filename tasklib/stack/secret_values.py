@@ -13,9 +13,8 @@ from tasklib.kube.pod_secrets import secrets_read_by
 from tasklib.pulumi.objects import DeployedObject, planned_object
 from tasklib.pulumi.state import State, secret_texts
 from tasklib.pulumi.urn import name_of
-from tasklib.redaction import HIDDEN, Redactor
+from tasklib.redaction import HIDDEN, LONG, Redactor, texts_in
 from tasklib.runtime import Runtime
-from tasklib.secret_search import LONG, texts_in
 from tasklib.stack.config import StackConfig
 from tasklib.stack.connection import Connection
 from tasklib.stack.credentials import secrets_in
@@ -43,7 +42,7 @@ class SecretValues:
         self._decrypted: tuple[list[str], list[str]] = [], []
 
     def register(self) -> None:
-        """Call this before a workload's words are shown. It costs nothing unless some are."""
+        """Tells the redactor where the secrets are. It fetches them only if a workload's words are shown."""
         self._registered, redactor = True, self._runtime.redactor
         redactor.add_later(self._decrypt_config)
         with suppress(TasklibError):  # With no access to the backend, the config cannot be read either.
@@ -57,7 +56,7 @@ class SecretValues:
             self._read_later(self._state.named_objects())
 
     def observe(self, step: ResourceStep) -> None:
-        """A running update writes each step to state as it goes, so its new secrets can be read there."""
+        """Notes a step's new secrets. A running update writes each step to state, where they can be read."""
         if step.op == "same":
             return
         if not self._registered:
@@ -65,11 +64,8 @@ class SecretValues:
         self._allow_name(step.urn)
         if any(secret_texts([step.inputs, step.outputs])):
             self._runtime.redactor.add_later(self._decrypt_state)
-        if (
-            (planned := planned_object(step))
-            and planned.kind != "Secret"
-            and self._state.target.stack.cluster
-        ):
+        planned = planned_object(step)
+        if planned and planned.kind != "Secret" and self._state.target.stack.cluster:
             self._read_later([replace(planned, recorded=step.inputs)])
 
     def read_outputs(self) -> dict[str, Any]:
@@ -104,12 +100,12 @@ class SecretValues:
         return []
 
     def _allow_name(self, urn: str) -> None:
-        """A Secret often holds a short name like `web`. Hiding that would garble Pulumi's output."""
+        """Keeps a short name like `web` visible. A Secret often holds one, and hiding it garbles output."""
         if len(name := name_of(urn)) < LONG:
             self._runtime.redactor.allow([name])
 
     def _decrypt_config(self) -> list[str]:
-        """A program may put a secret of its config into a pod as plain text, which state does not mark."""
+        """Lists the config's secrets. A program may put one into a pod as text, which state does not mark."""
         with self._runtime.cancellation.shielded():
             ciphertexts = self._encryption.read_keyed_file().ciphertexts
             if ciphertexts != self._decrypted[0]:
@@ -132,7 +128,7 @@ class SecretValues:
             yield from secret_texts(self._export().wrapped_outputs)
 
     def _read_later(self, objects: Iterable[DeployedObject]) -> None:
-        """Pulumi quotes a pod's last words too, so every Secret that a workload reads counts."""
+        """Notes every Secret that these objects are or read, since Pulumi quotes a pod's last words too."""
         places = {
             (deployed.provider, deployed.namespace, name)
             for deployed in objects
@@ -142,7 +138,7 @@ class SecretValues:
             self._runtime.redactor.add_later(partial(self._read_from_cluster, places))
 
     def _read_from_cluster(self, places: Iterable[tuple[str, str | None, str]]) -> Iterator[str]:
-        """This needs no passphrase, and also finds what a Helm chart has generated."""
+        """Yields the Secrets' data. This needs no passphrase, and finds what a chart has generated too."""
         for provider, namespace, name in places:
             with suppress(TasklibError):  # If a pod reads it, `PodSecrets` withholds that pod's log.
                 connection = self._connect()

@@ -7,8 +7,8 @@ from dataclasses import replace
 from tasklib.errors import PulumiError, TasklibError
 from tasklib.events import Note, Step
 from tasklib.pulumi.cli import Pulumi
+from tasklib.pulumi.process import RunFolder
 from tasklib.pulumi.project import read_text
-from tasklib.pulumi.run_folder import RunFolder
 from tasklib.pulumi.stack_file import KUBECONFIG_KEY, StackFile
 from tasklib.runtime import Runtime
 from tasklib.secrets import PASSPHRASE
@@ -33,7 +33,7 @@ class StackSetup:
         self._folder, self._runtime = folder, runtime
 
     def create(self) -> None:
-        """Afterwards the stack exists, and so does a stack file that can decrypt its secrets."""
+        """Makes sure that the stack exists, with a stack file that can decrypt its secrets."""
         self._config.require_source()
         self.draft()
         self._config.save()
@@ -47,18 +47,17 @@ class StackSetup:
         foreign = self._list_foreign(file)
         plaintexts = self._decrypt_in_source(foreign) if foreign else []
         self._runtime.redactor.add(plaintexts)
-        self._config.hold(file := file.with_key(self._provide_key(file, offered_key)))
+        file = file.with_key(self._provide_key(file, offered_key))
+        self._config.hold(file)  # `encrypt` takes its key from this.
         for ciphertext, plaintext in zip(foreign, plaintexts, strict=True):
-            file = replace(
-                file, text=file.text.replace(ciphertext, self._encryption.encrypt(plaintext)["secure"])
-            )
+            encrypted = self._encryption.encrypt(plaintext)["secure"]
+            file = replace(file, text=file.text.replace(ciphertext, encrypted))
         self._config.hold(file)
 
     def remove(self) -> None:
         """Takes the stack out of the backend, which refuses while it has resources. The stack file stays."""
-        pulumi = self.open_stand_in()
-        self._state.forget()
-        pulumi.ask("stack", "rm", "--yes")
+        with self._state.changing():
+            self._open_stand_in({}).ask("stack", "rm", "--yes")
 
     def lacks_kubeconfig_value(self) -> bool:
         """Whether the stack file can be given the portable value: state has that, or has no objects."""
@@ -92,22 +91,19 @@ class StackSetup:
         return self._encryption.make_key(file) if lacks_key else key
 
     def _create_stack(self, file: StackFile) -> dict[str, str]:
-        """Returns the settings of its key."""
-        target, pulumi = self._target, self.open_stand_in(file.key)
+        """Creates the stack, and returns the settings of its key."""
+        target, pulumi = self._target, self._open_stand_in(file.key)
         self._runtime.emit(Step(f"Creating the stack {target.name} in {target.backend.label}"))
         target.backend.prepare()
-        self._state.forget()
-        pulumi.create_stack(
-            *([f"--secrets-provider={file.secrets_provider}"] if file.secrets_provider else [])
-        )
+        with self._state.changing():
+            pulumi.create_stack(file.secrets_provider)
         return StackFile.read(pulumi.project, target.stack.stage).key
 
-    def open_stand_in(self, key: dict[str, str] | None = None) -> Pulumi:
+    def _open_stand_in(self, key: dict[str, str]) -> Pulumi:
         """Returns a CLI in an empty project of the same name, whose stack file holds only `key`."""
         folder, url = self._folder.new_path("project"), self._target.backend.absolute_url
         pulumi = self._encryption.open().in_empty_project(folder, url)
-        if key is not None:
-            pulumi.project.stack_file(self._target.stack.stage).write_text(json.dumps(key))
+        pulumi.project.stack_file(self._target.stack.stage).write_text(json.dumps(key))
         return pulumi
 
     def _list_foreign(self, file: StackFile) -> list[str]:
@@ -115,8 +111,7 @@ class StackSetup:
         if not file.is_copy:
             return []
         source = self._config.copy.read_source()
-        is_shared = source.key_id and source.key_id == file.key_id
-        if is_shared:
+        if source.key_id and source.key_id == file.key_id:
             return []
         return [ciphertext for ciphertext in source.ciphertexts if ciphertext in file.ciphertexts]
 
@@ -138,7 +133,7 @@ class StackSetup:
         return self._config.copy.read_source().path.exists() and not self._list_foreign(copy)
 
     def _with_deployed_config(self, file: StackFile) -> StackFile:
-        """A destroy must not need the source, but Pulumi does check the config against Pulumi.yaml."""
+        """Gives the file the last update's config. A destroy needs some, and must not need the source."""
         path = self._config.write_copy(file.without_setting("config"))
         with suppress(PulumiError):  # It was never deployed.
             self._encryption.open().ask("config", "refresh", "--force", f"--config-file={path}")

@@ -2,9 +2,9 @@
 
 import json
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,10 +16,10 @@ from tasklib.errors import AGAIN, Interrupted, Overtaken, Refused, TasklibError,
 from tasklib.events import Note
 from tasklib.pulumi import cli
 from tasklib.pulumi.arguments import without_variables
-from tasklib.pulumi.backends.logins import stand_in_home, stand_in_logins
 from tasklib.pulumi.cli import Pulumi, find_pulumi
+from tasklib.pulumi.logins import stand_in_home, stand_in_logins
 from tasklib.pulumi.objects import DeployedObject, deployed_objects
-from tasklib.pulumi.run_folder import RunFolder
+from tasklib.pulumi.process import RunFolder
 from tasklib.pulumi.state import State
 from tasklib.pulumi.urn import label_of
 from tasklib.runtime import Runtime, once
@@ -32,6 +32,8 @@ T = TypeVar("T")
 
 
 class Cli:
+    """Finds the Pulumi CLI, and logs it in to the stack's backend."""
+
     def __init__(self, target: Target, folder: RunFolder, runtime: Runtime) -> None:
         self._target, self._folder, self._runtime = target, folder, runtime
 
@@ -101,7 +103,7 @@ class StateStore:
         started.wait()  # Beside a caller that keeps Python busy, the thread would start Pulumi too late.
 
     def read(self) -> State:
-        """The state is empty if the stack does not exist."""
+        """Returns the stack's state, which is empty if the stack does not exist."""
         return self._load()[0]
 
     def named_objects(self) -> list[DeployedObject]:
@@ -122,16 +124,22 @@ class StateStore:
         """Reads the state of another project's stack in the same backend."""
         if self.target.backend.is_blank():
             return State({})
-        pulumi = self.cli.open()
-        pulumi = replace(pulumi, project=replace(pulumi.project, name=project), name=name)
-        return pulumi.in_empty_project(
-            self.folder.new_path("project"), self.target.backend.absolute_url
-        ).export()
+        other = replace(self.cli.open(), project=replace(self.target.project, name=project), name=name)
+        folder, url = self.folder.new_path("project"), self.target.backend.absolute_url
+        return other.in_empty_project(folder, url).export()
 
     def forget(self) -> None:
-        """Call this whenever we may have written state."""
+        """Has the next `read` ask the backend again."""
         with self._lock:
             self._kept = None
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Wraps a command that may write state. What any thread has read before it ends is forgotten."""
+        try:
+            yield
+        finally:
+            self.forget()
 
     def has_moved(self) -> bool:
         """Whether the backend now has another state than the one that `read` gave. If so, it gives that."""
@@ -159,8 +167,8 @@ class StateStore:
             raise Overtaken(
                 f"The state of {self.target.name} has just changed, so it was left alone.", None, [[AGAIN]]
             )
-        self.forget()
-        pulumi.import_state(after, self.folder.new_path("state.json"))
+        with self.changing():
+            pulumi.import_state(after, self.folder.new_path("state.json"))
         self._runtime.emit(Note(f"Edited state to {reason}. The state before that is in {backup}"))
 
     def refuse_pending_operations(self) -> None:

@@ -1,6 +1,6 @@
 """Where a stack is: its project on disk, its backend and its qualified name. Finding that runs nothing.
 
-This package needs no cluster and loads quickly, so Pulumi can export state while the rest is being loaded.
+This module and `state` load quickly, so that Pulumi can export state while the rest is being loaded.
 """
 
 import sys
@@ -49,7 +49,7 @@ class Target:
         return self.project.program_dir / self.portable_kubeconfig
 
     def read_arguments(self, task: str, command: str, typed: Sequence[str]) -> Arguments:
-        """`task` names the entry of `flags:`, and `command` is Pulumi's."""
+        """Reads the arguments of Pulumi's `command`. `task` names the entry of `flags:`."""
         declared, always = self.stack.flags.get(task, ()), self.project.always_refreshes
         return read_arguments(command, declared, typed, self.environ, always_refreshes=always)
 

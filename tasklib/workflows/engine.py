@@ -21,7 +21,7 @@ from tasklib.pulumi.changes import ChangeSet
 from tasklib.pulumi.state import RELEASE_TYPE
 from tasklib.pulumi.urn import type_of
 from tasklib.results import ChangedResource, DriftResult, EngineResult
-from tasklib.stack.leftovers import report_roles_left
+from tasklib.stack.account import report_roles_left
 
 
 def diff(session: Session, result: EngineResult, keep_stack: bool = True) -> None:
@@ -109,7 +109,7 @@ def _drift_in_releases(releases: Sequence[HelmRelease]) -> Iterator[ChangedResou
 
 
 def _remedy(drifted: Sequence[ChangedResource], changes: ChangeSet) -> tuple[str, list[list[str]]]:
-    """Whoever changed a field has become its manager, and Pulumi takes it back only by force."""
+    """Gives advice and commands for drift. Whoever changed a field owns it, until Pulumi forces it back."""
     targets = []
     for row in drifted:
         token = type_of(row["urn"])

@@ -19,7 +19,7 @@ def login(
     all_stacks: bool = False,
     forget: bool = False,
 ) -> None:
-    """A self-managed backend has only a passphrase. Elsewhere the token is meant, unless `passphrase`."""
+    """Stores or forgets the token, or the passphrase if that is asked for or the backend has no tokens."""
     target, key = session.target, session.target.backend.token_key
     if passphrase or all_stacks or key is None:
         key = credentials.passphrase_key(target, all_stacks=all_stacks)
@@ -55,7 +55,7 @@ def login(
 
 
 def _is_checked(encryption: Encryption, name: str, passphrase: str) -> bool:
-    """Raises if the passphrase is wrong. Returns False if the stack has none yet to compare it with."""
+    """Tries the passphrase, and raises if it is wrong. Returns False if the stack has none yet."""
     if not encryption.has_salt():
         return False
     if not encryption.try_passphrase(passphrase):

@@ -1,6 +1,5 @@
 """`pulumi.run` and `pulumi.install` run Pulumi's own commands in the stack's environment."""
 
-from collections import deque
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -9,12 +8,9 @@ from tasklib.deploy.questions import asking, question_for
 from tasklib.deploy.request import resolve
 from tasklib.deploy.session import Session
 from tasklib.errors import UsageError
-from tasklib.events import OutputLine
 from tasklib.guards.interface import DEPLOY, DESTROY, PREVIEW, REFRESH
-from tasklib.pulumi.arguments import only_reads
-from tasklib.pulumi.engine import KEPT_LINES
 from tasklib.pulumi.failures import explain
-from tasklib.pulumi.process import stream
+from tasklib.pulumi.process import run_shown
 from tasklib.results import EngineResult, Result
 from tasklib.runtime import Action
 
@@ -44,7 +40,7 @@ def run(session: Session, result: EngineResult) -> None:
     if command == "stack" and arguments[:1] in (["select"], ["unselect"]):
         raise UsageError("The selected stack is never changed.", "Every task names its stack instead.")
     command = ALIASES.get(command, command)
-    writes, question = not only_reads([command, *arguments]), None
+    writes, question = not target.read_arguments("run", command, arguments).only_reads(command), None
     if writes or options.confirm:  # The name of another stack is refused even for a read.
         question = question_for(target, options, runtime, f"Run `pulumi {command}` on it?")
     if command in INTENTS:
@@ -65,15 +61,9 @@ def run(session: Session, result: EngineResult) -> None:
 
 def install(session: Session, result: Result) -> None:
     words, runtime = ["install", "--non-interactive", *session.options.arguments], session.runtime
-    printed = deque[str](maxlen=KEPT_LINES)
-
-    def on_line(line: str) -> None:
-        printed.append(line)
-        runtime.emit(OutputLine(line))
 
     def run_install() -> None:
-        exit_code = stream(session.cli.open().command(*words), runtime, session.folder, on_line)
-        runtime.cancellation.check()
+        exit_code, printed = run_shown(session.cli.open().command(*words), runtime, session.folder)
         if exit_code:
             raise explain(session.stack, "install", exit_code, "\n".join(printed))
 

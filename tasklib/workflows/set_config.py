@@ -1,7 +1,6 @@
 """`pulumi.set` and `.bump` write one value into the stack file, and `.set-kubeconfig` its kubeconfig."""
 
 import json
-import math
 from typing import Any
 
 from tasklib.deploy.questions import asking, question_for
@@ -32,7 +31,7 @@ def set_value(
     type: str = "string",
     secret: bool = False,
 ) -> None:
-    """A secret's value may be None, to ask for it."""
+    """Writes one value into the stack file. A secret's value may be None, to ask for it."""
     path, file = session.config.file_key(key), session.config.read()
     if secret and type != "string":
         raise UsageError("A secret is always text.", "Leave out --type.")
@@ -69,12 +68,8 @@ def set_value(
 def bump(session: Session, result: SetResult, version: str | None = None, key: str | None = None) -> None:
     if version is not None and not version.strip():
         raise UsageError("The version is empty.", "If it comes from a shell variable, check that it is set.")
-    set_value(
-        session,
-        result,
-        key or session.stack.version_key,
-        version or _git_describe(session.releases.repository),
-    )
+    version = version or _git_describe(session.releases.repository)
+    set_value(session, result, key or session.stack.version_key, version)
 
 
 def set_kubeconfig(session: Session, result: MoveResult, undo: bool = False) -> None:
@@ -88,9 +83,10 @@ def _typed(text: str, type_name: str) -> Any:
         raise UsageError(f"There is no type {type_name!r}.", hint)
     try:
         value = text if type_name == "string" else json.loads(text)
+        json.dumps(value, allow_nan=False)  # Python reads NaN and 1e999, which no stack file can hold.
     except (ValueError, RecursionError):
         value = None
-    if type(value) not in TYPES[type_name] or (isinstance(value, float) and not math.isfinite(value)):
+    if type(value) not in TYPES[type_name]:
         raise UsageError(f"{text!r} is not a valid {type_name}.", "Leave out --type to keep it as text.")
     return value
 

@@ -9,7 +9,7 @@ from support import keyrings
 from support.loopback import Server, self_signed
 from support.repo import PASSPHRASE
 
-from tasklib.pulumi.backends.cloud import CloudBackend
+from tasklib.pulumi.backends import CloudBackend
 
 pytestmark = pytest.mark.pulumi_version
 

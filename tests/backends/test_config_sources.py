@@ -13,8 +13,7 @@ from tasklib.errors import AccessError, UsageError
 from tasklib.guards import cluster, unreachable
 from tasklib.options import Options
 from tasklib.pulumi.arguments import read_arguments
-from tasklib.pulumi.backends.base import Environment
-from tasklib.pulumi.backends.cloud import CloudBackend
+from tasklib.pulumi.backends import CloudBackend, Environment
 from tasklib.pulumi.stack_file import StackFile
 
 ELSEWHERE = "https://127.0.0.1:1"

@@ -42,6 +42,12 @@ def test_a_key_has_one_source(plain):
     assert not plain.backend.exists()
 
 
+@pytest.mark.parametrize(("value", "kind"), [("NaN", "float"), ("[NaN]", "json"), ('{"a": 1e999}', "json")])
+def test_a_number_that_no_stack_file_can_hold_is_refused(plain, value, kind):
+    assert "not a valid" in plain.call("pulumi.set app dev limit", value, "--type", kind, expect=2).err
+    assert not plain.stack_file().exists()
+
+
 @pytest.mark.pulumi_version
 @pytest.mark.slow
 def test_set_keeps_types_and_comments_and_secrets_stay_secret(plain):

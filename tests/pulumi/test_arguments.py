@@ -1,10 +1,12 @@
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from tasklib.errors import UsageError
-from tasklib.pulumi.arguments import DECIDING, SHORT_FLAGS, TAKE_A_VALUE, only_reads, read_arguments
+from tasklib.pulumi.arguments import DECIDING, SHORT_FLAGS, TAKE_A_VALUE, read_arguments
+from tasklib.pulumi.engine import engine_arguments
 
 
 def read(typed="", declared="", command="up", always_refreshes=False, **variables):
@@ -76,13 +78,25 @@ def test_the_config_among_pulumis_flags(given, values, file):
             for line in ("up", "cancel", "state delete x", "prepare", "destroy -m --preview-only")
         ),
         ("destroy --preview-only --preview-only=false", False),
+        ("destroy -t urn --preview-only=true", True),
         ("destroy --preview-only --remove", False),
         ("refresh --preview-only --clear-pending-creates", False),
         ("refresh --preview-only --import-pending-creates=urn", False),
     ],
 )
 def test_which_commands_only_read(line, reads):
-    assert only_reads(line.split()) is reads
+    command, _, typed = line.partition(" ")
+    assert read(typed, command=command).only_reads(command) is reads
+
+
+@pytest.mark.parametrize(
+    ("command", "variable"),
+    [("destroy", "REMOVE"), ("refresh", "CLEAR_PENDING_CREATES"), ("refresh", "IMPORT_PENDING_CREATES")],
+)
+def test_a_variable_can_make_a_preview_write_and_our_own_previews_drop_it(command, variable):
+    arguments = read("--preview-only", command=command, **{variable: "true"})
+    assert not arguments.only_reads(command)
+    assert (arguments.for_preview().words, arguments.variables) == (["--preview-only"], {})
 
 
 @pytest.mark.parametrize(
@@ -142,3 +156,10 @@ def test_the_tables_agree_with_pulumis_help(box, command):
     for letter, name, value in flags:
         assert letter in ("", "h") or SHORT_FLAGS[letter] == name
         assert value in ("", " false") or name in TAKE_A_VALUE  # One help text has `false` in backticks.
+
+
+@pytest.mark.parametrize(
+    ("words", "applies"), [("", True), ("-m --preview-only", True), ("--preview-only=true", False)]
+)
+def test_pulumi_is_told_to_apply_unless_it_only_previews(words, applies):
+    assert ("--yes" in engine_arguments("refresh", "dev", words.split(), Path("log"), False)) is applies

@@ -5,9 +5,8 @@ import pytest
 
 from tasklib.errors import UsageError
 from tasklib.pulumi import cli
-from tasklib.pulumi.backends import choose_backend
-from tasklib.pulumi.backends.cloud import CloudBackend
-from tasklib.pulumi.backends.logins import read_logins
+from tasklib.pulumi.backends import CloudBackend, choose_backend
+from tasklib.pulumi.logins import read_logins
 from tasklib.pulumi.project import read_project
 
 

@@ -12,7 +12,7 @@ from support.clusters import eventually
 from tasklib.errors import Interrupted
 from tasklib.events import Warn
 from tasklib.pulumi import process
-from tasklib.pulumi.run_folder import RunFolder
+from tasklib.pulumi.process import RunFolder
 from tasklib.runtime import Runtime
 
 #: It notes the interrupt, and then takes as long to stop as a cloud database does.

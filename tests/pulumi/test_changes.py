@@ -10,7 +10,7 @@ from support.facts import DEFAULT, NAME, preview_of, recorded, step, target_with
 from tasklib.pulumi.changes import ChangeSet
 from tasklib.pulumi.cli import Pulumi
 from tasklib.pulumi.engine import run_engine
-from tasklib.pulumi.run_folder import RunFolder
+from tasklib.pulumi.process import RunFolder
 from tasklib.pulumi.state import SECRET_KEY, SECRET_SIGNATURE, STACK_TYPE
 from tasklib.runtime import Runtime
 

@@ -4,8 +4,8 @@ import pytest
 
 from tasklib.advice.headline import headline_of
 from tasklib.events import Finding
+from tasklib.pulumi.engine import NoiseFilter
 from tasklib.pulumi.failures import Diagnostics
-from tasklib.pulumi.noise import NoiseFilter
 from tasklib.redaction import Redactor
 
 WEB = "urn:pulumi:dev::app::kubernetes:apps/v1:Deployment::web"

@@ -10,8 +10,7 @@ from support.deployed import in_background
 
 from tasklib.errors import Interrupted, UsageError
 from tasklib.pulumi.changes import EventLog
-from tasklib.pulumi.process import Command, Tail, capture, stream
-from tasklib.pulumi.run_folder import RunFolder
+from tasklib.pulumi.process import Command, RunFolder, Tail, capture, stream
 from tasklib.runtime import Runtime
 
 

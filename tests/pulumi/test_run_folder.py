@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 from support.clusters import eventually
 
-from tasklib.pulumi.run_folder import RunFolder
+from tasklib.pulumi.process import RunFolder
 
 RUN = """
 import os, sys
 from tasklib.pulumi import process
-from tasklib.pulumi.run_folder import RunFolder
+from tasklib.pulumi.process import RunFolder
 from tasklib.runtime import Runtime
 
 folder, how, signals = RunFolder(os.environ), sys.argv[1], sys.argv[2]

@@ -7,9 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tasklib.errors import UsageError
-from tasklib.pulumi.config_keys import parse_key
 from tasklib.pulumi.project import read_project
-from tasklib.pulumi.stack_file import StackFile
+from tasklib.pulumi.stack_file import StackFile, parse_key
 
 
 def file_of(text, suffix=".yaml"):

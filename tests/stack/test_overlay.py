@@ -7,7 +7,7 @@ import yaml
 from support.facts import PORTABLE, target_with
 
 from tasklib.errors import UsageError
-from tasklib.pulumi.run_folder import RunFolder
+from tasklib.pulumi.process import RunFolder
 from tasklib.runtime import Runtime
 from tasklib.stack.config import StackConfig
 

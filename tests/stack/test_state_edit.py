@@ -88,3 +88,11 @@ def test_only_the_newest_backups_are_kept(store, tmp_path, monkeypatch, versions
 
     kept = [json.loads(backup.read_text()) for backup in backups(tmp_path)]
     assert kept == [state.document for state in versions[1:3]]
+
+
+def test_what_is_read_while_state_is_being_written_is_not_kept(store, versions):
+    with store.changing():
+        store.read()
+        versions.append(written := state_of(OURS, recorded("new")))
+
+    assert store.read() == written
