@@ -1,7 +1,11 @@
 """Decides what a rollback leaves as it is, and has Pulumi restore the rest."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import partial
 
+from tasklib.deploy.actions import DeployAction
 from tasklib.errors import Refused, first_few
 from tasklib.guards import claims, data, keep
 from tasklib.guards.interface import Facts
@@ -9,10 +13,14 @@ from tasklib.kube.objects import CLAIM
 from tasklib.pulumi.arguments import Arguments
 from tasklib.pulumi.changes import ChangeSet
 from tasklib.pulumi.state import State, provider_urn
-from tasklib.pulumi.urn import kind_of, label_of
+from tasklib.pulumi.urn import kind_of, label_of, name_of
 from tasklib.releases.inventory import Inventory
+from tasklib.stack.engine import Engine
+from tasklib.stack.state import StateStore
 
-HAS_RUN, HAS_GROWN = "it has run already", "a claim cannot shrink"
+HAS_RUN = "it has run already"
+HAS_GROWN = "a claim cannot shrink"
+STANDS_IN = "the old Job does not run in its place"
 #: With no target at all, Pulumi would change everything. It accepts a pattern that matches nothing.
 NO_RESOURCE = "urn:nothing:*"
 
@@ -37,19 +45,33 @@ def choose_held(facts: Facts, arguments: Arguments, *, rerun_jobs: bool) -> dict
             held[change.urn] = HAS_GROWN
         elif kind == "Job" and change.op in ("create", "replace") and not (rerun_jobs or change.urn in asked):
             held[change.urn] = HAS_RUN
-    return _list_needed(facts, held) | held
+    return with_needs(facts, held)
 
 
-def _list_needed(facts: Facts, held: Collection[str]) -> dict[str, str]:
-    """Pulumi keeps a resource that the program lacks only if nothing that it depends on is a target."""
-    changing = {change.urn: change.op for change in facts.changes.changing}
-    needed_by = {urn: urn for urn in held if changing[urn] == "delete"}
-    for resource in reversed(facts.state.resources):  # State lists what is needed first.
-        if user := needed_by.get(resource["urn"]):
+def with_needs(facts: Facts, held: Mapping[str, str], stand_ins: Collection[str] = ()) -> dict[str, str]:
+    """Adds what has to stay because a held resource depends on it.
+
+    Nothing that it depends on may be deleted. And Pulumi keeps a resource that the program lacks only if
+    nothing that it depends on is a target at all.
+    """
+    ops = {change.urn: change.op for change in facts.changes.changing}
+    needed = {}
+    for urn in held:
+        is_lacking = ops[urn] == "delete" and urn not in stand_ins
+        for need in _list_needs(facts.state, urn) & ops.keys():
+            if is_lacking or ops[need] == "delete":
+                needed[need] = f"{label_of(urn)} needs it"
+    return dict(sorted(needed.items())) | dict(held)
+
+
+def _list_needs(state: State, urn: str) -> set[str]:
+    """Gives all that the resource depends on, directly or not."""
+    found = {urn}
+    for resource in reversed(state.resources):  # State lists what is needed first.
+        if resource["urn"] in found:
             provider = provider_urn(resource.get("provider", ""))
-            for need in (resource.get("parent"), provider, *(resource.get("dependencies") or ())):
-                needed_by.setdefault(need, user)
-    return {urn: f"{label_of(user)} needs it" for urn, user in needed_by.items() if urn in changing}
+            found |= {resource.get("parent", ""), provider, *(resource.get("dependencies") or ())}
+    return found - {urn}
 
 
 def without_held(arguments: Arguments, whole: ChangeSet, held: Collection[str]) -> Arguments:
@@ -69,18 +91,66 @@ def list_known(state: State, wanted: Inventory | None, seen: ChangeSet) -> set[s
     }
 
 
-def refusal_for_jobs(whole: ChangeSet, held: Mapping[str, str]) -> Refused | None:
-    """Pulumi can pass over a Job that state has, but changes nothing that depends on one that it lacks."""
-    jobs = [
-        label_of(urn)
-        for urn, reason in held.items()
-        if reason == HAS_RUN and whole.by_urn[urn].op == "create"
-    ]
-    if not jobs:
-        return None
-    return Refused(
-        f"The release cannot be restored without running {first_few(jobs)} again, since other resources "
-        "depend on that and the stack no longer has it.",
-        "If it can run on today's data, add --rerun-jobs. Next time, give the Job one name in the program "
-        "for all versions.",
+def list_lacking_jobs(whole: ChangeSet, held: Collection[str]) -> list[str]:
+    """Lists the old Jobs that are not to run, and that state no longer has."""
+    return [urn for urn in held if kind_of(urn) == "Job" and whole.by_urn[urn].op == "create"]
+
+
+def choose_stand_ins(whole: ChangeSet, held: Collection[str]) -> dict[str, str]:
+    """Gives each old Job that state lacks the URN of a newer Job, which can stand in for it.
+
+    Pulumi can pass over a Job that state has, but changes nothing that depends on one that it lacks.
+    """
+    newer = [change.urn for change in whole.changing if change.op == "delete"]
+    stand_ins = {}
+    for urn in list_lacking_jobs(whole, held):
+        # Pulumi's rename changes only the last part of a URN.
+        if alike := [other for other in newer if _without_name(other) == _without_name(urn)]:
+            stand_ins[urn] = alike[0]
+            newer.remove(alike[0])
+    return stand_ins
+
+
+def require_stand_ins(whole: ChangeSet, held: Collection[str]) -> dict[str, str]:
+    stand_ins = choose_stand_ins(whole, held)
+    if alone := [label_of(urn) for urn in list_lacking_jobs(whole, held) if urn not in stand_ins]:
+        raise Refused(
+            f"The release cannot be restored without running {first_few(alone)} again, since other "
+            "resources depend on a Job that the stack no longer has.",
+            "If it can run on today's data, add --rerun-jobs.",
+        )
+    return stand_ins
+
+
+def without_changes(changes: ChangeSet, urns: Collection[str]) -> ChangeSet:
+    return replace(
+        changes,
+        by_urn={urn: change for urn, change in changes.by_urn.items() if urn not in urns},
+        counts=dict(Counter(changes.counts) - Counter(changes.by_urn[urn].op for urn in urns)),
+        creations=[step for step in changes.creations if step.urn not in urns],
     )
+
+
+def plan_stand_ins(
+    facts: Facts, engine: Engine, state: StateStore
+) -> tuple[list[DeployAction], list[DeployAction]]:
+    """Lists the actions that give each stand-in the old Job's name, and those that take that back."""
+
+    def renaming(urn: str, wanted: str, purpose: str) -> DeployAction:
+        return DeployAction(
+            f"rename {label_of(urn)} to {name_of(wanted)} in state, {purpose}",
+            partial(engine.write, "state", "rename", "--yes", urn, name_of(wanted)),
+            is_due=lambda: any(resource["urn"] == urn for resource in state.read().resources),
+        )
+
+    if not (restoring := facts.restoring):
+        return [], []
+    chosen = choose_stand_ins(restoring.whole, restoring.held)
+    stand_ins = [(old, newer) for old, newer in chosen.items() if newer in restoring.held]
+    before = [renaming(newer, old, "so that Pulumi passes over the old Job") for old, newer in stand_ins]
+    after = [replace(renaming(old, newer, "as it was before"), always=True) for old, newer in stand_ins]
+    return before, after
+
+
+def _without_name(urn: str) -> str:
+    return urn.removesuffix(name_of(urn))

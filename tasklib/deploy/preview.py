@@ -190,27 +190,42 @@ class Previewer:
         facts = replace(facts, changes=whole, replacing=self._replaced)
         held = holding_back.choose_held(facts, arguments, rerun_jobs=options.rerun_jobs)
         held |= dict.fromkeys(grown, holding_back.HAS_GROWN)
+        changes = whole
+        if held or options.replace or is_preview_shown(self._request, options):
+            changes, held = self._preview_what_can_go_back(facts, arguments, held)
+        for urn, reason in held.items():
+            self._review.warn(Warn(f"{label_of(urn)} stays as it is, since {reason}."))
         self.arguments = holding_back.without_held(arguments, whole, held)
+        root = session.target.checkout_root
         self._restoring = Restoring(
             release,
             wanted,
             whole,
-            found=session.releases.take_inventory(
-                whole, session.config, release.stamp, session.target.checkout_root
-            ),
+            found=session.releases.take_inventory(whole, session.config, release.stamp, root),
             held=held,
             match="anything" if options.config_only else "resources" if options.config else "inputs",
             is_unfinished=self._request.is_unfinished,
         )
-        for urn, reason in held.items():
-            self._review.warn(Warn(f"{label_of(urn)} stays as it is, since {reason}."))
-        shown = options.preview or self._request.question is not None
-        if not (shown or held or options.replace):
-            return whole
-        outcome = self._preview(self.arguments, "Previewing what can go back", shown=shown)
-        if UNTARGETED in "".join(outcome.output) and (refusal := holding_back.refusal_for_jobs(whole, held)):
-            raise refusal
-        return self._require(facts, outcome, shown=shown)
+        return changes
+
+    def _preview_what_can_go_back(
+        self, facts: Facts, arguments: Arguments, held: dict[str, str]
+    ) -> tuple[ChangeSet, dict[str, str]]:
+        """Also returns what is held, which grows by any Job that has to stand in for an old one."""
+        whole, title = facts.changes, "Previewing what can go back"
+        shown = is_preview_shown(self._request, self._session.options)
+        outcome = self._preview(holding_back.without_held(arguments, whole, held), title, shown=shown)
+        if not (UNTARGETED in "".join(outcome.output) and holding_back.list_lacking_jobs(whole, held)):
+            return self._require(facts, outcome, shown=shown), held
+        stand_ins = holding_back.require_stand_ins(whole, held)
+        newer = dict.fromkeys(stand_ins.values(), holding_back.STANDS_IN)
+        held = holding_back.with_needs(facts, newer, stand_ins=newer) | held
+        # A preview may not rename anything. So it is of a rollback that runs the old Jobs, without those.
+        jobs = {*stand_ins, *newer}
+        changes = self._run(
+            facts, holding_back.without_held(arguments, whole, held.keys() - jobs), title, shown=shown
+        )
+        return holding_back.without_changes(changes, jobs), held
 
     def _preview_all_but_grown_claims(
         self, facts: Facts, wanted: Inventory | None

@@ -7,6 +7,7 @@ from tasklib.advice.causes import Cause, Trouble, troubles_of_steps
 from tasklib.advice.remedies import import_arguments
 from tasklib.deploy import repairs, restarts, sparing, workloads
 from tasklib.deploy.actions import DeployAction, announced
+from tasklib.deploy.holding_back import plan_stand_ins
 from tasklib.deploy.repairs import Repairs
 from tasklib.deploy.request import Request
 from tasklib.deploy.selection import find_recreated
@@ -91,14 +92,17 @@ class Update:
         spared = Sparing(facts, session.state, connection, session.runtime)
         marking, unmarking = ([], []) if "data" in session.options.allow else spared.plan()
         sharing, unsharing = plan_hand_over(facts, connection)
+        renaming, renaming_back = plan_stand_ins(facts, session.engine, session.state)
         return [
             *repairing,
             *deleting,
             *marking,
             *sharing,
             *self._plan_unsticking(facts),
+            *renaming,
             self._running(arguments),
             *self._plan_recording_a_stop(mending),
+            *renaming_back,
             *unsharing,
             *unmarking,
             *self._plan_adopting(facts),

@@ -1,11 +1,16 @@
 """A rollback restores its release, or it changes nothing. The pods really run."""
 
+import json
+import shutil
 import signal
 
 import pytest
 import yaml
 from support import manifests
+from support.clusters import eventually
 from support.gates import add_gates, paused
+from support.guarded import point_context
+from support.relay import Relay
 from support.resources import config_map, deployment, helm_release, resource
 
 pytestmark = pytest.mark.slow
@@ -22,6 +27,13 @@ def web(version, script=WORKS, **options):
 
 def running(repo):
     return repo.live("deployment")["web"]["spec"]["template"]["metadata"]["annotations"]["version"]
+
+
+def migrate(version, name="migrate", **options):
+    spec = manifests.job("migrate", f"echo {version}")["spec"]
+    return resource(
+        "batch/v1", "Job", name, {"metadata": {"name": f"job-{version}"}, "spec": spec}, **options
+    )
 
 
 def release(repo, *resources, flags=(), **options):
@@ -133,9 +145,6 @@ def test_it_leaves_data_and_a_finished_job_alone_and_restores_the_rest(live_repo
     def disk(name, size):
         return resource("v1", "PersistentVolumeClaim", name, claim(name, storage, size))
 
-    def migrate(version, name="migrate"):
-        return resource("batch/v1", "Job", name, {"spec": manifests.job(name, f"echo {version}")["spec"]})
-
     repo = live_repo
     release(repo, disk("files", "1Ki"), migrate("1"), web("1", depends_on=["migrate"]), config_map("page"))
     repo.cluster.patch("pvc", "files", repo.namespace, {"metadata": {"labels": {"seen": "yes"}}})
@@ -165,9 +174,33 @@ def test_it_leaves_data_and_a_finished_job_alone_and_restores_the_rest(live_repo
         web("3", depends_on=["third"]),
         flags=("--allow", "data"),
     )
-    assert "--rerun-jobs" in said(repo.inv(ROLLBACK, expect=4))
     ran = repo.inv(ROLLBACK, "--rerun-jobs")
     assert running(repo) == "1" and "PersistentVolumeClaim/files" in ran.json["left_alone"]
+    assert "echo 1" in str(repo.live("job")) and repo.uids("job") != before[1]
+
+
+@pytest.mark.pulumi_version
+def test_a_job_that_is_named_after_its_version_is_not_run_again_either(live_repo):
+    def deploy(version):
+        job, script = f"db:jobs/migrate-{version}", f"script-{version}"
+        needs = [config_map(script), config_map("page", {"key": version}, {"name": "page"})]
+        release(
+            repo, *needs, migrate(version, job, depends_on=[script, "page"]), web(version, depends_on=[job])
+        )
+
+    repo = live_repo
+    deploy("1")
+    deploy("2")
+    before = repo.uids("job")
+    ran = repo.inv(ROLLBACK)
+    assert (running(repo), repo.live("configmap")["page"]["data"]) == ("1", {"key": "1"})
+    assert (ran.json["verdict"], repo.uids("job")) == ("ready", before)
+    assert "migrate-2" in str(repo.state()) and "migrate-1" not in str(repo.state())
+
+    # Without a newer Job, nothing can stand in for the old one.
+    release(repo, web("3"))
+    assert repo.live("job") == {} and repo.live("configmap") == {}
+    assert "--rerun-jobs" in said(repo.inv(ROLLBACK, "--to", "1", expect=4))
 
 
 def test_a_claim_that_has_grown_inside_a_helm_release_gets_commands_that_work(live_repo, storage):
@@ -259,3 +292,72 @@ def test_the_next_step_works_after_kubectl_scale_and_a_cluster_that_is_down_is_s
     file = repo.home / ".kube" / "config"
     file.write_text(file.read_text().replace(repo.cluster.endpoint.server, "https://127.0.0.1:1"))
     repo.inv(ROLLBACK, expect=3)
+
+
+def test_a_submodule_needs_no_remote_and_a_kill_leaves_pulumi_its_checkout(live_repo, tmp_path):
+    def git(folder, *arguments):
+        settings = ("user.name=Test", "user.email=test@example.com", "protocol.file.allow=always")
+        return repo.run("git", *(f for setting in settings for f in ("-c", setting)), *arguments, cwd=folder)
+
+    def publish(folder, version):
+        (folder / "resources.json").write_text(json.dumps([web(version)]))
+        git(folder, "add", "--all")
+        git(folder, "commit", "--message=Save")
+
+    repo, remote = live_repo, tmp_path / "manifests"
+    add_gates(repo)
+    repo.environ["RESOURCES"] = "manifests/resources.json"
+    repo.commit()
+    git(tmp_path, "init", remote)
+    publish(remote, "1")
+    git(repo.root, "submodule", "add", remote, "pulumi/app/manifests")
+    release(repo)
+    publish(repo.directory() / "manifests", "2")
+    release(repo)
+    shutil.rmtree(remote)
+
+    with paused(repo, "update", ROLLBACK) as run:
+        run.kill()
+        repo.inv("pulumi.history app dev")  # Each run sweeps away the folders that dead runs have left.
+        assert list(repo.tmp.glob("*/*checkout/pulumi/app/manifests/resources.json"))
+    eventually(lambda: not repo.locks())
+    assert running(repo) == "1"
+
+    ran = repo.inv(ROLLBACK, "--lock-timeout", "2m")
+    assert (ran.json["rolled_back_to"], ran.json["verdict"], running(repo)) == (1, "ready", "1")
+    assert len(git(repo.root, "worktree", "list").out.splitlines()) == 1
+    assert list(repo.tmp.glob("*/*checkout")) == []
+
+
+def test_an_automatic_rollback_outlasts_a_failing_record_and_says_when_the_server_is_down(
+    live_repo, tmp_path
+):
+    repo, failing = live_repo, (UP, "--rollback-on-failure")
+    add_gates(repo)
+    repo.configure(fail_after="1s")
+    repo.inv("kube.bootstrap app dev")
+    path = f"/api/v1/namespaces/{repo.namespace}/serviceaccounts/deployer/token"
+    token = repo.cluster.client.request("POST", path, {"spec": {}})["status"]["token"]
+    repo.configure(bootstrap="manual")
+    with Relay(repo.cluster, tmp_path).start() as relay:
+        point_context(repo, relay.entry, {"token": token})
+        release(repo, web("1"))
+
+        relay.fails = lambda request: b'"record.json"' in request.body and b"not-ready" in request.body
+        ran = release(repo, web("2", "exit 1"), flags=failing[1:], expect=5)
+        assert "could not be recorded" in ran.err
+        assert (ran.json["rolled_back_to"], running(repo)) == (1, "1")
+
+        relay.fails = lambda request: False
+        repo.declare(web("3", "exit 1"))
+        repo.commit()
+        with paused(repo, "on_failure", *failing) as run:
+            relay.stop()
+        answer = json.JSONDecoder().raw_decode(run.printed, run.printed.rindex("\n{") + 1)[0]
+        assert (run.returncode, answer["rollback"]["ok"], running(repo)) == (5, False, "3")
+        assert answer["error"]["commands"] == [["inv", "pulumi.rollback", "app", "dev"]]
+        assert answer["running"]["number"] == 4
+
+        relay.start()
+        repo.run(*answer["error"]["commands"][0], "--lock-timeout", "1m")
+        assert running(repo) == "1"

@@ -60,6 +60,8 @@ class Handler(BaseHTTPRequestHandler):
 class Server:
     """Has a port from the outset, and refuses connections to it until `start` and after `stop`."""
 
+    handler = Handler
+
     def __init__(self, answer, tls=None):
         self.answer, self._tls = answer, tls
         self.connections, self.seen = [], []
@@ -69,7 +71,7 @@ class Server:
         self._running = False
 
     def _bind(self, port):
-        server = ThreadingHTTPServer(("127.0.0.1", port), Handler, bind_and_activate=False)
+        server = ThreadingHTTPServer(("127.0.0.1", port), self.handler, bind_and_activate=False)
         server.owner, server.request_queue_size = self, 64
         server.server_bind()
         return server

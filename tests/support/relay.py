@@ -20,10 +20,11 @@ class EveryMethod(Handler):
 class Relay(Server):
     """Passes on the caller's own token. With `lifetime`, minted tokens end after that many seconds."""
 
+    handler = EveryMethod
+
     def __init__(self, cluster, folder, lifetime=None):
         tls, certificate = self_signed(folder)
         super().__init__(self._relay, tls)
-        self._server.RequestHandlerClass = EveryMethod
         self._address = cluster.endpoint.server.removeprefix("https://")
         self._trust = ssl.create_default_context(cadata=cluster.endpoint.certificate_authority)
         self._lifetime = lifetime
@@ -32,11 +33,16 @@ class Relay(Server):
         self.ends = {}
         #: The method and token of each request that was passed on.
         self.passed = []
+        #: A request for which this is true gets a 500.
+        self.fails = lambda request: False
 
     def _relay(self, request):
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")
         if time.time() > self.ends.get(token, float("inf")):
             request.reply(401, {"message": "Unauthorized"})
+            return
+        if self.fails(request):
+            request.reply(500, {"message": "made-up 500"})
             return
         self.passed.append((request.command, token))
         headers = {name: value for name, value in request.headers.items() if name.lower() not in HOP_BY_HOP}
