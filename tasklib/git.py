@@ -277,7 +277,7 @@ class Repository:
         return (self.ask("rev-list", "--max-parents=0", commits) or "").split()
 
     def _deepen(self, flag: str, oldest: list[str]) -> bool:
-        """Asking for the oldest commits works even if the newest were never pushed."""
+        """Fetches what precedes the oldest commits, which works even if the newest were never pushed."""
         self._runtime.emit(Note(f"Fetching older commits into this shallow clone (git fetch {flag})."))
         return self._fetch("--no-tags", flag, self._remote(), *oldest)
 

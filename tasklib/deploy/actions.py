@@ -36,7 +36,7 @@ def announced(description: str, run: Callable[[], object], *, looks_again: bool 
 
 
 def act(actions: Sequence[DeployAction], hold: Hold, runtime: Runtime, result: EngineResult) -> None:
-    """Raises LookAgain if the rest of the list may be out of date."""
+    """Runs the actions in order. Raises LookAgain if the rest of them may be out of date."""
 
     def take(action: DeployAction) -> None:
         if not action.is_due():

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from difflib import get_close_matches
 from functools import partial
 
 from tasklib.deploy.actions import DeployAction
@@ -106,8 +107,8 @@ def choose_stand_ins(whole: ChangeSet, held: Collection[str]) -> dict[str, str]:
     for urn in list_lacking_jobs(whole, held):
         # Pulumi's rename changes only the last part of a URN.
         if alike := [other for other in newer if _without_name(other) == _without_name(urn)]:
-            stand_ins[urn] = alike[0]
-            newer.remove(alike[0])
+            stand_ins[urn] = get_close_matches(urn, alike, n=1, cutoff=0)[0]
+            newer.remove(stand_ins[urn])
     return stand_ins
 
 

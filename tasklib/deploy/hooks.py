@@ -26,13 +26,7 @@ class HookRunner:
     """Runs `on_failure` on exit if the task has failed. A refusal or an interrupt is no failure."""
 
     def __init__(self, task: str, target: Target, engine: Engine, hold: Hold, runtime: Runtime) -> None:
-        self._task, self._target, self._engine, self._hold, self._runtime = (
-            task,
-            target,
-            engine,
-            hold,
-            runtime,
-        )
+        self._task, self._engine, self._hold, self._runtime = task, engine, hold, runtime
         self._declared = target.stack.hooks.get(task, Hooks())
         #: The `before` hooks run only once, however often the run looks again.
         self.have_run = False

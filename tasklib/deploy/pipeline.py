@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 
 from tasklib.deploy.actions import DeployAction, LookAgain, act
+from tasklib.deploy.destroy import Destroy
 from tasklib.deploy.diff import DiffPresenter
 from tasklib.deploy.hooks import HookRunner
 from tasklib.deploy.preview import Previewer
 from tasklib.deploy.questions import Consent
 from tasklib.deploy.request import Request
+from tasklib.deploy.rollout import Rollout
 from tasklib.deploy.session import Session
 from tasklib.deploy.setup import Setup
 from tasklib.deploy.update import Update
-from tasklib.deploy.verdict import Conclusion
 from tasklib.guards import GUARDS
 from tasklib.guards.interface import Facts, Guard
 from tasklib.pulumi.changes import EventLog
@@ -32,8 +33,7 @@ class Deployment:
         self._consent = Consent(request.question, session.runtime)
         self._setup = Setup(session, request, self._review, result)
         self._previewer = Previewer(session, request, self._review, self._setup, result)
-        self._update = Update(session, request, self._review, result)
-        self._conclusion = Conclusion(session, request, self._review, self._update, result)
+        self._update = _choose_update(request)(session, request, self._review, result)
         self._diff = DiffPresenter(request, session.options, session.secret_values, session.runtime, result)
         result.objections = self._review.objections
         self.facts: Facts | None = None
@@ -68,10 +68,14 @@ class Deployment:
             *self._setup.plan(facts),
             *self._hooks.plan("before"),
             *self._update.plan(facts, self._previewer.arguments),
-            *self._update.plan_restarts(facts),
-            *self._conclusion.plan_verification(),
+            *self._plan_ending(),
+        ]
+
+    def _plan_ending(self) -> list[DeployAction]:
+        return [
+            *self._update.plan_verification(),
             *self._hooks.plan("after"),
-            *self._conclusion.plan_record(),
+            *self._update.plan_record(),
             *self._hooks.plan("on_success"),
         ]
 
@@ -124,10 +128,7 @@ class Deployment:
             *self._setup.outline(),
             *self._hooks.plan("before"),
             *self._update.outline(arguments),
-            *self._conclusion.plan_verification(),
-            *self._hooks.plan("after"),
-            *self._conclusion.plan_record(),
-            *self._hooks.plan("on_success"),
+            *self._plan_ending(),
         ]
 
     def _outline_of_show(self) -> list[Action]:
@@ -135,6 +136,13 @@ class Deployment:
             *self._setup.outline_build(),
             *self._setup.outline(),
             *self._hooks.plan("before"),
-            self._update.describe(self._previewer.resolve_selectors()),
+            *self._update.outline(self._previewer.resolve_selectors()),
             *self._hooks.plan("after"),
+            *self._hooks.plan("on_success"),
         ]
+
+
+def _choose_update(request: Request) -> type[Update]:
+    if request.intent.deploys and request.intent.deletes:
+        return Rollout
+    return Destroy if request.task == "destroy" and request.intent.writes else Update

@@ -70,7 +70,7 @@ class Previewer:
         return replace(facts, state=session.state.read())
 
     def preview(self, facts: Facts, *, hooks_have_run: bool) -> Facts:
-        """Adds the change set. It also has what we repair, which Pulumi's own preview cannot see."""
+        """Adds the change set. That includes what we repair, which Pulumi's own preview cannot see."""
         last = self._last
         if last and last[0] is facts.state and last[1] == hooks_have_run and last[2].is_complete:
             changes = last[2]
@@ -126,7 +126,7 @@ class Previewer:
             )
 
     def _announce_providers(self, state: State, changes: ChangeSet) -> None:
-        """Where a new provider leads is known only from the program."""
+        """Tells the connection of each new provider, since only the program knows where that leads."""
         for resource in changes.planned:
             if resource["type"] == PROVIDER_TYPE and resource["urn"] not in state.providers:
                 self._session.connect().announce(resource["urn"], inputs_of(resource))
@@ -211,7 +211,7 @@ class Previewer:
     def _preview_what_can_go_back(
         self, facts: Facts, arguments: Arguments, held: dict[str, str]
     ) -> tuple[ChangeSet, dict[str, str]]:
-        """Also returns what is held, which grows by any Job that has to stand in for an old one."""
+        """Returns the changes, and what is held. That grows by any Job which stands in for an old one."""
         whole, title = facts.changes, "Previewing what can go back"
         shown = is_preview_shown(self._request, self._session.options)
         outcome = self._preview(holding_back.without_held(arguments, whole, held), title, shown=shown)
@@ -230,7 +230,7 @@ class Previewer:
     def _preview_all_but_grown_claims(
         self, facts: Facts, wanted: Inventory | None
     ) -> tuple[ChangeSet, list[str]]:
-        """The API server refuses to shrink a claim even in a dry run, and that ends the preview."""
+        """Also lists the claims that have grown. Shrinking one fails the dry run, and so the preview."""
         unselected, grown = self._request.arguments.without("config-file"), list[str]()
         outcome = first = self._preview(unselected, f"Previewing {self._session.target.name}", shown=False)
         while found := [urn for urn in list_unshrinkable(outcome.log) if urn not in grown]:
@@ -313,7 +313,7 @@ def lacks_only(errors: Collection[str], coming: Collection[str]) -> bool:
 
 
 def _failed_only_to_replace(log: EventLog) -> bool:
-    """The provider tries a replacement over the old object, which an update would have deleted by then."""
+    """Whether each error is from trying a replacement over the old object, which an update deletes first."""
     errors = log.diagnostics.by_resource
     replaced = {change.urn for change in log.changes.changing if change.op == "replace"}
     return bool(errors) and all(

@@ -59,7 +59,7 @@ def asking(question: Question | None, runtime: Runtime) -> list[Action]:
 def question_for(
     target: Target, options: Options, runtime: Runtime, text: str, *, always: bool = False
 ) -> Question | None:
-    """Only a protected stack is asked about, unless `always`. Refuses at once if no answer can be had."""
+    """Gives the question for a protected stack, or for any with `always`. Raises if nobody can answer."""
     protected = target.stack.protected
     if options.confirm not in (None, target.name, target.stack.stage):
         raise Refused(
@@ -73,7 +73,7 @@ def question_for(
 
 
 def require_terminal(runtime: Runtime, protected: list[str], *, unprotected: bool) -> None:
-    """Takes the names of the protected stacks to ask about, and whether there are others too."""
+    """Raises if there is no terminal to ask about the protected stacks, or about others too."""
     flags = [f"--confirm {name}" for name in protected]
     if unprotected:
         flags.append("--yes")

@@ -52,7 +52,7 @@ def look_up_record(session: Session, shared: SharedClient, *, follows_rename: bo
 
 
 def find_last_releases(stacks: Sequence[Stack], runtime: Runtime) -> Mapping[StackRef, Entry | None]:
-    """Serves a task whose own answer needs no cluster, so it never fails, asks, or waits long for one."""
+    """Gives each stack's last release where that is quickly known. It never fails, asks, or waits long."""
     clusters = {stack.cluster.name: SharedClient() for stack in stacks if stack.cluster}
     quiet = replace(runtime, observer=Silent(), environ={**runtime.environ, **NO_BROWSER})
     deadline, found, threads = time.monotonic() + PATIENCE, {}, []

@@ -57,7 +57,7 @@ def resolve(
     question: Question | None = None,
     typed: Sequence[str] | None = None,
 ) -> Request:
-    """`typed` are the user's arguments for Pulumi, if they are not all that follows `--`."""
+    """Makes the request. `typed` are the user's arguments for Pulumi, if not all that follows `--` is."""
     arguments = target.read_arguments(task, command, options.arguments if typed is None else typed)
     if options.refresh:
         arguments = arguments.with_flag("refresh", None)

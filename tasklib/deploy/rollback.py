@@ -74,7 +74,7 @@ class Rollback:
         return Action(description, partial(self._run, question), outline=lambda: steps)
 
     def why_impossible(self) -> str | None:
-        """Is None if the record shows a release that could be restored."""
+        """Says why no release could be restored. Is None if the record shows one that could."""
         releases = self._session.releases
         if not releases.are_recorded:
             return "this stack keeps no record of releases"
@@ -154,7 +154,7 @@ class Rollback:
             )
 
     def _read_history(self) -> list[Release]:
-        """Raises if the verdicts cannot be read, since that would look like having no ready release."""
+        """Lists the releases. Raises without their verdicts, which would look like having none ready."""
         releases = self._session.releases
         return releases.read_history(releases.read_record_as_user())
 
@@ -228,9 +228,8 @@ class Rollback:
                     session.target.project.name,
                 )
             for command in error.commands:
-                if {AGAIN, UP} & set(
-                    command
-                ) and "--to" not in command:  # Without --to, trying again would go further back.
+                # Without --to, trying again would go further back.
+                if (AGAIN in command or UP in command) and "--to" not in command:
                     command += ["--to", str(release.number)]
             raise
         result.rolled_back_to = release.number
@@ -259,7 +258,7 @@ class Rollback:
         return checkout.open(session.folder.new_path("checkout").resolve())
 
     def _warn_of_secrets(self, release: Release, config: dict[str, Any]) -> None:
-        """`config` is what the rollback will run."""
+        """Names the release's secrets that `config`, which the rollback will run, does not have."""
         project, from_esc = self._session.target.project.name, self._session.config.open_imports().config
         paths = [
             path for path, (then, _) in differences(release.config, config).items() if holds_secret(then)

@@ -79,7 +79,7 @@ def find_recreated(state: State, replaced: Sequence[str], *, can_recreate: bool)
 def select_objects(
     state: State, objects: Sequence[DeployedObject], selector: str | None
 ) -> list[DeployedObject]:
-    """Unlike Pulumi's own flags, this can also select single objects of a Helm release."""
+    """Lists the objects that the selector names, which may be single objects of a Helm release."""
     if not selector:
         return list(objects)
     catalog = Catalog(

@@ -94,15 +94,13 @@ class Session:
 
     def gather(self, intent: Intent, *, with_state: bool = True) -> Facts:
         """Gives what the guards can judge before any request is sent to the cluster."""
-        config, cluster, revisions = (
-            self.config,
-            LiveCluster(self.stack, self.connect),
-            LiveRevisions(self.releases, self.config),
-        )
+        config, options = self.config, self.options
+        cluster, revisions = LiveCluster(self.stack, self.connect), LiveRevisions(self.releases, config)
         config.overlaid(config.read())  # Bad config is found before a backend or cluster is bothered.
         facts = Facts(self.target, intent, State({}), [], config.read(), {}, cluster, revisions)
         if not with_state:
             return facts
+        finding = partial(find_dependents, self.stack, self.runtime)
         return replace(
             facts,
             state=self.state.read(),
@@ -111,11 +109,9 @@ class Session:
             settings=config.read_provider_settings(),
             imports=config.open_imports(),
             config=self.read_config(),
-            destroyed_too=self.options.destroyed_too,
-            idle_since=self.options.idle_since,
-            find_dependents=Dependents
-            if self.options.has_checked_dependents
-            else partial(find_dependents, self.stack, self.runtime),
+            destroyed_too=options.destroyed_too,
+            idle_since=options.idle_since,
+            find_dependents=Dependents if options.has_checked_dependents else finding,
         )
 
     def read_config(self) -> dict[str, Any]:

@@ -63,7 +63,7 @@ class Setup:
         return build_actions(self._target, session.folder, session.runtime)
 
     def needs_bootstrap(self) -> bool:
-        """It is tried only once, so that a run whose user may not bootstrap goes on with what is there."""
+        """Whether to bootstrap. It is tried once, so that a user who may not goes on with what is there."""
         return (
             self._may_bootstrap
             and not self._has_bootstrapped
@@ -114,7 +114,7 @@ class Setup:
         return [replace(action, description=f"{action.description}, if needed") for action in actions]
 
     def keep_after_preview(self) -> None:
-        """Plain `pulumi` trusts the generated kubeconfig, so one that only suits this run is not kept."""
+        """Keeps the stack and the kubeconfig unless a guard was overruled, since plain `pulumi` uses them."""
         overruled = self._review.overruled
         if self._request.keeps_stack and "backend" not in overruled:
             self._keep_stack()
@@ -173,7 +173,7 @@ class Setup:
             self._review.warn(Warn(f"Could not bootstrap, so going on with what is there. {error.message}"))
 
     def _keep_stack(self) -> None:
-        """Only a deploy changes a stack file that exists. A new stack does not stay without its key."""
+        """Saves the stack file, though only a deploy changes one that exists. A new stack needs its key."""
         config, plan = self._session.config, self._session.options.save_plan
         if self._intent.deploys or (self._has_new_stack and not config.find().path.exists()):
             config.save()
@@ -187,7 +187,7 @@ class Setup:
             self._files_before.clear()
 
     def _write_promotion(self) -> None:
-        """Until now the values were only laid over the file, so a refusal has left it as it was."""
+        """Saves the promoted values, which until now were only laid over the stack file."""
         file = self._session.config.read().with_values(self._request.promoted)
         file.save()
         assert isinstance(self._result, PromoteResult)

@@ -1,4 +1,4 @@
-"""Decides for --skip-unchanged whether an update would only repeat the last ready release."""
+"""Decides whether an update would only repeat the last: by its preview or, for --skip-unchanged, without."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,8 +8,11 @@ from tasklib.config.stack import Stack
 from tasklib.config.workspace import Workspace
 from tasklib.deploy.session import Session
 from tasklib.files import hashed_name
+from tasklib.guards.interface import Facts
+from tasklib.options import Options
 from tasklib.pulumi.arguments import Arguments
 from tasklib.pulumi.state import State
+from tasklib.releases.history import Release
 from tasklib.releases.ledger import Releases
 from tasklib.releases.record import Record
 from tasklib.runtime import Runtime
@@ -25,7 +28,7 @@ def read_needs(stack: Stack, workspace: Workspace | None, runtime: Runtime) -> l
 
 
 def digest_needs(needs: Sequence[State]) -> str:
-    """A secret output counts by its ciphertext, so that no passphrase is needed and no change is missed."""
+    """Sums up the outputs. A secret one counts by its ciphertext, so that no passphrase is needed."""
     return hashed_name([need.wrapped_outputs for need in needs])
 
 
@@ -37,13 +40,21 @@ def digest_inputs(stack: Stack, releases: Releases, config: StackConfig) -> str:
     return hashed_name(revision.files, revision.shared, settings, place, config.describe_inputs())
 
 
+def find_repeated_update(session: Session, arguments: Arguments, facts: Facts) -> Release | None:
+    """Gives the newest update, if the preview is empty and the program and config are those of that one."""
+    if _asks_for_more(session.options, arguments):
+        return None
+    if not facts.changes.is_surely_empty or facts.state.pending_operations:
+        return None
+    newest = session.releases.newest_update().result()
+    if not (newest and newest.succeeded and newest.stamp.salt):
+        return None
+    return newest if session.releases.is_deployed_by(newest, session.config.digest()) else None
+
+
 def why_deploy(session: Session, arguments: Arguments, needs: Sequence[State]) -> str | None:
-    """Is None if there is nothing to deploy."""
-    options = session.options
-    narrowed = (
-        options.target or options.exclude or options.replace or options.arguments or not arguments.is_whole
-    )
-    if narrowed or any(arguments.is_on(flag) for flag in ("refresh", "plan", "replace")):
+    """Says why --skip-unchanged cannot skip the update. Is None if there is nothing to deploy."""
+    if _asks_for_more(session.options, arguments):
         return "its flags ask for more than the last release"
     if not session.releases.are_recorded:
         return "it keeps no record of releases"
@@ -69,3 +80,9 @@ def what_changed(record: Record, state: State, inputs: str, needs: Sequence[Stat
         else all(need.is_older_than(run.started) for need in needs)
     )
     return None if same else "the outputs of its needs may have changed"
+
+
+def _asks_for_more(options: Options, arguments: Arguments) -> bool:
+    if options.target or options.exclude or options.replace or options.arguments:
+        return True
+    return not arguments.is_whole or any(arguments.is_on(flag) for flag in ("refresh", "plan", "replace"))

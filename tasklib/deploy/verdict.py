@@ -1,93 +1,80 @@
-"""Judges what Pulumi has done, and records the verdict as the last thing that a run does."""
+"""Judges what `pulumi up` has done, and records the verdict as the last thing that a run does."""
 
+import uuid
+from dataclasses import replace
 from datetime import UTC, datetime
 
-from tasklib.access import kubeconfig, rbac
 from tasklib.deploy.actions import DeployAction
 from tasklib.deploy.hooks import HookFailed
-from tasklib.deploy.recording import Recording
 from tasklib.deploy.request import Request
 from tasklib.deploy.session import Session
+from tasklib.deploy.unchanged import digest_inputs
 from tasklib.deploy.update import Update
 from tasklib.errors import AccessError, NotReady
-from tasklib.events import Note, Step, Warn
+from tasklib.events import Note, Warn
+from tasklib.files import hashed_name
+from tasklib.guards.interface import Facts
 from tasklib.guards.review import Review
-from tasklib.kube.client import Client
-from tasklib.kube.errors import Forbidden, Unauthorized
-from tasklib.pulumi.urn import label_of
-from tasklib.readiness.verify import Subject
+from tasklib.pulumi.urn import is_default_provider, label_of
+from tasklib.releases.history import Release, Stamp
+from tasklib.releases.inventory import Inventory, key_of
+from tasklib.releases.record import DEPLOYED, LONGEST_TEXT, MOST_OBJECTS, REJECTED, Entry, LastRun, Record
 from tasklib.results import DeployResult, EngineResult, ReleaseVerdict
-from tasklib.stack.leftovers import report_roles_left
 
 
 class Conclusion:
+    #: `begin` sets this. The plan was made from it.
+    _facts: Facts
+
     def __init__(
         self, session: Session, request: Request, review: Review, update: Update, result: EngineResult
     ) -> None:
-        self._session, self._request, self._review, self._update, self._result = (
-            session,
-            request,
-            review,
-            update,
-            result,
-        )
+        self._session, self._request, self._review = session, request, review
+        self._update, self._result = update, result
         self._started = datetime.now(UTC)
         self._verdict: ReleaseVerdict = "failed"
+        #: Whether the stack had no resources before.
+        self._is_first = False
+        #: This update was the newest before ours.
+        self._follows: Release | None = None
+        #: If there is nothing to update, this is the update that already deployed it all.
+        self._repeated: Release | None = None
+
+    def begin(self, facts: Facts, repeated: Release | None) -> None:
+        """Notes what the run starts from, each time that it has looked."""
+        self._facts, self._repeated = facts, repeated
+        self._follows = self._session.releases.newest_update().result()
+        self._is_first = self._is_first or not facts.state.resources
 
     def plan_verification(self) -> list[DeployAction]:
-        request, session = self._request, self._session
-        if request.is_handed_over:
-            return []
-        if request.command == "destroy":
-            return [DeployAction("check that the objects are gone", self._verify_gone, is_local=True)]
-        waits = request.is_release and session.stack.cluster and session.options.verify
+        waits = self._session.stack.cluster and self._session.options.verify
         description = "wait until everything is ready" if waits else "check that Pulumi has succeeded"
         return [DeployAction(description, self._verify, is_local=True)]
 
     def plan_record(self) -> list[DeployAction]:
-        session, actions = self._session, []
-        if self._request.is_release:
-            description = "check that no other run has overtaken this one" + (
-                ", and record the verdict" if session.releases.are_recorded else ""
-            )
-            actions.append(
-                DeployAction(
-                    description,
-                    self._record,
-                    always=True,
-                    is_due=self._has_verdict,
-                    note_failure=self._note_failure,
-                )
-            )
-        if self._request.task == "destroy" and self._update.is_whole:
-            if self._review.reaches_cluster:
-                actions.append(DeployAction("remove the record of releases", self._remove_record))
-            if session.options.remove:
-                description = f"remove {session.target.name}, its stack file, and what bootstrap made for it"
-                actions.append(DeployAction(description, self._remove_stack))
-        return actions
+        description = "check that no other run has overtaken this one"
+        if self._session.releases.are_recorded:
+            description += ", and record the verdict"
+        action = DeployAction(
+            description, self._record, always=True, is_due=self._has_verdict, note_failure=self._note_failure
+        )
+        return [action]
 
     def _verify(self) -> None:
         session, update, result = self._session, self._update, self._result
-        if self._request.is_release:
-            result.outputs = session.secret_values.read_outputs()
-            session.releases.newest_update()  # History is read while we wait.
-        if error := update.error:
-            self._verdict = "not-ready" if isinstance(error, NotReady) else "failed"
-            if self._request.is_release and self._review.reaches_cluster and update.has_run:
-                result.readiness = (
-                    update.watchdog and update.watchdog.findings
-                ) or session.verifier.diagnose()
-            session.verifier.name_cause(error, result.readiness, update.log)
-            session.advisor.advise_on_steps(error, update.log, result.readiness)
-            raise error
-        self._verdict, held = (
-            "unverified",
-            update.facts.restoring.held if update.facts and update.facts.restoring else {},
-        )
+        result.outputs = session.secret_values.read_outputs()
+        session.releases.newest_update()  # History is read while we wait.
+        if update.error:
+            self._verdict = "not-ready" if isinstance(update.error, NotReady) else "failed"
+            if self._review.reaches_cluster and update.has_run:
+                seen = update.watchdog and update.watchdog.findings
+                result.readiness = seen or session.verifier.diagnose()
+            update.require_success()
+        self._verdict = "unverified"
+        held = self._facts.restoring.held if self._facts.restoring else {}
         if held and isinstance(result, DeployResult):
             result.left_alone = {label_of(urn): reason for urn, reason in held.items()}
-        if update.unchanged_since:
+        if self._repeated:
             session.hold.commit()
             session.runtime.emit(
                 Note("Nothing has changed since the last release, so there is no update to run.")
@@ -95,7 +82,7 @@ class Conclusion:
         has_objects = self._review.reaches_cluster or (
             session.stack.cluster is None and session.state.named_objects()
         )
-        if self._request.is_release and has_objects and session.options.verify:
+        if has_objects and session.options.verify:
             is_verified = session.verifier.check(result, only=self._list_deciding(), excused=held)
             # The program as a whole has not run if only a part of it was deployed.
             self._verdict = "ready" if update.is_whole and is_verified else "unverified"
@@ -113,8 +100,7 @@ class Conclusion:
         return reached | {change.urn for change in self._update.log.changes.changing}
 
     def _has_verdict(self) -> bool:
-        update = self._update
-        return update.has_run or (update.unchanged_since is not None and self._session.hold.is_committed)
+        return self._update.has_run or (self._repeated is not None and self._session.hold.is_committed)
 
     def _note_failure(self, failure: BaseException) -> None:
         """Takes account of what has ended the run after Pulumi succeeded, such as a failed smoke test."""
@@ -124,91 +110,135 @@ class Conclusion:
             self._verdict = "unverified"
 
     def _record(self) -> None:
-        """Whatever goes wrong with the record, the deploy only warns."""
+        """Records the verdict. Whatever goes wrong with that, the deploy only warns."""
         session = self._session
         self._result.verdict = self._verdict
         if not (session.releases.are_recorded and self._review.reaches_cluster):
             return
-        if self._update.unchanged_since and self._verdict == "unverified":
+        if self._repeated and self._verdict == "unverified":
             return  # This run has learnt nothing new.
         try:
-            recording = Recording(
-                session, self._request, self._update, self._started, self._verdict, self._result.readiness
-            )
-            session.releases.update_record(recording.add_to)
+            session.releases.update_record(self._add_to)
         except AccessError as error:
             hint = (
                 "Without it, this release has no verdict. `releases: false` in stacks.yaml keeps no record."
             )
             session.runtime.emit(Warn(f"The release could not be recorded. {error.message}", hint))
 
-    def _verify_gone(self) -> None:
-        session, update, result, error = self._session, self._update, self._result, self._update.error
-        deleted = {change.urn for change in update.log.changes.changing if change.op == "delete"}
-        going = [
-            subject
-            for subject in update.subjects_before
-            if subject.object.urn in deleted and not subject.object.outlives_stack
-        ]
-        clients = {client for client in {subject.client for subject in going} if self._is_still_there(client)}
-        if subjects := [
-            Subject(subject.client, subject.object) for subject in going if subject.client in clients
-        ]:
-            session.runtime.emit(Step("Checking that the objects are gone"))
-            result.readiness = session.verifier.await_gone(subjects, 0 if error else session.verifier.timeout)
-        has_waited = (
-            error is None or isinstance(error, NotReady) or update.log.diagnostics.list_failed_waits()
+    def _add_to(self, record: Record) -> Record:
+        session, repeated, changes = self._session, self._repeated, self._update.log.changes
+        # A stack that had no resources has no release to return to, whatever an earlier one has left here.
+        record = Record() if self._is_first else record
+        stamp = repeated.stamp if repeated else self._update.stamp
+        assert stamp is not None
+        inventory = self._take_inventory(record, stamp)
+        entry = self._describe_release(record, stamp, inventory)
+        changed = bool(self._request.restores or changes.counts or changes.changing)
+        if repeated and any(earlier.id == entry.id for earlier in record.releases):
+            entry = entry.model_copy(update={"id": uuid.uuid4().hex[:12], "update": entry.id})
+        elif repeated:
+            changed = repeated.changed
+        rejected = self._reject(record, inventory) if inventory else {}
+        record = record.model_copy(update={"backend": session.target.backend.identity})
+        record = record.with_run(entry, self._describe_run(entry), changed=changed)
+        return record.with_inventories({DEPLOYED + str(stamp.id): inventory, **rejected})
+
+    def _describe_release(self, record: Record, stamp: Stamp, inventory: Inventory | None) -> Entry:
+        session, latest = self._session, self._session.releases.read_latest(record)
+        config = session.target.project.config | session.config.resolve().config
+        version = session.releases.version_in(config)
+        ignores_version = version is not None and self._ignores_version(record, version)
+        if version:
+            version = session.runtime.redactor.hide(version, short_too=False)[:LONGEST_TEXT]
+        # History has this update by now, and also counts those of plain Pulumi.
+        number = latest.number if latest else 0
+        if self._repeated or not latest or latest.key != stamp.id:
+            number += 1
+        return Entry(
+            id=str(stamp.id),
+            number=number,
+            time=self._started,
+            by=session.releases.find_actor(),
+            commit=stamp.revision.commit,
+            dirty=stamp.revision.dirty,
+            version=None if ignores_version else version,
+            config=hashed_name(repr(sorted(config.items()))),
+            verdict=self._verdict,
+            contents=inventory.contents if inventory else None,
+            ignores_version=ignores_version,
         )
-        if has_waited and not all(finding.passes() for finding in result.readiness):
-            raise session.verifier.not_gone(subjects, result.readiness)
-        if error:
-            session.advisor.advise_on_steps(error, update.log)
-            raise error
 
-    def _is_still_there(self, client: Client) -> bool:
-        """This very run may have deleted a cluster, though never the stage's own."""
-        try:
-            if client.endpoint != self._session.connect().account.context.endpoint:
-                client.get("/api")
-        except AccessError as error:
-            self._session.runtime.emit(Warn(f"Cannot check that the objects are gone. {error.message}"))
+    def _ignores_version(self, record: Record, version: str) -> bool:
+        """Whether the config's version has changed nothing, in this update or in the one that brought it."""
+        before = self._follows
+        if before is None or self._request.restores:
             return False
-        return True
+        if self._session.releases.version_in(before.config) == version:
+            return bool(record.last and record.last.ignores_version)
+        return before.succeeded and self._facts.is_whole and self._facts.changes.is_empty
 
-    def _remove_record(self) -> None:
-        """A record from before `releases: false` goes too."""
+    def _take_inventory(self, record: Record, stamp: Stamp) -> Inventory | None:
+        """Takes it from the update's own steps or, if that has failed, from the preview's."""
+        session, planned, done = self._session, self._facts.changes, self._update.log.changes
+        if (restoring := self._facts.restoring) and self._update.is_whole:
+            contents = restoring.release.contents if restoring.match == "inputs" else None
+            return replace(restoring.found, contents=contents or restoring.found.contents)
+        changes = done if done.is_complete else planned
+        if not changes.is_complete:
+            return None
+        root = session.target.checkout_root
+        inventory = session.releases.take_inventory(changes, session.config, stamp, root)
+        findings = self._result.readiness
+        failing = [key_of(finding.urn) for finding in findings if finding.urn and not finding.passes()]
+        # Hidden inputs make a new commit look different, but Pulumi knows when nothing has changed.
+        is_same = planned.is_empty or (
+            planned.changing and all(change.forced and not change.fields for change in planned.changing)
+        )
+        follows = self._follows
+        is_next = follows and follows.succeeded and record.last and record.last.update_id == follows.key
+        before = record.read_inventory(follows.key) if follows and is_next and is_same else None
+        contents = before.contents if before and before.secrets == inventory.secrets else None
+        return replace(inventory, contents=contents or inventory.contents, failing=failing)
+
+    def _reject(self, record: Record, deployed: Inventory) -> dict[str, Inventory | None]:
+        """Notes what a rollback by hand has taken away, and forgets what is now deployed again on purpose."""
+        changes: dict[str, Inventory | None] = {
+            REJECTED + entry.id: None
+            for entry, taken_away in record.list_rejected()
+            if taken_away.resources.items() <= deployed.resources.items()
+        }
+        last = record.last
+        left = last and record.read_inventory(last.update_id)
+        if last and left and self._request.restores and not self._request.is_automatic:
+            taken_away = left.without(deployed)
+            changes[REJECTED + last.id] = taken_away if taken_away.resources else None
+        return changes
+
+    def _describe_run(self, entry: Entry) -> LastRun:
         session = self._session
-        try:
-            store = session.releases.open_store()
-            # Beside a stack that was empty, the record may be that of another backend's.
-            if self._update.log.changes.by_urn or store.read().backend in (
-                None,
-                session.target.backend.identity,
-            ):
-                store.place.delete()
-        except AccessError as error:
-            # Whoever may not write the record has none, and a destroyed namespace has taken it along.
-            if session.releases.are_recorded and not isinstance(error, Forbidden | Unauthorized):
-                session.runtime.emit(Warn(f"The record of releases could not be removed. {error.message}"))
+        is_plain = self._update.is_whole and not (session.options.arguments or self._request.restores)
+        run = LastRun(
+            started=self._started,
+            state_time=session.state.read().written,
+            state=session.state.read().digest,
+            inputs=digest_inputs(session.stack, session.releases, session.config) if is_plain else None,
+            needs=self._request.needs,
+            objects=self._list_objects(),
+        )
+        return run.model_copy(update={"checksum": run.find_checksum(entry.version)})
 
-    def _remove_stack(self) -> None:
-        """The stack goes last, because a run that failed half way can be repeated while it exists."""
-        session, stack, target, removed = self._session, self._session.stack, self._session.target, []
-        if target.manages_kubeconfig:
-            account = session.connect().account
-            if stack.auto_bootstrap and stack.namespace and self._review.reaches_cluster:
-                removed += rbac.remove(account.context.client(), stack, stack.namespace)
-                if f"Namespace/{stack.namespace}" not in removed:
-                    why = "bootstrap did not create it, or something else is in it"
-                    session.runtime.emit(Note(f"The namespace {stack.namespace} stays: {why}."))
-            if self._review.reaches_cluster:
-                report_roles_left(stack, account, session.runtime)
-            if kubeconfig.is_generated(target.kubeconfig_file):
-                target.kubeconfig_file.unlink()
-        session.setup.remove()
-        if target.manages_kubeconfig:
-            session.connect().account.identity.logout()
-        file = target.project.stack_file(stack.stage)
-        file.unlink(missing_ok=True)
-        self._result.removed = [*removed, target.name, file.name]
-        session.runtime.emit(Note(f"Removed {', '.join(self._result.removed)}."))
+    def _list_objects(self) -> tuple[tuple[str, str, str, str | None], ...] | None:
+        """Lists the objects if all are on the stage's cluster, so that `stacks.status` needs no Pulumi."""
+        session, connection = self._session, self._session.connect()
+        providers = {deployed.provider for deployed in session.state.named_objects()}
+        if not all(is_default_provider(provider) or connection.is_ours(provider) for provider in providers):
+            return None
+        objects = [
+            subject.object
+            for subject in session.verifier.list_subjects(connection.client_for)
+            if not subject.advisory
+        ]
+        listed = tuple(
+            (deployed.api_version, deployed.kind, deployed.name, deployed.namespace) for deployed in objects
+        )
+        return listed if len(listed) <= MOST_OBJECTS else None

@@ -119,7 +119,7 @@ def check_source(facts: Facts) -> Iterator[Objection]:
 
 
 def _goes_forward(facts: Facts) -> bool:
-    """A rollback goes back on purpose, so it is let through."""
+    """Whether the run deploys a program over a running one. A rollback goes back on purpose."""
     return facts.intent.runs_program and not facts.intent.rolls_back and bool(facts.state.resources)
 
 

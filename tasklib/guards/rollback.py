@@ -11,8 +11,7 @@ from tasklib.releases.inventory import key_of, label_of_key
 LISTED = 10
 ADVICE = (
     "The program may read files that git ignores, or code from outside its checkout. Make those with "
-    "`build:` "
-    "in stacks.yaml. Or revert the change in git, and deploy that."
+    "`build:` in stacks.yaml. Or revert the change in git, and deploy that."
 )
 
 
@@ -47,7 +46,7 @@ def check(facts: Facts) -> Iterator[Objection]:
 
 
 def _list_unaccounted(facts: Facts, restoring: Restoring) -> list[str]:
-    """History still tells how many resources the release had, and state when each was created."""
+    """Lists the deletions that are not surely of newer resources, by history's counts and state's dates."""
     release = restoring.release
     size = sum(change.op not in ("delete", "read", "discard") for change in restoring.whole.by_urn.values())
     unaccounted = []

@@ -30,8 +30,6 @@ MANIFESTS = {
 LOCAL_PACKAGE = re.compile(
     rb'^(-e|--editable|\.)|"(file|link|workspace):|@ file:|"workspaces"|editable =', re.M
 )
-
-
 #: These variables tell a program where its libraries are.
 SEARCH_PATHS = ("PYTHONPATH", "NODE_PATH")
 
@@ -89,8 +87,7 @@ class Checkout:
         is_there = any((folder / inside / file).is_file() for file in PROJECT_FILES)
         project = read_project(folder / inside) if is_there else None
         if project and project.name != name and project.name in self._former_names:
-            settings = yaml.safe_load(read_text(project.file).replace("\t", "  "))
-            project.file.write_text(json.dumps(settings | {"name": name}, default=str))
+            _change_settings(project, name=name)
             project = read_project(folder / inside)
         if project is None or project.name != name:
             raise self._refusal(f"{inside} did not hold the project {name} then")
@@ -136,8 +133,7 @@ def _move_search_paths(target: Target, top: Path, checkout: Path) -> dict[str, s
 class Dependencies:
     def __init__(self, old: Project, checkout: Path, work_tree: Path) -> None:
         self._old, self._checkout, self._work_tree = old, checkout, work_tree
-        self._settings: dict[str, Any] = yaml.safe_load(read_text(old.file).replace("\t", "  "))
-        runtime = self._settings.get("runtime")
+        runtime = _read_settings(old).get("runtime")
         self._options: dict[str, Any] = (runtime.get("options") if isinstance(runtime, dict) else None) or {}
 
     def are_todays(self) -> bool:
@@ -164,7 +160,7 @@ class Dependencies:
         if not (self._old.program_dir / "requirements.txt").exists():
             return False
         runtime = {"name": "python", "options": self._options | {"virtualenv": ".venv"}}
-        self._old.file.write_text(json.dumps(self._settings | {"runtime": runtime}, default=str))
+        _change_settings(self._old, runtime=runtime)
         return True
 
     def _folders(self) -> Iterator[Path]:
@@ -181,3 +177,12 @@ class Dependencies:
             for file in (top / folder).glob(pattern)
         )
         return {file.relative_to(top): file.read_bytes() for file in files if file.is_file()}
+
+
+def _read_settings(project: Project) -> dict[str, Any]:
+    return dict(yaml.safe_load(read_text(project.file).replace("\t", "  ")))
+
+
+def _change_settings(project: Project, **changed: object) -> None:
+    """Rewrites the checkout's Pulumi.yaml as JSON, which is YAML too."""
+    project.file.write_text(json.dumps(_read_settings(project) | changed, default=str))

@@ -24,7 +24,7 @@ def holds_secret(value: Any) -> bool:
 
 
 def value_at(config: Any, path: KeyPath) -> Any:
-    """Is None if there is no such key. What lies inside a secret is secret too."""
+    """Gives the value at the path, or None. What lies inside a secret is secret too."""
     for part in path:
         if is_secret(config):
             break
@@ -90,7 +90,7 @@ def edits(now: Any, wanted: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, 
 
 
 def _merged(now: Any, then: Any) -> Any:
-    """None stands for a value that is missing."""
+    """Gives the old plain value with today's secrets in it. None stands for a value that is missing."""
     if then is None:
         return now if all(is_secret(leaf) for _, leaf in leaves({"": now})) else None
     if not holds_secret([now, then]):
@@ -104,7 +104,7 @@ def _merged(now: Any, then: Any) -> Any:
 
 
 def _merged_list(now: list[Any], then: list[Any]) -> list[Any]:
-    """The list stays as it is today unless it is clear which of today's secrets belongs to which item."""
+    """Merges item by item if it is clear which of today's secrets is whose, or else gives today's list."""
 
     def label(item: Any) -> Any:
         return blanked(value_at(item, ("name",)) or item)

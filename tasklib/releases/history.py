@@ -1,5 +1,7 @@
-"""Finds the releases in Pulumi's history. What a release ran comes from there, which the namespace's other
-writers cannot change. The record adds only the verdict.
+"""Finds the releases in Pulumi's history.
+
+What a release ran comes from there, since the namespace's other writers cannot change it. The record in the
+cluster adds only the verdict.
 """
 
 import json
@@ -60,7 +62,7 @@ class Stamp:
 
     @classmethod
     def read(cls, environment: Mapping[str, str]) -> Self:
-        """Without our stamp there is Pulumi's own note, for which any change in the repository is dirty."""
+        """Reads our stamp, or else Pulumi's own note, which counts any change in the repository as dirty."""
         agent = environment.get("exec.agent", "")
         values = dict(parse_qsl(agent.removeprefix(AGENT))) if agent.startswith(AGENT) else {}
         commit = values.get("commit", "") if values else environment.get("git.head", "")
@@ -96,11 +98,11 @@ class Release:
     recorded_version: str | None = None
     #: The config's version is not what runs, since it changed nothing.
     ignores_version: bool = False
-    #: Two releases that have the same of this have deployed the same.
+    #: This digest is equal for two releases that have deployed the same.
     contents: str | None = None
     #: For a rollback, this is the key of the release that first deployed what it restored.
     origin: str | None = None
-    #: It had so many resources.
+    #: This is the number of its resources.
     size: int = 0
 
     @property
@@ -178,19 +180,17 @@ def newest_update(updates: Sequence[Mapping[str, Any]]) -> Release | None:
     return next((_read(update, 0) for update in updates if update["kind"] == "update"), None)
 
 
-def newest_salted(updates: Sequence[Mapping[str, Any]]) -> Stamp:
+def newest_salted(updates: Sequence[Mapping[str, Any]]) -> Stamp | None:
     stamps = (Stamp.read(update.get("environment") or {}) for update in updates)
-    return next((stamp for stamp in stamps if stamp.salt), Stamp())
+    return next((stamp for stamp in stamps if stamp.salt), None)
 
 
 def list_ways_back(releases: Sequence[Release]) -> list[Release]:
     """Lists the ready releases that differ from what runs, newest first, but none that a rollback left."""
     if not releases:
         return []
-    current, first_of = (
-        releases[-1],
-        {release.key: index for index, release in reversed(list(enumerate(releases)))},
-    )
+    current = releases[-1]
+    first_of = {release.key: index for index, release in reversed(list(enumerate(releases)))}
     left_behind: set[int] = set()
     for index, release in enumerate(releases):
         restored = first_of.get(release.stamp.restores or "", index)

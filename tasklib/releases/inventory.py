@@ -47,7 +47,7 @@ class Inventory:
     resources: Mapping[str, str] = field(default_factory=dict)
     #: Each secret of the config has a digest of its ciphertext.
     secrets: Mapping[str, str] = field(default_factory=dict)
-    #: Two releases that have the same of this have deployed the same.
+    #: This digest is equal for two releases that have deployed the same.
     contents: str = ""
     #: These resources were not ready.
     failing: Sequence[str] = ()
@@ -89,7 +89,7 @@ class Inventory:
 
     @classmethod
     def unpack(cls, packed: str | None) -> Self | None:
-        """Is None for one that is missing or damaged."""
+        """Reads a packed inventory. Is None for one that is missing or damaged."""
         try:
             found = json.loads(
                 zlib.decompressobj().decompress(base64.b64decode(packed or ""), LARGEST_UNPACKED)
@@ -104,7 +104,7 @@ class Inventory:
 
 
 def take_inventory(changes: ChangeSet, source: Source) -> Inventory:
-    """Takes the steps of a preview or of an update. Both give the same for the same program."""
+    """Sums up the steps of a preview or of an update. Both give the same for the same program."""
 
     def digest(*parts: object) -> str:
         return hashed_name(source.salt, *parts)[:LENGTH]
@@ -141,7 +141,7 @@ def take_inventory(changes: ChangeSet, source: Source) -> Inventory:
 
 
 def key_of(urn: str) -> str:
-    """Leaves out the stack and the project, which a rename changes."""
+    """Gives the URN without the stack and the project, which a rename changes."""
     return urn.split("::", 2)[2]
 
 
@@ -159,7 +159,7 @@ def _is_deployed(change: Change) -> bool:
 
 
 def _list_generated_names(change: Change) -> Iterator[str]:
-    """A provider makes a name from the resource's own and some random digits, anew for each replacement."""
+    """Yields the names that the provider made from the resource's own and some random digits."""
     pattern = re.escape(name_of(change.urn)) + "-?[0-9a-f]{7,8}"
     for value in (metadata_of(change.new).get("name"), *inputs_of(change.new).values()):
         if isinstance(value, str) and re.fullmatch(pattern, value):

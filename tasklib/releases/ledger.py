@@ -23,7 +23,7 @@ from tasklib.releases.config import holds_secret, leaves, plain_text, value_at
 from tasklib.releases.history import Release, Stamp, list_releases, newest_salted, newest_update
 from tasklib.releases.inventory import Inventory, Source, take_inventory
 from tasklib.releases.program import Program, Revision
-from tasklib.releases.record import Record, RecordStore, parse
+from tasklib.releases.record import LONGEST_TEXT, Record, RecordStore, parse
 from tasklib.results import ReleaseRow
 from tasklib.runtime import Runtime, once
 from tasklib.stack.config import StackConfig
@@ -36,7 +36,7 @@ from tasklib.stack.target import Target
 CI_ACTORS = ("GITHUB_ACTOR", "GITLAB_USER_LOGIN")
 RECENT_UPDATES = 10
 #: This is an entry of `pulumi stack history --json`.
-Update = dict[str, Any]
+HistoryEntry = dict[str, Any]
 
 
 class Releases:
@@ -48,7 +48,7 @@ class Releases:
         runtime: Runtime,
     ) -> None:
         self.target, self.state, self._connect = target, state, connect
-        self._recent: tuple[State, Future[list[Update]], Future[Release | None]] | None = None
+        self._recent: tuple[State, Future[list[HistoryEntry]], Future[Release | None]] | None = None
         self.are_recorded = target.stack.releases and target.stack.cluster is not None
         self.repository = Repository(target.project.directory, runtime)
         self.program = Program(target.stack, target.project, self.repository)
@@ -61,7 +61,7 @@ class Releases:
     def find_actor(self) -> str:
         in_ci = next(filter(None, map(self.target.environ.get, CI_ACTORS)), None)
         if actor := in_ci or self.repository.ask("config", "user.email"):
-            return actor
+            return actor[:LONGEST_TEXT]
         with suppress(KeyError, OSError):  # A container may run under a user ID that has no name.
             return f"{getpass.getuser()}@{socket.gethostname()}"
         return socket.gethostname()
@@ -76,7 +76,7 @@ class Releases:
         return bool(theirs.commit and ours.commit and self.repository.is_ancestor(theirs.commit, ours.commit))
 
     def version_in(self, config: Mapping[str, Any]) -> str | None:
-        """Is None if `version_key` is missing or a secret."""
+        """Gives the value of `version_key`, or None if that is missing or a secret."""
         return plain_text(
             value_at(config, parse_key(self.target.stack.version_key, self.target.project.name))
         )
@@ -98,10 +98,7 @@ class Releases:
         }
 
     def read_committed(self, file: StackFile, commit: str) -> StackFile:
-        """Returns the stack file as the commit has it.
-
-        It is empty if git cannot give that, or it was broken.
-        """
+        """Returns the stack file as the commit has it. It is empty if git lacks that, or it was broken."""
         text = self.repository.ask(
             "show", f"{commit}:./{os.path.relpath(file.path, self.target.project.directory)}"
         )
@@ -120,10 +117,7 @@ class Releases:
     def take_inventory(
         self, changes: ChangeSet, config: StackConfig, stamp: Stamp, checkout: Path | None = None
     ) -> Inventory:
-        """Uses the salt of the stamp.
-
-        `checkout` is the folder of stacks.yaml, if that is not the user's own.
-        """
+        """Sums up the changes with the stamp's salt. A rollback gives the root of its `checkout`."""
         project, values = self.target.project.name, config.resolve().config
         secrets = {spell_key(path, project): value for path, value in leaves(values) if holds_secret(value)}
         files = (stamp.revision if checkout else self.read_revision()).with_shared
@@ -131,7 +125,7 @@ class Releases:
         return take_inventory(changes, Source(stamp.salt or "", files, config.digest(), secrets, folder))
 
     def open_store(self, client: Client | None = None) -> RecordStore:
-        """Unless given a client, it connects as the stack's own identity."""
+        """Opens the record's ConfigMap, as the stack's own identity unless given a client."""
         connection = self._connect()
         return RecordStore(connection.config_map("releases", client or connection.default_client()))
 
@@ -142,7 +136,7 @@ class Releases:
         return Record()
 
     def update_record(self, change: Callable[[Record], Record]) -> None:
-        """The record of a stack that was renamed moves to its new name."""
+        """Applies the change to the record. That of a stack which was renamed moves to its new name."""
         store = self.open_store()
         former = None if store.read().releases else self._find_former(store)
         store.update(lambda record: change(former[1] if former and not record.releases else record))
@@ -150,7 +144,7 @@ class Releases:
             former[0].delete()
 
     def read_record_as_user(self, client: Client | None = None, *, follows_rename: bool = True) -> Record:
-        """Serves where the stack's account may not exist, or no token should be minted without need.
+        """Reads as the user, since the stack's account may not exist, and no token is then needed.
 
         To follow a rename takes Pulumi's history, which a task that lists many stacks cannot afford.
         """
@@ -164,16 +158,11 @@ class Releases:
 
     def read_history(self, record: Record) -> list[Release]:
         """Lists the releases, with the oldest first. The stack must exist."""
-        recent = self._read_recent()[0].result()
-        return list_releases(
-            recent if len(recent) < RECENT_UPDATES else self._list_updates(0),
-            record,
-            self.target.project.name,
-        )
+        return list_releases(self._complete(self._list_recent()), record, self.target.project.name)
 
     def read_latest(self, record: Record) -> Release | None:
-        """Reads all of history only if the record cannot number the release, since that may be slow."""
-        releases = list_releases(self._read_recent()[0].result(), record, self.target.project.name)
+        """Gives the newest release. All of history is read only if the record cannot number that."""
+        releases = list_releases(self._list_recent(), record, self.target.project.name)
         if not any(release.contents for release in releases):
             releases = self.read_history(record)
         return releases[-1] if releases else None
@@ -184,9 +173,8 @@ class Releases:
 
     def find_stamp(self) -> Stamp:
         """Finds the newest stamp that has a salt, passing over what plain Pulumi has deployed."""
-        recent = self._read_recent()[0].result()
-        stamp = newest_salted(recent)
-        return stamp if stamp.salt or len(recent) < RECENT_UPDATES else newest_salted(self._list_updates(0))
+        recent = self._list_recent()
+        return newest_salted(recent) or newest_salted(self._complete(recent)) or Stamp()
 
     def _read(self, store: RecordStore) -> Record:
         record = store.read()
@@ -200,17 +188,14 @@ class Releases:
                 record = parse(found)
                 if record.backend != self.target.backend.identity or not record.last:
                     continue
-                ids = {
-                    Stamp.read(update.get("environment") or {}).id
-                    for update in self._read_recent()[0].result()
-                }
+                ids = {Stamp.read(update.get("environment") or {}).id for update in self._list_recent()}
                 if ids & {entry.id for entry in record.releases}:
                     return place, record.model_copy(
                         update={"former_projects": (*record.former_projects, place.project)}
                     )
         return None
 
-    def _read_recent(self) -> tuple[Future[list[Update]], Future[Release | None]]:
+    def _read_recent(self) -> tuple[Future[list[HistoryEntry]], Future[Release | None]]:
         """Reads the end of history in the background, once for each state that is read."""
         state = self.state.read()
         if self._recent is None or self._recent[0] is not state:
@@ -220,11 +205,17 @@ class Releases:
             self._recent = state, recent, self.state.in_background(lambda: self._find_newest(recent.result()))
         return self._recent[1:]
 
-    def _find_newest(self, recent: list[Update]) -> Release | None:
-        newest = newest_update(recent)
-        return newest if newest or len(recent) < RECENT_UPDATES else newest_update(self._list_updates(0))
+    def _find_newest(self, recent: list[HistoryEntry]) -> Release | None:
+        return newest_update(recent) or newest_update(self._complete(recent))
 
-    def _list_updates(self, most: int) -> list[Update]:
+    def _list_recent(self) -> list[HistoryEntry]:
+        return self._read_recent()[0].result()
+
+    def _complete(self, recent: list[HistoryEntry]) -> list[HistoryEntry]:
+        """Gives all of history, which may be slow to read."""
+        return recent if len(recent) < RECENT_UPDATES else self._list_updates(0)
+
+    def _list_updates(self, most: int) -> list[HistoryEntry]:
         """Lists Pulumi's history, with the newest first. With 0 it lists all."""
         return (
             json.loads(self.state.cli.open().ask("stack", "history", "--json", f"--page-size={most}")) or []

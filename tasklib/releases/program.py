@@ -59,7 +59,7 @@ class Program:
         return [*self._included(), *EXCLUDED]
 
     def _ask_git(self) -> Revision:
-        """This runs for every `up`, so one git process tells both the commit and what has changed."""
+        """Reads the revision. Every `up` does, so one git process tells both the commit and the changes."""
         flags = ("--porcelain=v2", "--branch", "--no-ahead-behind", "--untracked-files=all")
         lines = self._repository.read("status", *flags, "--", *self.pathspecs()).splitlines()
         head = next((line.split()[2] for line in lines if line.startswith("# branch.oid ")), "(initial)")
@@ -73,7 +73,7 @@ class Program:
         return [self._folder, self._project.program_dir.resolve(), *watched]
 
     def _is_in_sight(self, pattern: Path) -> bool:
-        """Git refuses a path outside its work tree, and finds nothing below a link or in a submodule."""
+        """Whether git can see the path: it lies in the work tree, and not below a link or a submodule."""
         top = self._repository.find_top()
         if top is None or not pattern.is_relative_to(top):
             return False
@@ -139,7 +139,7 @@ def _is_left_out(name: str) -> bool:
 
 
 def _files_in(paths: Iterable[Path]) -> Iterator[Path]:
-    """Git lists a submodule, or a link to a folder, as one path."""
+    """Yields the files at or below the paths. Git lists a submodule, or a link to a folder, as one path."""
     for path in paths:
         if path.is_file():
             yield path

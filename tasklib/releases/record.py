@@ -25,7 +25,8 @@ MOST_OBJECTS = 200
 LONGEST_TEXT = 200
 
 KEY = "record.json"
-ATTEMPTS, STUMBLES = 10, 4
+#: A write is tried this often while other writers are faster, and while the server fails.
+ATTEMPTS, ATTEMPTS_ON_ERROR = 10, 4
 #: These start the key of a release's inventory, and of what a rollback by hand has taken away of a release.
 DEPLOYED, REJECTED = "inventory-", "rejected-"
 #: So many of the newest releases keep their inventory, and so many of the ready and of the rejected ones.
@@ -52,7 +53,7 @@ class Entry(_Frozen):
     verdict: ReleaseVerdict
     #: A run that had nothing to update, but found another verdict, names here the update that it judged.
     update: str | None = None
-    #: Two releases that have the same of this have deployed the same.
+    #: This digest is equal for two releases that have deployed the same.
     contents: str | None = None
     #: The config had a new version, but that changed nothing.
     ignores_version: bool = False
@@ -148,10 +149,7 @@ class Record(_Frozen):
         return self.model_copy(update={"inventories": kept})
 
     def with_run(self, entry: Entry, run: LastRun | None, *, changed: bool) -> Self:
-        """Notes a run.
-
-        It is a release if it changed something, or differs from the last in commit, config or verdict.
-        """
+        """Notes a run, as a release if it changed something or has another commit, config or verdict."""
         last, releases = self.last, self.releases
         if changed or not (last and last.deploys_the_same(entry) and last.verdict == entry.verdict):
             numbered = entry.model_copy(update={"number": max(entry.number, last.number + 1 if last else 1)})
@@ -168,15 +166,13 @@ class RecordStore:
         return parse(self.place.read())
 
     def update(self, change: Callable[[Record], Record]) -> Record:
-        """Applies the change to what is stored, and again if another writer was faster or the server
-        stumbled.
-        """
+        """Applies the change to what is stored. It retries after a conflict or a passing server error."""
         for attempt in range(1, ATTEMPTS + 1):
             try:
                 if (written := self._try_update(change)) is not None:
                     return written
             except ApiError as error:
-                if not is_transient(error) or attempt >= STUMBLES:
+                if not is_transient(error) or attempt >= ATTEMPTS_ON_ERROR:
                     raise
                 time.sleep(0.5)
         raise AccessError(f"Other runs kept changing the ConfigMap {self.place.name}.")
@@ -195,12 +191,12 @@ def parse(config_map: Json) -> Record:
     try:
         text = config_map["data"][KEY]
         version = json.loads(text)["format"]
-        # Unlike `json`, Pydantic's parser refuses text that could not be written back.
         if version > FORMAT:
             return Record(format=version)
         packed = {
             key: value for key, value in config_map["data"].items() if key.startswith((DEPLOYED, REJECTED))
         }
+        # Unlike `json`, Pydantic's parser refuses text that could not be written back.
         return Record.model_validate_json(text).model_copy(update={"inventories": packed})
     except (KeyError, TypeError, ValueError, RecursionError):
         return Record()

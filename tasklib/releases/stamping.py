@@ -3,7 +3,6 @@
 import secrets
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from tasklib.pulumi.config_keys import parse_key, qualify
@@ -11,32 +10,34 @@ from tasklib.pulumi.stack_file import KUBECONFIG_KEY
 from tasklib.releases.config import blanked, holds_secret, is_secret, plain_text, value_at
 from tasklib.releases.history import Release, Stamp
 from tasklib.releases.ledger import Releases
-from tasklib.releases.record import LONGEST_TEXT
 from tasklib.stack.config import StackConfig
 
 #: The stamp is one argument of a command, and this leaves it well within what any system allows.
 LONGEST_PLAIN_PARTS = 20_000
 
 
-def begin_stamp(
-    releases: Releases, config: StackConfig, restores: Release | None, *, is_checked_out: bool
+def make_stamp(
+    releases: Releases,
+    config: StackConfig,
+    restores: Release | None,
+    *,
+    is_checked_out: bool,
+    landmarks: Sequence[str],
 ) -> Stamp:
-    """Gives the part that needs neither the backend nor the cluster."""
     revision = restores.stamp.revision if restores and is_checked_out else releases.read_revision()
-    actor = releases.find_actor()[:LONGEST_TEXT]
-    return Stamp(uuid.uuid4().hex[:12], actor, revision, restores.key if restores else None, config.digest())
-
-
-def complete_stamp(stamp: Stamp, releases: Releases, config: StackConfig, landmarks: Sequence[str]) -> Stamp:
     own, project = config.resolve().typed_config, releases.target.project.name
     imported = {qualify(key, project) for key in config.open_imports().config}
-    return replace(
-        stamp,
+    return Stamp(
+        id=uuid.uuid4().hex[:12],
+        by=releases.find_actor(),
+        revision=revision,
+        restores=restores.key if restores else None,
+        config=config.digest(),
         salt=releases.find_stamp().salt or secrets.token_hex(16),
         landmarks=landmarks,
         plain_parts=_find_plain_parts(own, imported),
         imported=sorted(imported - own.keys()),
-        unsaved=[] if stamp.restores or not stamp.revision.commit else _list_unsaved(releases, config),
+        unsaved=[] if restores or not revision.commit else _list_unsaved(releases, config),
         is_bare=not config.find().config.keys() - {KUBECONFIG_KEY},
     )
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 from support.facts import facts_of, preview_of, recorded, step
 
-from tasklib.deploy.holding_back import choose_held, without_held
+from tasklib.deploy.holding_back import choose_held, require_stand_ins, with_needs, without_held
+from tasklib.errors import Refused
 from tasklib.guards import rollback
 from tasklib.guards.interface import Restoring
 from tasklib.pulumi.arguments import Arguments
@@ -109,3 +110,38 @@ def test_what_a_rollback_leaves_alone(steps, flags, expected):
     narrowed = without_held(arguments, whole, held)
     assert all(narrowed.reaches(change.urn) != (change.urn in held) for change in whole.changing)
     assert "--exclude" not in narrowed.words
+
+
+def job(name, **fields):
+    return recorded(name, "Job", api_version="batch/v1", **fields)
+
+
+@pytest.mark.parametrize(
+    ("old", "newer", "expected"),
+    [
+        (["migrate-1"], ["migrate-2"], {"migrate-1": "migrate-2"}),
+        (["migrate-1", "seed-1"], ["migrate-2", "seed-2"], {"migrate-1": "migrate-2", "seed-1": "seed-2"}),
+        (["migrate-1", "seed-1"], ["seed-2", "migrate-2"], {"migrate-1": "migrate-2", "seed-1": "seed-2"}),
+        (["migrate-1", "seed-1"], ["migrate-2"], None),
+        (["migrate-1"], [], None),
+    ],
+)
+def test_each_old_job_needs_a_newer_one_to_stand_in(old, newer, expected):
+    steps = [step("create", None, job(name)) for name in old] + [step("delete", job(name)) for name in newer]
+    whole, held = preview_of(step("delete", PAGE), *steps), [job(name)["urn"] for name in old]
+    if expected is None:
+        with pytest.raises(Refused, match="cannot be restored without running"):
+            require_stand_ins(whole, held)
+    else:
+        chosen = require_stand_ins(whole, held)
+        assert {name_of(urn): name_of(stand_in) for urn, stand_in in chosen.items()} == expected
+
+
+def test_a_stand_in_keeps_what_would_be_deleted_under_it_but_lets_the_rest_go_back():
+    script = recorded("script")
+    newer = job("migrate-2", dependencies=[script["urn"], PAGE["urn"]])
+    whole = preview_of(step("delete", newer), step("delete", script), step("update", PAGE, PAGE))
+    facts, held = facts_of(PAGE, script, newer, changes=whole), {newer["urn"]: "it stands in"}
+
+    assert set(map(name_of, with_needs(facts, held, stand_ins=held))) == {"migrate-2", "script"}
+    assert set(map(name_of, with_needs(facts, held))) == {"migrate-2", "script", "page"}
