@@ -1,5 +1,6 @@
 """Decides what a rollback leaves as it is, and has Pulumi restore the rest."""
 
+import json
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -105,7 +106,7 @@ def choose_stand_ins(whole: ChangeSet, held: Collection[str]) -> dict[str, str]:
     newer = [change.urn for change in whole.changing if change.op == "delete"]
     stand_ins = {}
     for urn in list_lacking_jobs(whole, held):
-        # Pulumi's rename changes only the last part of a URN.
+        # The rest of a URN has the types of the resource's parents, which must stay true.
         if alike := [other for other in newer if _without_name(other) == _without_name(urn)]:
             stand_ins[urn] = get_close_matches(urn, alike, n=1, cutoff=0)[0]
             newer.remove(stand_ins[urn])
@@ -133,24 +134,41 @@ def without_changes(changes: ChangeSet, urns: Collection[str]) -> ChangeSet:
 
 
 def plan_stand_ins(
-    facts: Facts, engine: Engine, state: StateStore
+    facts: Facts, engine: Engine, store: StateStore
 ) -> tuple[list[DeployAction], list[DeployAction]]:
-    """Lists the actions that give each stand-in the old Job's name, and those that take that back."""
+    """Lists the action that gives each stand-in the old Job's URN, and the one that takes that back.
 
-    def renaming(urn: str, wanted: str, purpose: str) -> DeployAction:
+    `pulumi state rename` would not do, since older versions refuse the names that a ConfigFile gives.
+    """
+
+    def renaming(urns: Mapping[str, str], purpose: str, *, always: bool = False) -> DeployAction:
+        pairs = first_few([f"{label_of(urn)} to {name_of(wanted)}" for urn, wanted in urns.items()])
         return DeployAction(
-            f"rename {label_of(urn)} to {name_of(wanted)} in state, {purpose}",
-            partial(engine.write, "state", "rename", "--yes", urn, name_of(wanted)),
-            is_due=lambda: any(resource["urn"] == urn for resource in state.read().resources),
+            f"rename {pairs} in state, {purpose}",
+            lambda: store.edit(f"rename {pairs}", partial(_renamed, urns), engine.open()),
+            always=always,
+            is_due=lambda: any(resource["urn"] in urns for resource in store.read().resources),
         )
 
     if not (restoring := facts.restoring):
         return [], []
     chosen = choose_stand_ins(restoring.whole, restoring.held)
-    stand_ins = [(old, newer) for old, newer in chosen.items() if newer in restoring.held]
-    before = [renaming(newer, old, "so that Pulumi passes over the old Job") for old, newer in stand_ins]
-    after = [replace(renaming(old, newer, "as it was before"), always=True) for old, newer in stand_ins]
-    return before, after
+    back = {old: newer for old, newer in chosen.items() if newer in restoring.held}
+    if not back:
+        return [], []
+    there = {newer: old for old, newer in back.items()}
+    return (
+        [renaming(there, "so that Pulumi passes over the old Job")],
+        [renaming(back, "as it was before", always=True)],
+    )
+
+
+def _renamed(urns: Mapping[str, str], state: State) -> State:
+    """Replaces each URN wherever state has it, and so also in what depends on it."""
+    text = json.dumps(state.document)
+    for urn, wanted in urns.items():
+        text = text.replace(json.dumps(urn), json.dumps(wanted))
+    return State(json.loads(text))
 
 
 def _without_name(urn: str) -> str:

@@ -222,9 +222,8 @@ class Previewer:
         held = holding_back.with_needs(facts, newer, stand_ins=newer) | held
         # A preview may not rename anything. So it is of a rollback that runs the old Jobs, without those.
         jobs = {*stand_ins, *newer}
-        changes = self._run(
-            facts, holding_back.without_held(arguments, whole, held.keys() - jobs), title, shown=shown
-        )
+        with_jobs = holding_back.without_held(arguments, whole, held.keys() - jobs)
+        changes = self._run(facts, with_jobs, "Previewing again, as if the old Job ran", shown=shown)
         return holding_back.without_changes(changes, jobs), held
 
     def _preview_all_but_grown_claims(
