@@ -117,8 +117,9 @@ class Layout:
     folders: frozenset[Path]
 
     @property
-    def own_files(self) -> tuple[Path, Path]:
-        return self.file, self.local_file
+    def own_files(self) -> tuple[Path, ...]:
+        """The files that no program reads: ours, and the .gitignore in which `init` lists the local one."""
+        return self.file, self.local_file, self.file.with_name(".gitignore")
 
     def folders_beside(self, directory: Path) -> frozenset[Path]:
         """Gives the folders whose files a project does not share. One that lies around its own is none."""

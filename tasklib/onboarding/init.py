@@ -16,7 +16,7 @@ from tasklib.runtime import Action, Runtime
 
 AT_ONCE = 4
 MOUNT = (
-    "Add `from tasklib import ns` to it, and your own tasks with `ns.add_task(...)`. "
+    "Add `from tasklib import ns` to it, and your own tasks with `ns.add_task(...)`, and commit it. "
     "Or leave it, and type invoke-pulumi in place of inv."
 )
 

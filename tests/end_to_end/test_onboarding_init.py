@@ -78,13 +78,15 @@ def test_adopting_a_deployed_stack_changes_nothing(bare):
     bare.pulumi("stack init", stage="1.10")
     bare.stack_file(stage="1.10").unlink()  # known to the backend alone
     bare.pulumi("up --yes --skip-preview")
+    bare.write(".gitignore", "__pycache__/\n")
+    bare.commit()
     before = bare.snapshot()
 
     stacks = {each["stage"]: each for each in init(bare).json["stacks"]}
 
     after = bare.snapshot()
-    assert {path.name for path in after.keys() - before.keys()} == {"stacks.yaml", "tasks.py", ".gitignore"}
-    assert {path: after[path] for path in before} == before
+    assert {path.name for path in after.keys() - before.keys()} == {"stacks.yaml", "tasks.py"}
+    assert [path.name for path in before if after[path] != before[path]] == [".gitignore"]
     assert (stacks["dev"]["deployed"], stacks["1.10"]["deployed"]) == (True, False)
     dev, unused = (loaded(bare).resolve("app", stage) for stage in ("dev", "1.10"))
     assert (dev.protected, dev.manage_kubeconfig) == (True, False)
@@ -98,7 +100,8 @@ def test_adopting_a_deployed_stack_changes_nothing(bare):
     assert bare.inv("pulumi.diff app dev --exit-code --json").json["changes"] == {}
     owned = {path: text for path, text in after.items() if path.is_relative_to(bare.root)}
     assert {path: text for path, text in bare.snapshot().items() if path.is_relative_to(bare.root)} == owned
-    assert "left alone" in bare.inv("doctor --stage dev --verbose").out
+    said = bare.inv("doctor --stage dev --verbose").out
+    assert "left alone" in said and "Nothing is wrong" in said, "though .gitignore is not committed"
 
 
 @pytest.mark.slow
