@@ -32,6 +32,9 @@ DEFAULT_RULES = (
     RbacRule(("controllerrevisions", "replicasets"), READ, ("apps",)),
     RbacRule(("endpointslices",), READ, ("discovery.k8s.io",)),
 )
+#: With this, a Service's `targetPort` is tried through the API server. It reaches only the namespace's pods,
+#: as any Pod that the account creates can. Without it, the port is a doubt, so `rights` does not ask for it.
+TRY_PORTS = RbacRule(("pods/proxy",), ("get",))
 #: The provider reads a claim's class to learn whether the claim stays Pending until a pod uses it, and the
 #: pre-flight looks for the others. A deploy works without these, so the `rights` guard does not ask for them.
 READ_CLASSES = (
@@ -53,7 +56,7 @@ def label(stack: Stack, namespace: str) -> str:
 def rules_by_scope(stack: Stack, namespace: str) -> dict[str | None, list[Json]]:
     """Groups the stack's rules by namespace. Those for the whole cluster are under None."""
     scopes: dict[str | None, list[Json]] = {}
-    for rule in dict.fromkeys((*DEFAULT_RULES, *stack.rbac)):
+    for rule in dict.fromkeys((*DEFAULT_RULES, TRY_PORTS, *stack.rbac)):
         scope = None if rule.cluster_wide else rule.namespace or namespace
         scopes.setdefault(scope, []).append(_policy_rule(rule))
         # The provider changes a CRD with `update`, where it uses `patch` for every other kind.

@@ -48,12 +48,13 @@ def test_the_default_role_is_enough_and_no_more(cluster, home, admin_file, envir
 
     client = access.identity(admin_file, environ, home).client()
     assert can(client, "create", "deployments", home, "apps")
-    assert can(client, "get", "pods/log", home)
+    assert can(client, "get", "pods/log", home) and can(client, "get", "pods/proxy", home)
+    assert not can(client, "get", "pods/proxy", "default") and not can(client, "patch", "pods/status", home)
     assert can(client, "create", "pods", home) and not can(client, "patch", "pods", home)
     assert can(client, "get", "storageclasses", group="storage.k8s.io")
     assert not can(client, "list", "storageclasses", group="storage.k8s.io")
     assert not can(client, "get", "secrets", "default")
-    for resource in ("serviceaccounts/token", "pods/exec", "namespaces"):
+    for resource in ("serviceaccounts/token", "pods/exec", "pods/proxy", "namespaces"):
         assert not can(client, "create", resource, home)
     for resource in ("roles", "rolebindings"):
         assert not can(client, "create", resource, home, RBAC)

@@ -50,11 +50,16 @@ def test_a_role_without_the_later_additions_still_passes(cluster, client, web, n
     crds = RbacRule(roles.CRDS[1:], roles.WRITE, roles.CRDS[:1], cluster_wide=True)
     for manifest in roles.grants(replace(web, rbac=(crds,)), namespace):
         if "rules" in manifest:
-            manifest["rules"] = [rule for rule in manifest["rules"] if rule["verbs"] != ["update"]]
+            manifest["rules"] = [
+                rule
+                for rule in manifest["rules"]
+                if rule["verbs"] != ["update"] and rule["resources"] != ["pods/proxy"]
+            ]
         if not manifest["metadata"]["name"].endswith(roles.STORAGE):
             cluster.create(manifest, namespace)
     objects = [
         planned("v1", "PersistentVolumeClaim", namespace),
+        planned("v1", "Service", namespace),
         planned("apiextensions.k8s.io/v1", "CustomResourceDefinition", None),
     ]
     eventually(lambda: rights.missing(client, objects, "write") == [])
