@@ -16,8 +16,8 @@ from tasklib.events import Step
 from tasklib.kube.client import Client
 from tasklib.kube.errors import KubeError
 from tasklib.runtime import Runtime
-from tasklib.sandbox import daemons, jobs, toolbox
-from tasklib.sandbox.folder import Ports, Sandbox, loopback_url
+from tasklib.sandbox import certificates, toolbox
+from tasklib.sandbox.instance import CLIENTS, CORE, DAEMONS, Ports, Sandbox, loopback_url
 from tasklib.sandbox.simulation import NODE_NAME, SERVICE_NETWORK
 from tasklib.sandbox.toolbox import KUBERNETES
 
@@ -65,22 +65,22 @@ def boot(box: Sandbox, runtime: Runtime) -> None:
     programs = toolbox.install(KUBERNETES, runtime)
     runtime.emit(Step(f"Starting the sandbox {box.name}"))
     ports = box.ports()
-    if ports is None or daemons.to_start(box) == daemons.ALL:
-        daemons.kill(box, daemons.ALL)
+    if ports is None or box.list_to_start() == DAEMONS:
+        box.kill(DAEMONS)
         ports = _configure(box)
     client = contexts.select(documents.read([box.kubeconfig]), {}).client()
-    _launch(box, daemons.CORE, programs, ports)
-    _await(client, "/readyz", box, daemons.CORE, runtime)
-    _launch(box, daemons.CLIENTS, programs, ports)
-    _await(client, f"/api/v1/nodes/{NODE_NAME}", box, daemons.ALL, runtime)
+    _launch(box, CORE, programs, ports)
+    _await(client, "/readyz", box, CORE, runtime)
+    _launch(box, CLIENTS, programs, ports)
+    _await(client, f"/api/v1/nodes/{NODE_NAME}", box, DAEMONS, runtime)
     # No pod can be created before the controllers have made this.
-    _await(client, "/api/v1/namespaces/default/serviceaccounts/default", box, daemons.ALL, runtime)
+    _await(client, "/api/v1/namespaces/default/serviceaccounts/default", box, DAEMONS, runtime)
 
 
 def command(name: str, programs: Path, ports: Ports) -> tuple[list[str], dict[str, str]]:
     """Returns the daemon's arguments, and all of the environment that it needs."""
     if name == "node":
-        argv, environ = jobs.python_module("tasklib.sandbox.node")
+        argv, environ = toolbox.python_module("tasklib.sandbox.node")
         return [*argv, "admin.yaml"], environ
     flags = {
         "etcd": _etcd(ports),
@@ -157,8 +157,6 @@ def _controller_manager() -> list[str]:
 
 def _configure(box: Sandbox) -> Ports:
     if not box.pki.exists():
-        from tasklib.sandbox import certificates
-
         certificates.create(box.pki)
     ports = _choose_ports(box.ports())
     box.save_ports(ports)
@@ -200,9 +198,9 @@ def _is_free(port: int) -> bool:
 
 def _launch(box: Sandbox, names: Sequence[str], programs: Path, ports: Ports) -> None:
     for name in names:
-        if not daemons.is_alive(box, name):
+        if not box.is_alive(name):
             try:
-                daemons.launch(box, name, *command(name, programs, ports))
+                box.launch(name, *command(name, programs, ports))
             except OSError as error:
                 raise UsageError(
                     f"Cannot run the sandbox's {name}: {error}",
@@ -215,9 +213,9 @@ def _await(client: Client, path: str, box: Sandbox, needed: Sequence[str], runti
     while True:
         runtime.cancellation.check()
         for name in needed:
-            if not daemons.is_alive(box, name):
+            if not box.is_alive(name):
                 raise UsageError(
-                    f"The sandbox's {name} ended while starting. {daemons.log_tail(box, name)}",
+                    f"The sandbox's {name} ended while starting. {box.log_tail(name)}",
                     START_AFRESH,
                 )
         try:

@@ -1,6 +1,7 @@
 """Gets the real Kubernetes provider from the cache, from Pulumi's downloads, or by building its Go module."""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -9,7 +10,7 @@ from tasklib.config.values import format_duration
 from tasklib.errors import UsageError
 from tasklib.events import Note, Step
 from tasklib.runtime import Runtime
-from tasklib.sandbox import jobs, toolbox
+from tasklib.sandbox import toolbox
 from tasklib.sandbox.toolbox import PLUGIN, PROVIDER_PROGRAM, PROVIDER_VERSION, cached_provider, on_path
 
 NO_DOWNLOADS = "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION"
@@ -89,9 +90,9 @@ def install(pulumi_home: Path, runtime: Runtime) -> None:
 
 def obtain(runtime: Runtime) -> Path:
     program = cached_provider(runtime)
-    with jobs.staging(program, "getting the Kubernetes provider", runtime) as work:
+    with toolbox.staging(program, "getting the Kubernetes provider", runtime) as work:
         if not program.exists():
-            _fetch(work, runtime).rename(program)
+            (_download(work / "pulumi-home", runtime) or build(work, runtime)).rename(program)
     return program
 
 
@@ -101,8 +102,7 @@ def build(work: Path, runtime: Runtime) -> Path:
         raise UsageError(
             "The Kubernetes provider was not downloaded, and building it needs Go, which is not on PATH.",
             f"Install Go {GO_VERSION} or newer (https://go.dev/dl/). Or let Pulumi download it: unset "
-            "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION, and behind a firewall name a mirror in "
-            "TASKLIB_PLUGIN_SERVER.",
+            f"{NO_DOWNLOADS}, and behind a firewall name a mirror in TASKLIB_PLUGIN_SERVER.",
         )
     runtime.emit(Step(f"Building the Kubernetes provider {PROVIDER_VERSION} from source"))
     runtime.emit(
@@ -113,18 +113,32 @@ def build(work: Path, runtime: Runtime) -> Path:
     )
     (work / "go.mod").write_text(GO_MOD)
     (work / "main.go").write_text(MAIN)
-    _compile(go, work, runtime)
+    environ = {"CGO_ENABLED": "0", "GOWORK": "off", "GOOS": "", "GOARCH": "", "GOGC": "400"}
+    environ["GOTMPDIR"] = str(files.private_dir(work / "tmp"))
+    status = _BuildStatus(runtime)
+
+    def run_go(arguments: list[str], read: Callable[[str], bool]) -> None:
+        code, output = toolbox.run(
+            [str(go), *arguments], runtime, environ, work, read, status.report_when_due
+        )
+        if code != 0:
+            raise UsageError(
+                f"Go could not build the Kubernetes provider:\n{output}",
+                f"The build needs Go {GO_VERSION} or newer, the network (see `go env GOPROXY`) and 4.5 GB of "
+                "disk. Repeat the command to resume it.",
+            )
+
+    run_go(["list", *FLAGS, "-deps", "-f", "package {{.ImportPath}} {{.Stale}}"], status.read_listing)
+    status.report()
+    run_go(["build", *FLAGS, "-v", "-o", PROVIDER_PROGRAM], status.read_build)
     return work / PROVIDER_PROGRAM
 
 
-def _fetch(work: Path, runtime: Runtime) -> Path:
+def _download(home: Path, runtime: Runtime) -> Path | None:
+    """Has Pulumi download the provider. Returns None, and says why, if it may not or cannot."""
     if runtime.environ.get(NO_DOWNLOADS, "").lower() in ("true", "1"):
         runtime.emit(Note(f"{NO_DOWNLOADS} is set, so the Kubernetes provider is not downloaded."))
-        return build(work, runtime)
-    return _download(work / "pulumi-home", runtime) or build(work, runtime)
-
-
-def _download(home: Path, runtime: Runtime) -> Path | None:
+        return None
     mirror = _mirror(runtime)
     argv = [str(toolbox.pulumi(runtime)), "plugin", "install", "resource", "kubernetes", PROVIDER_VERSION]
     argv += ["--exact", "--non-interactive"]
@@ -137,7 +151,7 @@ def _download(home: Path, runtime: Runtime) -> Path | None:
         "TMPDIR": str(home),
     }
     runtime.emit(Step(f"Downloading the Kubernetes provider {PROVIDER_VERSION}, once for all checkouts"))
-    code, output = jobs.run(argv, runtime, environ, home)
+    code, output = toolbox.run(argv, runtime, environ, home)
     if code == 0 and (home / PLUGIN).exists():
         return home / PLUGIN
     reason = output.strip().rpartition("\n")[2] if code else f"the archive has no {PLUGIN.name}"
@@ -158,23 +172,3 @@ def _mirror(runtime: Runtime) -> str:
             "Set it like https://mirror.example.com/pulumi-plugins",
         )
     return url
-
-
-def _compile(go: Path, work: Path, runtime: Runtime) -> None:
-    environ = {"CGO_ENABLED": "0", "GOWORK": "off", "GOOS": "", "GOARCH": "", "GOGC": "400"}
-    environ["GOTMPDIR"] = str(files.private_dir(work / "tmp"))
-    status = _BuildStatus(runtime)
-    listing = [str(go), "list", *FLAGS, "-deps", "-f", "package {{.ImportPath}} {{.Stale}}"]
-    _check(*jobs.run(listing, runtime, environ, work, status.read_listing, status.report_when_due))
-    status.report()
-    building = [str(go), "build", *FLAGS, "-v", "-o", PROVIDER_PROGRAM]
-    _check(*jobs.run(building, runtime, environ, work, status.read_build, status.report_when_due))
-
-
-def _check(code: int, output: str) -> None:
-    if code != 0:
-        raise UsageError(
-            f"Go could not build the Kubernetes provider:\n{output}",
-            f"The build needs Go {GO_VERSION} or newer, the network (see `go env GOPROXY`) and 4.5 GB of "
-            "disk. Repeat the command to resume it.",
-        )

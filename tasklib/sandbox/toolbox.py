@@ -1,15 +1,22 @@
-"""Names the tools that the sandbox needs, and installs them from conda-forge for all checkouts to share."""
+"""Names the tools that the sandbox needs, and installs them for all checkouts, and runs them."""
 
 import importlib.util
+import os
 import shutil
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from tasklib import files
 from tasklib.errors import UsageError
-from tasklib.events import Progress, Step
+from tasklib.events import Note, Progress, Step
+from tasklib.pulumi.process import POLL_SECONDS, Command, stream
+from tasklib.pulumi.run_folder import RunFolder
 from tasklib.runtime import Runtime
-from tasklib.sandbox import jobs
 
 PROVIDER_VERSION = "4.24.1"
 PROVIDER_PROGRAM = "pulumi-resource-kubernetes"
@@ -28,6 +35,8 @@ With minikube, the context is `minikube`."""
 STAGING = "prefix"
 PROGRESS = "downloaded"
 NOT_AVAILABLE = 3
+#: A wait for another run's lock is announced after this many seconds.
+ANNOUNCE_WAIT_AFTER = 1.0
 
 
 class Bundle(NamedTuple):
@@ -93,7 +102,7 @@ def require_extra(module: str) -> None:
 def install(bundle: Bundle, runtime: Runtime) -> Path:
     """Returns the folder of the bundle's programs."""
     prefix = bundle.prefix(runtime)
-    with jobs.staging(prefix, f"installing {bundle.title}", runtime) as work:
+    with staging(prefix, f"installing {bundle.title}", runtime) as work:
         if not bundle.is_installed(runtime):
             require_extra("rattler")
             _fetch(bundle, work, runtime)
@@ -118,9 +127,9 @@ def _fetch(bundle: Bundle, work: Path, runtime: Runtime) -> None:
                 return True
         return False
 
-    argv, environ = jobs.python_module("tasklib.sandbox.conda_worker")
+    argv, environ = python_module("tasklib.sandbox.conda_worker")
     argv += [str(bundle.prefix(runtime)), *bundle.specs]
-    code, reason = jobs.run(argv, runtime, environ, work, on_line)
+    code, reason = run(argv, runtime, environ, work, on_line)
     if code == NOT_AVAILABLE:
         raise UsageError(f"conda-forge lacks {bundle.title} for this platform: {reason}", bundle.alternative)
     if code != 0:
@@ -130,3 +139,67 @@ def _fetch(bundle: Bundle, work: Path, runtime: Runtime) -> None:
             "proxy, then repeat the command.",
         )
     runtime.emit(Progress(label, 100, 100))
+
+
+@contextmanager
+def locked(path: Path, what: str, runtime: Runtime) -> Iterator[None]:
+    """Excludes other threads and processes. `what` completes "Waiting for another run that is ..."."""
+    import filelock
+
+    files.private_dir(path.parent)
+    lock = filelock.FileLock(path)
+    announce_at: float | None = time.monotonic() + ANNOUNCE_WAIT_AFTER
+    while not lock.is_locked:
+        runtime.cancellation.check()
+        with suppress(filelock.Timeout):
+            lock.acquire(timeout=POLL_SECONDS)
+        if announce_at and time.monotonic() > announce_at:
+            runtime.emit(Note(f"Waiting for another run that is {what}."))
+            announce_at = None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def staging(target: Path, what: str, runtime: Runtime) -> Iterator[Path]:
+    """Locks `target`, and lends an empty folder beside it. What is made there can be renamed into place."""
+    work = target.with_name(f"{target.name}.partial")
+    with locked(target.with_name(f"{target.name}.lock"), what, runtime):
+        shutil.rmtree(work, ignore_errors=True)
+        try:
+            yield files.private_dir(work)
+        finally:
+            shutil.rmtree(work, ignore_errors=True)
+
+
+def run(
+    argv: Sequence[str],
+    runtime: Runtime,
+    environ: Mapping[str, str],
+    cwd: Path,
+    consume: Callable[[str], bool] = lambda _line: False,
+    while_waiting: Callable[[], object] = lambda: None,
+) -> tuple[int, str]:
+    """Runs a program. Returns its exit code and the last lines that `consume` declined."""
+    tail: deque[str] = deque(maxlen=6)
+
+    def on_line(line: str) -> None:
+        if not consume(line):
+            tail.append(line)
+
+    folder = RunFolder(runtime.environ)
+    command = Command(argv, cwd, {**runtime.environ, **environ})
+    try:
+        code = stream(command, runtime, folder, on_line, should_stop=lambda: bool(while_waiting()))
+    finally:
+        folder.remove()
+    runtime.cancellation.check()
+    return code, "\n".join(tail)
+
+
+def python_module(name: str) -> tuple[list[str], dict[str, str]]:
+    """Returns the command and environment that run a module with this process's import path."""
+    path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
+    return [sys.executable, "-P", "-u", "-m", name], {"PYTHONPATH": path}

@@ -16,7 +16,8 @@ from support.sandboxes import exists, kill, pids, runtime_in
 from tasklib import sandbox
 from tasklib.errors import Interrupted, UsageError
 from tasklib.events import Step
-from tasklib.sandbox import control_plane, daemons, toolbox
+from tasklib.sandbox import control_plane, toolbox
+from tasklib.sandbox.instance import DAEMONS
 
 NOTE = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "note"}}
 START = """
@@ -57,7 +58,7 @@ def test_callers_at_once_share_one_sandbox_and_stop_leaves_nothing(runtime):
     # This returns only if no daemon has kept the child's output open.
     servers = {child.communicate(timeout=120)[0].split()[0] for child in children}
     assert servers == {each.server for each in boxes} == {sandbox.locate("box", runtime).server}
-    assert sorted(running) == sorted(daemons.ALL)
+    assert sorted(running) == sorted(DAEMONS)
     assert all(os.getsid(pid) == pid for pid in running.values())
 
     assert start_elsewhere(runtime).communicate(timeout=60)[0].split() == [box.server], "a heavy import"
@@ -123,7 +124,7 @@ def test_the_node_outlives_the_api_server(runtime):
     before = pids(box)
     kill(before["kube-apiserver"])
     command = control_plane.command("kube-apiserver", toolbox.KUBERNETES.programs(runtime), box.ports())
-    daemons.launch(box, "kube-apiserver", *command)
+    box.launch("kube-apiserver", *command)
     box.started.unlink()
     cluster = Cluster(sandbox.start("box", runtime).kubeconfig)
     assert pod_runs(cluster, "after")
@@ -144,7 +145,7 @@ def test_an_interrupted_start_leaves_no_process(runtime):
     box = sandbox.locate("box", runtime)
     with ThreadPoolExecutor() as pool:
         starting = pool.submit(sandbox.start, "box", runtime)
-        eventually(lambda: daemons.is_alive(box, "kube-apiserver"), timeout=600)
+        eventually(lambda: box.is_alive("kube-apiserver"), timeout=600)
         runtime.cancellation.request(signal.SIGTERM)
         error = starting.exception()
     assert isinstance(error, Interrupted)

@@ -17,7 +17,8 @@ from tasklib import sandbox
 from tasklib.errors import Interrupted, UsageError
 from tasklib.events import Progress
 from tasklib.runtime import Runtime
-from tasklib.sandbox import daemons, provider, toolbox
+from tasklib.sandbox import provider, toolbox
+from tasklib.sandbox.instance import DAEMONS
 
 needs_go = pytest.mark.skipif(not shutil.which("go"), reason="needs Go")
 #: Stands for the real module, whose build takes ten minutes. Its import makes the build long enough to stop.
@@ -89,7 +90,7 @@ def test_without_downloads_or_go_it_says_what_to_install_and_starts_nothing(tmp_
             sandbox.start("box", runtime)
     assert "Install Go 1.24" in caught.value.hint
     assert mirror.paths == []
-    assert not any(daemons.is_alive(sandbox.locate("box", runtime), name) for name in daemons.ALL)
+    assert not any(sandbox.locate("box", runtime).is_alive(name) for name in DAEMONS)
 
 
 @pytest.mark.parametrize("form", ["http://me:hunter2@{}", "{}", "http://[{}"])

@@ -1,8 +1,20 @@
-"""The folder in which one sandbox keeps its files."""
+"""One sandbox: its folder, and the daemons that run from it and outlive their starter.
 
+Each daemon holds a lock on its own pid file. The kernel drops the lock when the process ends, by a kill or
+a reboot, so the number in a locked file is ours and the number in an unlocked one means nothing.
+"""
+
+import fcntl
 import json
+import os
 import re
 import shutil
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from tasklib import files
@@ -11,6 +23,10 @@ from tasklib.runtime import Runtime
 from tasklib.sandbox.toolbox import PULUMI, configured_path, on_path
 
 MARKER = ".invoke-pulumi-sandbox"
+CORE = ("etcd", "kube-apiserver")
+CLIENTS = ("kube-controller-manager", "kube-scheduler", "node")
+DAEMONS = CORE + CLIENTS
+EXIT_TIMEOUT = 30.0
 
 
 class Ports(NamedTuple):
@@ -24,7 +40,7 @@ def loopback_url(port: int) -> str:
 
 
 class Sandbox:
-    """The paths of one sandbox. Making this object starts and writes nothing."""
+    """Making this object starts and writes nothing."""
 
     def __init__(self, name: str, runtime: Runtime) -> None:
         if not re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII):
@@ -91,3 +107,58 @@ class Sandbox:
 
     def save_ports(self, ports: Ports) -> None:
         files.write_atomically(self._ports, json.dumps(ports))
+
+    def is_running(self) -> bool:
+        return self.started.exists() and not self.list_to_start()
+
+    def is_alive(self, name: str) -> bool:
+        try:
+            with (self.pids / name).open() as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        return False
+
+    def list_to_start(self) -> tuple[str, ...]:
+        """Lists the dead daemons, or all if one is in CORE, since the rest are slow to reconnect."""
+        dead = tuple(name for name in DAEMONS if not self.is_alive(name))
+        return DAEMONS if set(dead) & set(CORE) else dead
+
+    def launch(self, name: str, argv: Sequence[str], environ: Mapping[str, str]) -> None:
+        with (self.pids / name).open("w") as pid_file, (self.logs / f"{name}.log").open("w") as log:
+            fcntl.flock(pid_file, fcntl.LOCK_EX)
+            process = subprocess.Popen(
+                argv,
+                cwd=self.path,
+                env={"HOME": str(self.temporary), "TMPDIR": str(self.temporary), **environ},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[pid_file.fileno()],
+                start_new_session=True,
+                umask=0o077,
+            )
+            pid_file.write(str(process.pid))
+        # A starter that lives on, such as a test run, would otherwise collect zombies.
+        threading.Thread(target=process.wait, daemon=True).start()
+
+    def kill(self, names: Iterable[str]) -> None:
+        """Sends SIGKILL, because etcd's data survives it and the other daemons store nothing."""
+        alive = [name for name in names if self.is_alive(name)]
+        for name in reversed(alive):
+            with suppress(ProcessLookupError, ValueError):
+                os.kill(int((self.pids / name).read_text()), signal.SIGKILL)
+        deadline = time.monotonic() + EXIT_TIMEOUT
+        while alive := [name for name in alive if self.is_alive(name)]:
+            if time.monotonic() > deadline:
+                raise UsageError(
+                    f"The sandbox's {alive[0]} does not end.",
+                    f"End the process that holds {self.pids / alive[0]} open, then repeat the command.",
+                )
+            time.sleep(0.01)
+
+    def log_tail(self, name: str) -> str:
+        log = self.logs / f"{name}.log"
+        return "\n".join([f"The end of {log}:", *log.read_text(errors="replace").splitlines()[-5:]])
