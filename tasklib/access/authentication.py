@@ -26,12 +26,11 @@ def rejection(
         time.sleep(pause)
         try:
             Client(endpoint, lambda _refused: token, environ).get("/api")
+            return None
         except (Unauthorized, Forbidden, TlsFailure) as error:
-            # The API server's own 403 names the user. A gateway's does not.
-            if not (isinstance(error, Forbidden) and user in error.detail):
-                last = error
-                continue
-        return None
+            if isinstance(error, Forbidden) and user in error.detail:
+                return None  # The API server's own 403 names the user. A gateway's does not.
+            last = error
     return last
 
 

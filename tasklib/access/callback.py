@@ -10,7 +10,6 @@ import sys
 from collections.abc import Mapping, Sequence
 from datetime import UTC
 
-from tasklib.access import source_types
 from tasklib.access.recipe import Recipe, unreadable_recipe
 from tasklib.access.tokens import IN_KUBECONFIG, MINTERS_VARIABLE, TokenCache
 from tasklib.errors import TasklibError
@@ -65,13 +64,12 @@ def _cached(
 def _from_source(recipe: Recipe, environ: Mapping[str, str], caller: int) -> Credential:
     from tasklib.access import identity, sources
 
-    source = source_types.restore(recipe.source)
-    context = sources.open_source(source, environ)
+    context = sources.open_source(recipe.source, environ)
     recipe.require(context.endpoint, f"the context {context.name}")
     if not recipe.service_account:
         return context.credential()
     account = identity.Identity(
-        source,
+        recipe.source,
         context,
         recipe.namespace,
         recipe.service_account,

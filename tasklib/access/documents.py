@@ -1,7 +1,9 @@
 """Parses and merges kubeconfig files as kubectl does."""
 
+import base64
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -56,6 +58,14 @@ def parse(content: str | bytes, origin: str, base: Path) -> Kubeconfig:
         mark = getattr(error, "problem_mark", None)
         problem = "its YAML is broken" + (f" near line {mark.line + 1}" if mark else "")
     raise AccessError(f"{origin} is not a kubeconfig: {problem}.", "Correct it, or fetch it again.")
+
+
+def parse_value(text: str, origin: str, base: Path) -> Kubeconfig:
+    """Parses a kubeconfig from a variable or an output. It may be base64, which never has a colon."""
+    content: str | bytes = text
+    with suppress(ValueError):
+        content = text if ":" in text else base64.b64decode(text + "==")
+    return parse(content, origin, base)
 
 
 def read(paths: Iterable[Path], base: Path | None = None) -> Kubeconfig:
@@ -113,6 +123,12 @@ def ambient_paths(environ: Mapping[str, str]) -> list[Path]:
         else:
             paths.append(path)
     return list(dict.fromkeys(paths))
+
+
+def with_kubeconfig(environ: Mapping[str, str], paths: Sequence[Path]) -> dict[str, str]:
+    """Returns the environment with KUBECONFIG set to these files, or unset if there are none."""
+    others = {name: value for name, value in environ.items() if name != "KUBECONFIG"}
+    return others | {"KUBECONFIG": os.pathsep.join(map(str, paths))} if paths else others
 
 
 def render(name: str, cluster: KubeconfigEntry, user: KubeconfigEntry, namespace: str | None) -> str:

@@ -5,10 +5,9 @@ from datetime import datetime
 from functools import cached_property
 from urllib.parse import quote
 
-from tasklib.access import authentication, contexts, documents, source_types, sources
+from tasklib.access import authentication, contexts, documents, sources
 from tasklib.access.contexts import Context
-from tasklib.access.recipe import Recipe, trust_of
-from tasklib.access.source_types import KubeconfigData, KubeconfigFiles, Source
+from tasklib.access.recipe import KubeconfigData, KubeconfigFiles, Recipe, Source, trust_of
 from tasklib.access.tokens import IN_KUBECONFIG, MINTERS_VARIABLE, TokenCache
 from tasklib.errors import AccessError, UsageError
 from tasklib.files import hashed_name
@@ -47,7 +46,7 @@ class Identity:
     @cached_property
     def recipe(self) -> Recipe:
         return Recipe(
-            source=source_types.describe(sources.pinned(self.source, self.context)),
+            source=sources.pinned(self.source, self.context),
             server=self.context.endpoint.server,
             trust=trust_of(self.context.endpoint),
             namespace=self.namespace,

@@ -31,7 +31,8 @@ def write(path: Path, identity: Identity) -> None:
                 "Move it elsewhere: the stack's generated kubeconfig needs this path.",
             )
         _ignore_in_git(private_dir(path.parent), path.name)
-        if not (path.exists() and path.read_bytes() == text.encode() and _private(path)):
+        is_private = path.exists() and stat.S_IMODE(path.stat().st_mode) == 0o600
+        if not (is_private and path.read_bytes() == text.encode()):
             write_atomically(path, text)
     except OSError as error:
         raise AccessError(
@@ -61,7 +62,3 @@ def _ignore_in_git(folder: Path, name: str) -> None:
     elif not {b"*", f"/{name}".encode()} & set(path.read_bytes().splitlines()):
         with path.open("a", encoding="utf-8") as file:
             file.write(f"\n/{name}\n")
-
-
-def _private(path: Path) -> bool:
-    return stat.S_IMODE(path.stat().st_mode) == 0o600

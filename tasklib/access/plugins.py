@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from tasklib import terminal
-from tasklib.access.documents import KubeconfigEntry, ambient_paths
+from tasklib.access.documents import KubeconfigEntry, ambient_paths, with_kubeconfig
 from tasklib.errors import AccessError
 from tasklib.kube.endpoint import Credential
 
@@ -109,9 +109,7 @@ def _environment(
     plugin: KubeconfigEntry, cluster_info: KubeconfigEntry, environ: Mapping[str, str], interactive: bool
 ) -> dict[str, str]:
     # A plugin that reads or writes KUBECONFIG means the user's own file, not a generated one.
-    variables = {name: value for name, value in environ.items() if name != "KUBECONFIG"}
-    if own := ambient_paths(environ):
-        variables["KUBECONFIG"] = os.pathsep.join(map(str, own))
+    variables = with_kubeconfig(environ, ambient_paths(environ))
     variables |= {variable["name"]: variable.get("value") or "" for variable in plugin.get("env") or []}
     spec: dict[str, object] = {"interactive": interactive}
     if plugin.get("provideClusterInfo"):

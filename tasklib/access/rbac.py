@@ -64,9 +64,10 @@ def apply(
             if _content(manifest) != _content(present.get(_path(manifest), {}))
         ]
         granted = [manifest for manifest in outdated if _grant(client, manifest)]
-    for role in wanted[::2]:
-        is_in_place = role in granted or role not in outdated
-        if granted and is_in_place and not role["metadata"]["name"].endswith(roles.MINTERS):
+    denied = [manifest for manifest in outdated if manifest not in granted]
+    for role in wanted:
+        is_the_accounts = "rules" in role and not role["metadata"]["name"].endswith(roles.MINTERS)
+        if granted and is_the_accounts and role not in denied:
             _await_effect(client, role, account_user(namespace, stack.service_account))
     return [
         *(_display_name(manifest, namespace) for manifest in changed + granted),

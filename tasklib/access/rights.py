@@ -87,11 +87,9 @@ def refusal(missing: Sequence[Missing], stack: Stack, user: str) -> AccessError:
         + (f"in namespace {namespace}" if namespace else "in the whole cluster")
         for (namespace, group, resource), verbs in _grouped(missing).items()
     ]
-    remedy = _bootstrap_remedy(missing, stack) if stack.service_account else _kubectl_remedy(missing, user)
-    return AccessError(
-        f"{user} lacks rights that {stack.ref} needs:{''.join(lines)}",
-        remedy,
-    )
+    acts_as_account = stack.service_account and stack.manage_kubeconfig
+    remedy = _bootstrap_remedy(missing, stack) if acts_as_account else _kubectl_remedy(missing, user)
+    return AccessError(f"{user} lacks rights that {stack.ref} needs:{''.join(lines)}", remedy)
 
 
 def remedy_for_denials(errors: Mapping[str, str], stack: Stack) -> str | None:
@@ -199,7 +197,9 @@ def _grouped(missing: Sequence[Missing]) -> dict[tuple[str | None, str, str], li
 
 
 def _qualified(resource: str, group: str) -> str:
-    return f"{resource}.{group}" if group else resource
+    """Spells a resource as kubectl does, such as `deployments.apps/scale`."""
+    plural, slash, subresource = resource.partition("/")
+    return f"{plural}.{group}{slash}{subresource}" if group else resource
 
 
 def _bootstrap_remedy(missing: Sequence[Missing], stack: Stack) -> str:

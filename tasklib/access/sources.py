@@ -1,6 +1,5 @@
 """Chooses the source of the user's own access, and reads its kubeconfig, even from a stack's output."""
 
-import base64
 import json
 import re
 import tempfile
@@ -12,15 +11,15 @@ from subprocess import CompletedProcess
 from tasklib import secrets
 from tasklib.access import documents, plugins
 from tasklib.access.contexts import Context, select
-from tasklib.access.documents import Kubeconfig, ambient_paths, default_path, parse, render
-from tasklib.access.recipe import recipe_argument
-from tasklib.access.source_types import (
+from tasklib.access.documents import Kubeconfig, ambient_paths, default_path, parse_value, render
+from tasklib.access.recipe import (
     DATA_VARIABLE,
     InCluster,
     KubeconfigData,
     KubeconfigFiles,
     Source,
     StackOutput,
+    recipe_argument,
 )
 from tasklib.config.names import OPEN_CONTEXT
 from tasklib.config.stack import Cluster
@@ -76,7 +75,9 @@ def handoff(source: Source, context: Context) -> dict[str, str]:
 
 
 def pinned(source: Source, context: Context) -> Source:
-    """Names the context in the source, so that a later change of current-context cannot redirect it."""
+    """Names the context and the files in full, so that neither current-context nor a `cd` can redirect it."""
+    if isinstance(source, KubeconfigFiles):
+        return KubeconfigFiles(tuple(path.absolute() for path in source.paths), context.name)
     return source if isinstance(source, InCluster) else replace(source, context=context.name)
 
 
@@ -134,7 +135,7 @@ def _document(source: Source, environ: Mapping[str, str]) -> Kubeconfig:
         case StackOutput():
             text = environ.get(_handoff_variable(source)) or read(source, environ)
             origin = f"The output {source.output} of {source.stack}"
-            return documents.parse(_decoded(text), origin, Path(source.directory))
+            return parse_value(text, origin, source.directory)
 
 
 def _data_document(environ: Mapping[str, str]) -> Kubeconfig:
@@ -143,15 +144,7 @@ def _data_document(environ: Mapping[str, str]) -> Kubeconfig:
             f"Access to this cluster came from {DATA_VARIABLE}, which is not set here.",
             "Set it, or run `inv kube.login PROJECT STAGE` to use your own kubeconfig.",
         )
-    return parse(_decoded(environ[DATA_VARIABLE]), DATA_VARIABLE, Path.cwd())
-
-
-def _decoded(text: str) -> str | bytes:
-    """Decodes the text if it is base64, which, unlike a kubeconfig, never contains a colon."""
-    try:
-        return text if ":" in text else base64.b64decode(text + "==")
-    except ValueError:
-        return text
+    return parse_value(environ[DATA_VARIABLE], DATA_VARIABLE, Path.cwd())
 
 
 def _pod_document(directory: Path, environ: Mapping[str, str]) -> Kubeconfig:

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tasklib import files, secrets, terminal
-from tasklib.access import source_types
-from tasklib.access.recipe import Recipe
+from tasklib.access.recipe import DATA_VARIABLE, KubeconfigData, KubeconfigFiles, Recipe, Source, describe
 from tasklib.errors import AccessError
 from tasklib.files import hashed_name
 from tasklib.kube.endpoint import Credential
@@ -33,11 +32,11 @@ class TokenCache:
     """Holds the token that one source has minted for one account on one cluster."""
 
     def __init__(self, recipe: Recipe, environ: Mapping[str, str]) -> None:
-        source = {key: value for key, value in recipe.source.items() if key not in HOW_IT_IS_READ}
+        source = {key: value for key, value in describe(recipe.source).items() if key not in HOW_IT_IS_READ}
         name = hashed_name(recipe.server, recipe.trust, recipe.namespace, recipe.service_account, source)
         self.path = files.state_dir() / "tokens" / f"{name}.json"
         self._key = f"token/{name}"
-        self._fingerprint = source_types.fingerprint(source_types.restore(recipe.source), environ)
+        self._fingerprint = _fingerprint(recipe.source, environ)
         self._environ = environ
         self._known: str | None = None
         self._keyring_answers = True
@@ -143,6 +142,16 @@ class TokenCache:
                 secrets.store(self._key, token, self._environ)
                 return True
         return False
+
+
+def _fingerprint(source: Source, environ: Mapping[str, str]) -> str:
+    """Hashes the source's kubeconfig, so that a token minted by one user is not served to the next."""
+    contents = [environ.get(DATA_VARIABLE, "")] if isinstance(source, KubeconfigData) else []
+    if isinstance(source, KubeconfigFiles):
+        for path in source.paths:
+            with contextlib.suppress(OSError):
+                contents.append(path.read_text(encoding="latin-1"))
+    return hashed_name(*contents)
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -1,28 +1,33 @@
-"""Reads YAML into dicts, lists and text, and remembers the line of each value.
+"""Reads YAML into dicts, lists and text, and says on which line each problem is.
 
 It works from the parser's events, because PyYAML's loaders keep the last of two equal keys, turn `no` and
 `1.10` into other things, and set no limit on aliases or depth.
 """
 
+import heapq
 import re
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
 
 import yaml
 
-from tasklib.config.problems import ConfigError, Location, Problem, UnknownName
+from tasklib.errors import UsageError, did_you_mean, first_few
+
+Location = tuple[str | int, ...]
 
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 50
 #: Limits the size with aliases written out. A value weighs its characters plus `_NODE_WEIGHT`.
 _MAX_WEIGHT = 4 * MAX_BYTES
 _NODE_WEIGHT = 20
+_MOST_SHOWN = 50
+_MOST_CHOICES = 30
 
 NULLS = ("null", "Null", "NULL", "~")
 _COLON = re.compile(r"\s*:")
 _TEXT_TAGS = ("!", "tag:yaml.org,2002:str")
-_TOO_LARGE = "larger than 1 MB. Keep big values in files of their own."
 _QUOTE_BRACES = 'Put quotes around a value that starts with a brace: "{project}-{stage}".'
 _BARE_BRACES = f"YAML reads this as a mapping. {_QUOTE_BRACES}"
 _NO_VALUE = "has a key without a value. Write key: value, with a space, and quote text that holds a comma."
@@ -41,6 +46,72 @@ _SYNTAX_HINTS = {
     ),
     r"(?<![^\s\[{,])\*(?!\w)": 'Put quotes around a value that starts with a star: "*".',
 }
+
+
+@dataclass(frozen=True)
+class UnknownName:
+    """Stands for a problem's text. A suggestion is slow to find, so it is found only if it is shown."""
+
+    text: str
+    typed: str
+    known: Collection[str] = field(compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.text} {suggest(self.typed, self.known)}"
+
+
+@dataclass(frozen=True)
+class Problem:
+    file: Path
+    line: int
+    keys: Location
+    text: str | UnknownName
+
+    def __str__(self) -> str:
+        where = f"{self.file}:{self.line}"
+        return f"{where}: {dotted(self.keys)}: {self.text}" if self.keys else f"{where}: {self.text}"
+
+
+class ConfigError(UsageError):
+    """Lists what is wrong with stacks.yaml and stacks.local.yaml, with one problem on each line."""
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = sorted(dict.fromkeys(problems), key=lambda problem: (problem.file, problem.line))
+        lines = [str(problem) for problem in self.problems[:_MOST_SHOWN]]
+        if len(self.problems) > _MOST_SHOWN:
+            lines.append(f"… and {len(self.problems) - _MOST_SHOWN} more.")
+        super().__init__("\n".join(lines))
+
+
+def dotted(keys: Location) -> str:
+    # YAML reads a mistyped `TOKEN=abc` as one key. It is cut at the separator, to hide the secret.
+    shown = re.compile(r"[^\s=:]{0,60}" if "env" in keys else r"[^\s=]{0,60}")
+    text = ""
+    for key in keys:
+        if isinstance(key, int):
+            text += f"[{key}]"
+        else:
+            start = shown.findall(key)[0]
+            text += f".{start}" if start == key and key.isprintable() else f".{repr(start)[1:-1]}…"
+    return text.removeprefix(".")
+
+
+def closest(typed: str, known: Collection[str]) -> str | None:
+    """Suggests similar names. Comparing is slow, so shared pairs of letters first make a short list."""
+    typed = typed[:100].lower()
+    pairs = re.findall("(?=(..))", typed)
+
+    def likeness(name: str) -> tuple[int, int]:
+        return sum(pair in name.lower() for pair in pairs), -abs(len(name) - len(typed))
+
+    return did_you_mean(typed, heapq.nlargest(_MOST_CHOICES, known, key=likeness))
+
+
+def suggest(typed: str, known: Collection[str]) -> str:
+    """Suggests similar names, or lists the choices if none is similar."""
+    if not known:
+        return "There are none yet."
+    return closest(typed, known) or f"Choose from {first_few(list(known), _MOST_CHOICES)}."
 
 
 class Plain(str):
@@ -67,9 +138,9 @@ class _Node:
 class Document:
     """Holds one file's data and collects its problems. A file that is not YAML raises ConfigError."""
 
-    def __init__(self, text: str, file: Path) -> None:
+    def __init__(self, content: bytes, file: Path) -> None:
         self.file = file
-        reader = _Reader(text, file)
+        reader = _Reader(content, file)
         self._root = reader.read()
         self.data = self._root.data
         self.problems = reader.problems
@@ -93,30 +164,28 @@ class Document:
 def read(file: Path) -> Document:
     try:
         with file.open("rb") as stream:
-            content = stream.read(MAX_BYTES + 1)
-        if len(content) <= MAX_BYTES:
-            return Document(content.decode(), file)
-        problem = Problem(file, 1, (), _TOO_LARGE)
+            return Document(stream.read(MAX_BYTES + 1), file)
     except OSError as error:
-        problem = Problem(file, 1, (), f"cannot be read: {error.strerror}. Check its path and permissions.")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        problem = Problem(file, line, (), "not UTF-8 text. Save the file as UTF-8.")
-    raise ConfigError([problem])
+        text = f"cannot be read: {error.strerror}. Check its path and permissions."
+        raise ConfigError([Problem(file, 1, (), text)]) from None
 
 
 class _Reader:
-    def __init__(self, text: str, file: Path) -> None:
-        if len(text) > MAX_BYTES:
-            raise ConfigError([Problem(file, 1, (), _TOO_LARGE)])
-        self._text = text = text.removeprefix("\ufeff")
-        # A mark may stand just past the last line.
-        self._lines = [*text.splitlines(), ""]
+    def __init__(self, content: bytes, file: Path) -> None:
         self._file = file
-        self._events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        self.problems: list[Problem] = []
+        if len(content) > MAX_BYTES:
+            self._refuse(1, (), "larger than 1 MB. Keep big values in files of their own.")
+        try:
+            self._text = content.decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            self._refuse(line, (), "not UTF-8 text. Save the file as UTF-8.")
+        # A mark may stand just past the last line.
+        self._lines = [*self._text.splitlines(), ""]
+        self._events = yaml.parse(self._text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         #: An anchor maps to None until its value has been read to the end.
         self._anchors: dict[str, _Node | None] = {}
-        self.problems: list[Problem] = []
 
     def read(self) -> _Node:
         root = _Node(Plain(), 1)

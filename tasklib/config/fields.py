@@ -9,8 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
 
 from tasklib.config import names
-from tasklib.config.document import NULLS, Plain, is_blank
-from tasklib.config.problems import suggest
+from tasklib.config.document import NULLS, Plain, is_blank, suggest
 from tasklib.config.values import CONDITION, DURATION_PATTERN, JSONPATH, parse_duration
 from tasklib.secrets import ACCESS_TOKEN, PASSPHRASE
 

@@ -1,12 +1,20 @@
-"""Defines the shape of stacks.yaml and stacks.local.yaml. The descriptions are what an editor shows."""
+"""Defines the shape of stacks.yaml and stacks.local.yaml.
 
+Editors read it, with the descriptions, as a JSON Schema. `python -m tasklib.config.models` writes that anew.
+"""
+
+import json
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
+from pydantic.json_schema import GenerateJsonSchema
 
 from tasklib.config import fields
 from tasklib.config.document import is_blank
 from tasklib.config.fields import Duration, Name, Template, Text, Texts
+
+SCHEMA_FILE = Path(__file__).with_name("stacks.schema.json")
 
 
 def _key(description: str, **options: Any) -> Any:
@@ -184,3 +192,28 @@ class StacksFile(Section):
 
 class LocalFile(Section):
     clusters: dict[str, LocalCluster] | None = _key("This machine's contexts and kubeconfig files.")
+
+
+class _Generator(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def schema_text() -> str:
+    """Returns the models' schema, widened by what the loader accepts before they see the data."""
+    schema = StacksFile.model_json_schema(schema_generator=_Generator)
+    for section in (schema, *schema["$defs"].values()):
+        section["type"] = ["object", "null"]
+        del section["title"]
+        for key in section["properties"].values():
+            key.pop("default", None)
+    rule = schema["$defs"]["RbacSpec"]["properties"]
+    rule |= {"apiGroups": rule["api_groups"], "resourceNames": rule["resource_names"]}
+    schema["properties"]["version"]["anyOf"][0] = {"enum": [1, "1"]}
+    schema["patternProperties"] = {"^x-": {"description": "Not read: a place for YAML anchors."}}
+    header = {"$schema": _Generator.schema_dialect, "title": "stacks.yaml"}
+    return json.dumps(header | schema, indent=1, ensure_ascii=False) + "\n"
+
+
+if __name__ == "__main__":
+    SCHEMA_FILE.write_text(schema_text(), encoding="utf-8")

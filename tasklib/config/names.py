@@ -10,6 +10,8 @@ NAME_RULE = "Use 1 to 100 letters, digits, _, . and -, with no - at the start, a
 NAMESPACE_RULE = "Use at most 63 lower-case letters, digits and -, with a letter or digit at each end."
 ACCOUNT_RULE = "Use at most 253 lower-case letters, digits, - and ., with a letter or digit at each end."
 
+#: With this as its `cluster`, a stack has none.
+NO_CLUSTER = "none"
 #: `init` writes this in place of a context that it cannot find out.
 OPEN_CONTEXT = "CHANGE-ME"
 

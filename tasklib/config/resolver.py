@@ -7,11 +7,11 @@ from typing import Any
 
 from tasklib.config import names
 from tasklib.config.build import fill
-from tasklib.config.document import MAX_DEPTH
+from tasklib.config.document import MAX_DEPTH, ConfigError, Location, Problem, UnknownName
 from tasklib.config.models import ClusterSpec, Section, Settings, StacksFile
-from tasklib.config.problems import ConfigError, Location, Problem, UnknownName
+from tasklib.config.names import NO_CLUSTER
 from tasklib.config.stack import StackRef
-from tasklib.config.validation import NO_CLUSTER, Validated
+from tasklib.config.validation import Validated
 from tasklib.errors import first_few
 
 MAX_STACKS = 10_000

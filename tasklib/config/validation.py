@@ -9,11 +9,8 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from tasklib.config import names
-from tasklib.config.document import Document, Plain
+from tasklib.config.document import ConfigError, Document, Location, Plain, UnknownName
 from tasklib.config.models import ClusterSpec, LocalFile, RbacSpec, Section, Settings, StacksFile
-from tasklib.config.problems import ConfigError, Location, UnknownName
-
-NO_CLUSTER = "none"
 
 _MAPPING = "must be a mapping. Write key: value lines under it, with a space after each colon."
 _BOOLEAN = "must be true or false. Write one of the two."
@@ -180,7 +177,7 @@ def _sources(cluster: ClusterSpec) -> list[str]:
 def _check_cluster(file: Validated[StacksFile], name: str, cluster: ClusterSpec) -> None:
     keys = ("clusters", name)
     report = file.document.report
-    if name == NO_CLUSTER:
+    if name == names.NO_CLUSTER:
         report(keys, "this name stands for no cluster at all. Choose another.")
     elif not names.is_name(name):
         report(keys, f"not a valid name. {names.NAME_RULE}")

@@ -1,8 +1,8 @@
 """Finds and loads stacks.yaml, and answers which stacks it has."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from graphlib import TopologicalSorter
 from heapq import heappop, heappush
 from itertools import chain
@@ -10,9 +10,8 @@ from pathlib import Path
 
 from tasklib.config import names
 from tasklib.config.build import absolute, build_cluster, build_stack
-from tasklib.config.document import Document, read
+from tasklib.config.document import ConfigError, Document, closest, read, suggest
 from tasklib.config.models import ClusterSpec, LocalFile, StacksFile
-from tasklib.config.problems import ConfigError, closest, suggest
 from tasklib.config.resolver import Resolver
 from tasklib.config.stack import AdmissionCheck, Layout, Stack, StackRef
 from tasklib.config.validation import Validated, checked_clusters
@@ -37,7 +36,7 @@ def find(start: Path, environ: Mapping[str, str]) -> Path:
     for folder in (start, *start.parents):
         if (folder / FILE_NAME).is_file():
             return folder / FILE_NAME
-        _refuse_yml(folder / FILE_NAME)
+        refuse_yml(folder / FILE_NAME)
     raise UsageError(f"There is no {FILE_NAME} in {start} or above it.", "Write one with `inv init`.")
 
 
@@ -47,13 +46,13 @@ def load(path: Path) -> "Workspace":
     local = path.with_name(LOCAL_FILE_NAME)
     if local.exists():
         return Workspace(read(path), read(local))
-    _refuse_yml(local)
+    refuse_yml(local)
     return Workspace(read(path))
 
 
 def parse(text: str, path: Path) -> "Workspace":
     """Reads the text as if `path` held it and had no local file. It does not touch the disk."""
-    return Workspace(Document(text, path.absolute()))
+    return Workspace(Document(text.encode(), path.absolute()))
 
 
 class Workspace:
@@ -151,17 +150,19 @@ class Workspace:
             raise UsageError(f"{stage!r} is not a valid name for a stage.", hint)
 
     def _checked(self, refs: list[StackRef]) -> list[Stack]:
-        # A name typed against a pattern is first seen here, and may not make a valid namespace.
+        self._require_valid(refs)
+        return [self._with_config_source(self._build(ref)) for ref in refs]
+
+    def _require_valid(self, refs: list[StackRef]) -> None:
+        """A name typed against a pattern is first seen here, and may not make a valid namespace."""
         if problems := self._resolver.problems(refs):
             raise ConfigError(problems)
-        return [self._with_config_source(self._build(ref)) for ref in refs]
 
     def _with_config_source(self, stack: Stack) -> Stack:
         if not stack.config_from:
             return stack
         source = StackRef(stack.project, stack.config_from)
-        if problems := self._resolver.problems([source]):
-            raise ConfigError(problems)
+        self._require_valid([source])
         return replace(stack, config_source=self._build(source))
 
     def _build(self, ref: StackRef) -> Stack:
@@ -195,7 +196,36 @@ class Workspace:
                     )
 
 
-def _refuse_yml(wanted: Path) -> None:
+class Ancestry:
+    """Follows `needs` from stack to stack, across stages too. It resolves each stack only once."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.stack: Callable[[StackRef], Stack] = cache(lambda ref: workspace.resolve(ref.project, ref.stage))
+
+    def of(self, *refs: StackRef) -> list[StackRef]:
+        """Lists all that these stacks need, directly or not, with the nearest first."""
+        found: dict[StackRef, None] = {}
+        queue = list(refs)
+        for ref in queue:
+            new = [need for need in self.stack(ref).needs if need not in found]
+            found |= dict.fromkeys(new)
+            queue += new
+        return list(found)
+
+    def nearest(
+        self, refs: Collection[StackRef], among: Collection[StackRef]
+    ) -> dict[StackRef, list[StackRef]]:
+        """Maps each stack to those of `among` that it needs, directly or through stacks outside `among`."""
+        needs = {ref: self.stack(ref).needs for ref in (*refs, *self.of(*refs))}
+        found: dict[StackRef, list[StackRef]] = {}
+        for ref in TopologicalSorter(needs).static_order():
+            reached = ([need] if need in among else found[need] for need in needs[ref])
+            found[ref] = list(dict.fromkeys(chain.from_iterable(reached)))
+        return {ref: found[ref] for ref in refs}
+
+
+def refuse_yml(wanted: Path) -> None:
+    """Raises if the file is there under a name that ends in .yml."""
     if (found := wanted.with_suffix(".yml")).is_file():
         raise UsageError(f"{found} is not read: the name must end in .yaml.", f"Rename it to {wanted.name}.")
 

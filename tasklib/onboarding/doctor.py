@@ -12,7 +12,7 @@ from tasklib.config.workspace import Workspace
 from tasklib.deploy.session import Session
 from tasklib.errors import AccessError, TasklibError, UsageError, counted
 from tasklib.events import Step, Warn
-from tasklib.onboarding.probes import CannotTell, Doubtful, NotYet, Probes
+from tasklib.onboarding.probes import Probes, Reservation
 from tasklib.onboarding.survey import read_only
 from tasklib.options import Options
 from tasklib.results import CheckStatus, DoctorCheck, DoctorResult
@@ -55,12 +55,8 @@ class StackChecks:
             return DoctorCheck(name, self._ref, "ok", probe())
         except KeyringUnavailable:
             return DoctorCheck(name, self._ref, "skipped", "needs keyring")
-        except NotYet as error:
-            return DoctorCheck(name, self._ref, "pending", error.message, error.hint)
-        except Doubtful as error:
-            return DoctorCheck(name, self._ref, "warning", error.message, error.hint)
-        except CannotTell as error:
-            return DoctorCheck(name, self._ref, "skipped", error.message, error.hint)
+        except Reservation as error:
+            return DoctorCheck(name, self._ref, error.status, error.message, error.hint)
         except TasklibError as error:
             return failed(name, self._ref, error)
 

@@ -12,9 +12,9 @@ from urllib.parse import parse_qsl, quote, urlsplit
 
 import yaml
 
-from tasklib.config.names import OPEN_CONTEXT
+from tasklib.config.names import NO_CLUSTER, OPEN_CONTEXT
 from tasklib.config.stack import StackRef
-from tasklib.config.validation import NO_CLUSTER
+from tasklib.events import Warn
 from tasklib.onboarding.placement import (
     Machine,
     Placement,
@@ -27,7 +27,7 @@ from tasklib.onboarding.survey import (
     KUBERNETES,
     OTHER_PROVIDER,
     OWN_KUBECONFIG,
-    Existing,
+    ExistingStack,
     Needs,
     SourceTree,
     Survey,
@@ -113,14 +113,12 @@ class Draft:
     paths: dict[str, str] = field(default_factory=dict)
     #: Where a project's stacks were found, if only a login or a variable said so.
     backends: dict[str, str] = field(default_factory=dict)
-    #: The labels of the backends that were not written down, since their URL may hold a secret.
-    withheld_backends: set[str] = field(default_factory=set)
     stacks: list[DraftStack] = field(default_factory=list)
     clusters: dict[str, Placement] = field(default_factory=dict)
     #: Some stack is in Pulumi Cloud, in an organization that we could not learn.
     lacks_org: bool = False
-    #: Pairs of a stack and one that it reads, which `needs` leaves out since they would close a cycle.
-    cycles: list[tuple[StackRef, StackRef]] = field(default_factory=list)
+    #: What the user must know about things that were left out.
+    warnings: list[Warn] = field(default_factory=list)
 
 
 def draft(surveys: Sequence[Survey], repository: SourceTree, machine: Machine) -> Draft:
@@ -134,7 +132,8 @@ def draft(surveys: Sequence[Survey], repository: SourceTree, machine: Machine) -
         if backend := _backend_to_pin(survey, machine.root):
             made.backends[project] = backend
         elif _is_read(survey) and not (survey.project.backend or _is_public(survey.backend)):
-            made.withheld_backends.add(survey.backend.label)
+            text = f"The URL of {survey.backend.label} may hold a secret, so stacks.yaml does not name it."
+            made.warnings.append(Warn(text, "Set PULUMI_BACKEND_URL on each machine."))
         uses_kubernetes = _project_uses_kubernetes(survey, repository)
         if survey.is_new and uses_kubernetes and not repository.mentions(survey.project, OWN_KUBECONFIG):
             stage = survey.stacks[0].stage
@@ -165,8 +164,11 @@ def draft(surveys: Sequence[Survey], repository: SourceTree, machine: Machine) -
         replace(drafted, needs=needs.add_rest(StackRef(drafted.project, drafted.stage)))
         for drafted in made.stacks
     ]
-    made.cycles = needs.cycles
+    for ref, need in needs.cycles:
+        made.warnings.append(Warn(f"{ref} reads {need}, which needs it in turn, so `needs` leaves that out."))
     made.lacks_org &= not any(drafted.org for drafted in made.stacks)
+    if made.lacks_org:
+        made.warnings.append(Warn("Pulumi Cloud needs an organization.", "Set `org:` in stacks.yaml."))
     return made
 
 
@@ -206,7 +208,7 @@ def _is_public(backend: Backend) -> bool:
     )
 
 
-def _state_uses_kubernetes(stack: Existing) -> bool | None:
+def _state_uses_kubernetes(stack: ExistingStack) -> bool | None:
     """Is None unless state has a provider or a cluster's kubeconfig, either of which outweighs the files."""
     state = stack.state or State({})
     has_providers = any(resource["type"].startswith("pulumi:providers:") for resource in state.resources)
@@ -227,7 +229,7 @@ def _project_uses_kubernetes(survey: Survey, repository: SourceTree) -> bool | N
     return None
 
 
-def _uses_kubernetes(stack: Existing, as_project: bool | None) -> bool:
+def _uses_kubernetes(stack: ExistingStack, as_project: bool | None) -> bool:
     in_state = _state_uses_kubernetes(stack)
     return bool(as_project or provider_settings(stack)) if in_state is None else in_state
 
@@ -363,10 +365,8 @@ def _server(cluster: Placement, *, is_in_use: bool) -> Iterator[str]:
     # An address with a login or a query may be secret.
     if cluster.is_open or not re.fullmatch(r"https?://[\w.:/\[\]-]+", cluster.server or ""):
         return
-    pin, is_here = (
-        f"server: {scalar(str(cluster.server))}",
-        urlsplit(str(cluster.server)).hostname in THIS_MACHINE,
-    )
+    pin = f"server: {scalar(str(cluster.server))}"
+    is_here = urlsplit(str(cluster.server)).hostname in THIS_MACHINE
     if cluster.guess:
         yield f"    # {pin}  # take this in once the context is known to be right"
     elif is_here and not is_in_use:

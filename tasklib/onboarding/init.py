@@ -1,5 +1,6 @@
 """`init`: stacks.yaml and tasks.py for a repository as it is. It overwrites nothing."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal
@@ -25,25 +26,20 @@ def init(root: Path, runtime: Runtime) -> InitResult:
     with runtime.recording(InitResult("init")) as result:
         _refuse_second_file(root)
         writer = _Writer(root, result, runtime)
-        if _exists(root / FILE_NAME):
+        if os.path.lexists(root / FILE_NAME):
             writer.keep(FILE_NAME, "To see what would be written now, move it away and run: inv --dry init")
         else:
             proposed = _propose(root, runtime)
             text, local = stacks_yaml(proposed), local_yaml(proposed)
-            workspace.parse(text, root / FILE_NAME)  # never leave a file that no task accepts
+            workspace.parse(text, root / FILE_NAME)  # We never leave a file that no task accepts.
             result.stacks = [vars(stack) | {"protected": stack.protected} for stack in proposed.stacks]
-            writer.create(FILE_NAME, text)
-            if local and _exists(root / LOCAL_FILE_NAME):
+            writer.write(FILE_NAME, text)
+            if local and os.path.lexists(root / LOCAL_FILE_NAME):
                 writer.keep(LOCAL_FILE_NAME, f"Add this to it:\n{local}")
             elif local:
-                writer.create(LOCAL_FILE_NAME, local)
-            for ref, need in dict.fromkeys(proposed.cycles):
-                runtime.emit(Warn(f"{ref} reads {need}, which needs it in turn, so `needs` leaves that out."))
-            for label in sorted(proposed.withheld_backends):
-                text = f"The URL of {label} may hold a secret, so {FILE_NAME} does not name it."
-                runtime.emit(Warn(text, "Set PULUMI_BACKEND_URL on each machine."))
-            if proposed.lacks_org:
-                runtime.emit(Warn("Pulumi Cloud needs an organization.", f"Set `org:` in {FILE_NAME}."))
+                writer.write(LOCAL_FILE_NAME, local)
+            for warning in dict.fromkeys(proposed.warnings):
+                runtime.emit(warning)
         result.mounted = _add_tasks(root, writer)
         _ignore_local_file(root, writer)
     return result
@@ -57,12 +53,9 @@ def _propose(root: Path, runtime: Runtime) -> Draft:
 
 
 def _refuse_second_file(root: Path) -> None:
-    """A new file would hide the one above, with its protections, from tasks run here."""
+    """Raises if a new file would hide one above, with its protections, from tasks that are run here."""
+    workspace.refuse_yml(root / FILE_NAME)
     for folder in (root, *root.parents):
-        if (misnamed := folder / "stacks.yml").is_file() and folder == root:
-            raise UsageError(
-                f"{misnamed} is not read: the name must end in .yaml.", f"Rename it to {FILE_NAME}."
-            )
         if (folder / FILE_NAME).is_file() and folder != root:
             raise UsageError(f"{folder / FILE_NAME} covers this folder already.", "Add your projects to it.")
         if (folder / FILE_NAME).is_file() or (folder / ".git").exists():
@@ -70,10 +63,12 @@ def _refuse_second_file(root: Path) -> None:
 
 
 def _add_tasks(root: Path, writer: "_Writer") -> bool:
-    """Whether `inv` has our tasks afterwards."""
-    existing = next((name for name in ("tasks.py", "tasks/__init__.py") if _exists(root / name)), None)
+    """Writes tasks.py unless there is one. Returns whether `inv` has our tasks afterwards."""
+    existing = next(
+        (name for name in ("tasks.py", "tasks/__init__.py") if os.path.lexists(root / name)), None
+    )
     if existing is None:
-        writer.create("tasks.py", TASKS)
+        writer.write("tasks.py", TASKS)
         return True
     mounted = (root / existing).is_file() and b"tasklib" in (root / existing).read_bytes()
     writer.keep(existing, None if mounted else MOUNT)
@@ -82,18 +77,14 @@ def _add_tasks(root: Path, writer: "_Writer") -> bool:
 
 def _ignore_local_file(root: Path, writer: "_Writer") -> None:
     file = root / ".gitignore"
-    if not _exists(file):
-        writer.create(file.name, f"{LOCAL_FILE_NAME}\n")
+    if not os.path.lexists(file):
+        writer.write(file.name, f"{LOCAL_FILE_NAME}\n")
         return
     before = file.read_bytes()
     if LOCAL_FILE_NAME.encode() not in (line.rstrip().removeprefix(b"/") for line in before.splitlines()):
         line_end = "\r\n" if b"\r\n" in before else "\n"
         gap = line_end if before and not before.endswith(b"\n") else ""
-        writer.append(file.name, f"{gap}{LOCAL_FILE_NAME}{line_end}")
-
-
-def _exists(path: Path) -> bool:
-    return path.exists() or path.is_symlink()
+        writer.write(file.name, f"{gap}{LOCAL_FILE_NAME}{line_end}", "append")
 
 
 class _Writer:
@@ -102,18 +93,12 @@ class _Writer:
         self._files = result.files
         self._runtime = runtime
 
-    def create(self, name: str, text: str) -> None:
-        self._write(name, "create", text)
-
-    def append(self, name: str, text: str) -> None:
-        self._write(name, "append", text)
-
     def keep(self, name: str, advice: str | None) -> None:
         self._files.append({"path": name, "action": "keep", "text": None})
         if advice:
             self._runtime.emit(Warn(f"{name} exists, and is left as it is.", advice))
 
-    def _write(self, name: str, action: Literal["create", "append"], text: str) -> None:
+    def write(self, name: str, text: str, action: Literal["create", "append"] = "create") -> None:
         verb, mode = ("create", "x") if action == "create" else ("append to", "a")
 
         def write() -> None:

@@ -1,6 +1,5 @@
 """`onboard` does what this machine lacks for a stage, and then gives the doctor's verdict."""
 
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
@@ -9,7 +8,7 @@ from functools import cache, partial
 from shlex import join
 
 from tasklib import sandbox, workflows
-from tasklib.access.documents import ambient_paths
+from tasklib.access.documents import ambient_paths, with_kubeconfig
 from tasklib.config.stack import Stack
 from tasklib.deploy.session import Session
 from tasklib.errors import AccessError, TasklibError
@@ -80,7 +79,7 @@ def onboard(
     piped: Callable[[], str | None] = lambda: None,
     lends_terminal: bool = False,
 ) -> DoctorResult:
-    """`piped` gives a passphrase or token, and is called only if one is missing."""
+    """Mends what it can, and checks. `piped` gives a passphrase or token, and is called if one is missing."""
     run = _Onboarding(stacks, runtime, SecretEntry(runtime, piped), lends_terminal)
     with runtime.recording(DoctorResult("onboard", steps=run.steps)) as result:
         for stack in stacks:
@@ -135,7 +134,7 @@ class _Onboarding:
         if status("passphrase") == "failed" and secrets.could_mend_passphrase(stack):
             yield "passphrase", secrets.store_passphrase
         if (
-            status("dependencies") in ("failed", "skipped")
+            status("dependencies") not in ("ok", None)
             and status("runtime") == status("pulumi") == "ok"
             and self._first_time(stack.directory)
         ):
@@ -184,9 +183,7 @@ class _Onboarding:
         with Session(stack, self._options, runtime) as session:
             # The command writes where we will read, and never into a generated kubeconfig.
             paths = [cluster.kubeconfig] if cluster.kubeconfig else ambient_paths(session.target.environ)
-            environ = {name: value for name, value in session.target.environ.items() if name != "KUBECONFIG"}
-            environ |= {"KUBECONFIG": os.pathsep.join(map(str, paths))} if paths else {}
-            command = Command(cluster.login, stack.root, environ)
+            command = Command(cluster.login, stack.root, with_kubeconfig(session.target.environ, paths))
             if self._lends_terminal:
                 code = hand_over(command, runtime)
             else:
@@ -209,17 +206,17 @@ def _unattended(command: Command, folder: RunFolder, runtime: Runtime) -> int:
 
 
 def _outline(stack: Stack) -> list[Action]:
-    return [Action(description) for description in _possible_steps(stack)]
-
-
-def _possible_steps(stack: Stack) -> Iterator[str]:
-    cluster = stack.cluster
+    """Lists, for a dry run, the steps that the stack may need."""
+    cluster, steps = stack.cluster, []
     if name := sandbox_of(stack):
-        yield f"start the sandbox {name}, unless it is running"
+        steps.append(f"start the sandbox {name}, unless it is running")
     if cluster and cluster.login:
-        yield f"run `{join(cluster.login)}`, if the cluster {cluster.name} cannot be reached"
-    yield f"store the access token and passphrase of {stack.ref}, and install its dependencies, if missing"
+        steps.append(f"run `{join(cluster.login)}`, if the cluster {cluster.name} cannot be reached")
+    steps.append(
+        f"store the access token and passphrase of {stack.ref}, and install its dependencies, if missing"
+    )
     if cluster and stack.manage_kubeconfig:
         if stack.auto_bootstrap and stack.namespace:
-            yield f"bootstrap the namespace {stack.namespace}, if needed"
-        yield f"do what `{stack.command('kube.login')}` does"
+            steps.append(f"bootstrap the namespace {stack.namespace}, if needed")
+        steps.append(f"do what `{stack.command('kube.login')}` does")
+    return list(map(Action, steps))

@@ -17,7 +17,7 @@ from tasklib.errors import AccessError, TasklibError
 from tasklib.guards.cluster import same_server
 from tasklib.kube.client import Client
 from tasklib.kube.objects import has_any
-from tasklib.onboarding.survey import Existing, kubeconfig_source, makes_its_cluster
+from tasklib.onboarding.survey import ExistingStack, kubeconfig_source, makes_its_cluster
 from tasklib.pulumi.objects import DeployedObject, deployed_objects
 from tasklib.pulumi.project import Project
 from tasklib.pulumi.stack_file import holds_contents, provider_path
@@ -135,7 +135,7 @@ def main_provider(state: State) -> str | None:
     return next(filter(is_default_provider, used), used[0] if used else None)
 
 
-def provider_settings(stack: Existing) -> dict[str, Any]:
+def provider_settings(stack: ExistingStack) -> dict[str, Any]:
     prefix = "kubernetes:"
     configured = {
         key.removeprefix(prefix): value if isinstance(value, str) else HIDDEN
@@ -153,7 +153,7 @@ def provider_settings(stack: Existing) -> dict[str, Any]:
 
 
 def place(
-    stack: Existing, project: Project, machine: Machine, resolve: Callable[[str], StackRef | None]
+    stack: ExistingStack, project: Project, machine: Machine, resolve: Callable[[str], StackRef | None]
 ) -> Placement:
     """`resolve` finds the stack of this repository that a StackReference names."""
     settings, state = provider_settings(stack), stack.state or State({})

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from tasklib import sandbox
@@ -23,6 +24,7 @@ from tasklib.pulumi import cli
 from tasklib.pulumi.cli import find_pulumi
 from tasklib.pulumi.failures import Locked
 from tasklib.pulumi.process import Command
+from tasklib.results import CheckStatus
 from tasklib.secrets import PASSPHRASE, PASSPHRASE_FILE
 from tasklib.stack import credentials
 
@@ -39,16 +41,12 @@ ASKED_BY = {
 }
 
 
-class NotYet(TasklibError):
-    """Something is missing, but that is no failure, since the first deploy sees to it."""
+class Reservation(TasklibError):
+    """What keeps a check from being `ok`, though it has not failed."""
 
-
-class CannotTell(TasklibError):
-    pass
-
-
-class Doubtful(TasklibError):
-    """`up` would warn of something, and go on."""
+    def __init__(self, status: CheckStatus, message: str, advice: str | None = None) -> None:
+        super().__init__(message, advice)
+        self.status = status
 
 
 def guards_of(check: str, stack: Stack) -> list[Guard]:
@@ -97,19 +95,12 @@ class Probes:
         if self.has_other_key():
             yield "secrets", self.check_secrets, ("passphrase",)
         if stack.cluster:
-            yield (
-                "cluster",
-                self.check_cluster,
-                ("sandbox", "pulumi") if stack.cluster.from_stack else ("sandbox",),
-            )
+            reaching = ("sandbox", "pulumi") if stack.cluster.from_stack else ("sandbox",)
+            yield "cluster", self.check_cluster, reaching
             yield "kubeconfig", self.check_kubeconfig_value, ("backend", "cluster")
             if stack.namespace and not stack.manage_kubeconfig:
                 yield "namespace", self.check_ambient_namespace, ("kubeconfig",)
-            yield (
-                "identity",
-                self.check_identity,
-                ("cluster",) if stack.manage_kubeconfig else ("kubeconfig",),
-            )
+            yield "identity", self.check_identity, ("cluster" if stack.manage_kubeconfig else "kubeconfig",)
             yield "state", self.check_objects, ("backend", "identity")
             yield "rights", self.check_rights, ("backend", "identity")
         yield "guards", self.check_other_guards, ("passphrase", "kubeconfig", "identity")
@@ -117,7 +108,9 @@ class Probes:
     def check_running_sandbox(self) -> str:
         name = str(sandbox_of(self._stack))
         if not sandbox.is_running(name, self._runtime):
-            raise NotYet(f"{name} is not running; any task on this stage starts it.", "inv sandbox.up")
+            raise Reservation(
+                "pending", f"{name} is not running; any task on this stage starts it.", "inv sandbox.up"
+            )
         return f"{name} is running"
 
     def check_pulumi(self) -> str:
@@ -132,17 +125,16 @@ class Probes:
         return toolchain.runtime_version(self._target, self._runtime)
 
     def check_dependencies(self) -> str:
-        missing, install = (
-            toolchain.missing_dependencies(self._target, self._runtime),
-            self._stack.command("pulumi.install"),
-        )
+        missing = toolchain.missing_dependencies(self._target, self._runtime)
+        install = self._stack.command("pulumi.install")
         if missing is None:
-            raise CannotTell("Only the program's package manager knows where they are.", install)
-        if missing:
-            raise UsageError(
-                f"The program lacks {', '.join(missing)}.", f"Install its dependencies: {install}"
-            )
-        return "installed"
+            raise Reservation("skipped", "Only the program's package manager knows where they are.", install)
+        if not missing:
+            return "installed"
+        lack = f"The program lacks {', '.join(missing)}."
+        if self._stack.build:
+            raise Reservation("warning", lack, f"Unless `build:` installs its dependencies, run: {install}")
+        raise UsageError(lack, f"Install its dependencies: {install}")
 
     def check_backend(self) -> str:
         label = self._target.backend.label
@@ -152,14 +144,11 @@ class Probes:
             hint = error.hint or f"Check your access to {label}, or set `backend:` in stacks.yaml."
             raise AccessError(error.message, hint) from error
         self._heed("backend")
-        found = (
-            f"{label} {'has' if exists else 'does not have'} {self._target.name}{'' if exists else ' yet'}"
-        )
-        return (
-            f"{found}; you are {self._session.cli.open().find_user()}"
-            if self._target.backend.is_service
-            else found
-        )
+        name = self._target.name
+        found = f"{label} has {name}" if exists else f"{label} does not have {name} yet"
+        if self._target.backend.is_service:
+            found += f"; you are {self._session.cli.open().find_user()}"
+        return found
 
     def check_passphrase(self) -> str:
         encryption = self._session.encryption
@@ -231,7 +220,8 @@ class Probes:
         """Without our kubeconfig the namespace may differ, and state does not say whether that matters."""
         given, declared = self._session.connect().find_namespace(), self._stack.namespace
         if given != declared and replacement.may_replace(self._session.gather(ANY_TASK)):
-            raise NotYet(
+            raise Reservation(
+                "pending",
                 f"Objects that name no namespace would go to {given}, not {declared}, which `up` refuses.",
                 f"See if there are any: {self._stack.command('pulumi.diff')}",
             )
@@ -244,27 +234,30 @@ class Probes:
             user = whoami(client)
             client.get("/api")  # `whoami` passes over a ServiceAccount that cannot be minted for.
             if bootstraps and stack.namespace and not stack.service_account:
-                self._find_namespace()
+                with suppress(Forbidden):  # Then we could not make it either.
+                    client.get(f"/api/v1/namespaces/{stack.namespace}")
         except NotFound:
             if not bootstraps:
                 raise
             self._needs_bootstrap = True
             self._session.connect().log_in()  # From here on the user stands in, as in `up`.
             what = f"The {'ServiceAccount' if stack.service_account else 'namespace'}"
-            raise NotYet(f"{what} is made by the first `up`.", f"inv onboard {stack.stage}") from None
+            raise Reservation(
+                "pending", f"{what} is made by the first `up`.", f"inv onboard {stack.stage}"
+            ) from None
         return user
 
     def check_objects(self) -> str:
         if not self._session.state.named_objects():
-            raise CannotTell("Nothing is deployed yet.")
+            raise Reservation("skipped", "Nothing is deployed yet.")
         self._heed("state")
         return "nothing suggests that state is of another cluster"
 
     def check_rights(self) -> str:
         if not self._session.state.named_objects():
-            raise CannotTell("Nothing is deployed yet, so `up` checks what the program needs.")
+            raise Reservation("skipped", "Nothing is deployed yet, so `up` checks what the program needs.")
         if self._needs_bootstrap:
-            raise CannotTell("needs identity")
+            raise Reservation("skipped", "needs identity")
         self._heed("rights")
         return "enough for what is deployed"
 
@@ -274,25 +267,17 @@ class Probes:
         warnings = []
         for objection in self._ask("guards"):
             if objection.stops != "no run":
-                raise self._as_error(objection, AccessError)
-            warnings.append(objection)
+                raise self._as_error(objection)
+            warnings.append(self._as_error(objection))
         if holders := self._target.backend.lock_holders(self._target.name):
             advice, commands = remedy_for_lock(self._target, can_wait=False)
-            # A remedy has commands only if nobody can be holding the lock.
-            kind = AccessError if commands else Doubtful
-            raise kind(Locked(holders).message, advice, commands[:1])
+            if commands:  # A remedy has commands only if nobody can be holding the lock.
+                raise AccessError(Locked(holders).message, advice, commands[:1])
+            raise Reservation("warning", Locked(holders).message, advice)
         if warnings:
-            raise Doubtful(
-                "\n".join(warning.message for warning in warnings),
-                "\n".join(self._as_error(warning, Doubtful).hint or "" for warning in warnings),
-            )
+            message = "\n".join(warning.message for warning in warnings)
+            raise Reservation("warning", message, "\n".join(warning.hint or "" for warning in warnings))
         return "none objects; `pulumi.diff` asks those that judge the changes"
-
-    def _find_namespace(self) -> None:
-        try:
-            self._session.connect().default_client().get(f"/api/v1/namespaces/{self._stack.namespace}")
-        except Forbidden:
-            return  # Then we could not make it either.
 
     def _heed(self, check: str, kind: type[TasklibError] = AccessError, with_state: bool = True) -> None:
         """The doctor refuses nothing, so a guard's objection is reported as the fault behind it."""
@@ -305,6 +290,6 @@ class Probes:
         for guard in guards_of(check, self._stack):
             yield from guard.check(facts)
 
-    def _as_error(self, objection: Objection, kind: type[TasklibError]) -> TasklibError:
+    def _as_error(self, objection: Objection, kind: type[TasklibError] = AccessError) -> TasklibError:
         commands = spelled(list(map(list, objection.commands)), self._stack, "pulumi.up", Options())
         return kind(objection.message, objection.advice, commands)

@@ -1,6 +1,5 @@
 """Finds the Pulumi projects in a repository, their stacks, and which other stacks those read."""
 
-import base64
 import json
 import os
 import re
@@ -34,34 +33,12 @@ from tasklib.stack.state import StateStore
 from tasklib.stack.target import Target
 from tasklib.stages.deployed import REFERENCE_TYPE
 
-DEPENDENCY_FOLDERS = ("node_modules", "site-packages", "__pycache__")
 #: Tools keep their own files in these. Any other hidden folder, such as .infra, is the team's.
 TOOL_FOLDERS = (
-    *(
-        ".git",
-        ".hg",
-        ".jj",
-        ".svn",
-        ".cache",
-        ".local",
-        ".pulumi",
-        ".kube",
-        ".terraform",
-        ".terragrunt-cache",
-    ),
-    *(
-        ".venv",
-        ".tox",
-        ".nox",
-        ".mypy_cache",
-        ".npm",
-        ".yarn",
-        ".pnpm-store",
-        ".nx",
-        ".turbo",
-        ".gradle",
-        ".m2",
-    ),
+    *(".git", ".hg", ".jj", ".svn", ".cache", ".local", ".pulumi", ".kube"),
+    *(".terraform", ".terragrunt-cache", ".gradle", ".m2"),
+    *(".venv", ".tox", ".nox", ".mypy_cache", ".npm", ".yarn", ".pnpm-store", ".nx", ".turbo"),
+    *("node_modules", "site-packages", "__pycache__"),
 )
 ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 SOURCE_SUFFIXES = (
@@ -95,7 +72,7 @@ def read_only(runtime: Runtime) -> Iterator[Runtime]:
 
 
 @dataclass(frozen=True)
-class Existing:
+class ExistingStack:
     stage: str
     #: The project's config and the stack file's, by qualified key.
     config: dict[str, Any]
@@ -108,7 +85,7 @@ class Existing:
 class Survey:
     project: Project
     backend: Backend
-    stacks: list[Existing]
+    stacks: list[ExistingStack]
     #: It has no stack that we know of, so `stacks` holds a proposal.
     is_new: bool
 
@@ -123,7 +100,7 @@ class SourceTree:
         for folder, files in self._walk(self.root):
             if not files.isdisjoint(PROJECT_FILES):
                 try:
-                    yield _named(read_project(folder))
+                    yield _read_project(folder)
                 except UsageError as error:
                     self._runtime.emit(Warn(f"Left out a project. {error.message}", error.hint))
 
@@ -164,7 +141,7 @@ class SourceTree:
                 name
                 for name in folders
                 if (into_hidden or not name.startswith("."))
-                and name not in (*DEPENDENCY_FOLDERS, *TOOL_FOLDERS)
+                and name not in TOOL_FOLDERS
                 and folder / name not in self._ignored
             )
             yield folder, {name for name in files if folder / name not in self._ignored}
@@ -191,7 +168,7 @@ def survey(project: Project, root: Path, runtime: Runtime) -> Survey:
     # A backend that has never heard of the project may be this laptop's, and not the team's.
     unlisted = (State({}) if states else None, None)
     stacks = [
-        Existing(stage, _config(project, stage, runtime), *states.get(stage, unlisted))
+        ExistingStack(stage, _config(project, stage, runtime), *states.get(stage, unlisted))
         for stage in stages or [FIRST_STAGE]
     ]
     return Survey(project, backend, stacks, is_new=not stages)
@@ -203,7 +180,8 @@ def stages_with_files(project: Project) -> list[str]:
     return [file.name.removeprefix("Pulumi.").removesuffix(suffix) for file in files]
 
 
-def _named(project: Project) -> Project:
+def _read_project(folder: Path) -> Project:
+    project = read_project(folder)
     if not is_name(project.name):
         raise UsageError(f"{project.file} has a name that Pulumi does not take; it may be a template.")
     return project
@@ -368,7 +346,7 @@ def _servers(kubeconfig: object) -> set[str]:
     """Lists the servers of a kubeconfig in any form: text, an object as from EKS, or AKS's base64."""
     text = kubeconfig if isinstance(kubeconfig, str) else json.dumps(kubeconfig)
     try:
-        clusters = documents.parse(text if ":" in text else base64.b64decode(text), "", Path()).clusters
-    except (AccessError, ValueError):
+        clusters = documents.parse_value(text, "", Path()).clusters
+    except AccessError:
         return set()
     return {cluster["server"] for cluster in clusters.values() if "server" in cluster}

@@ -63,8 +63,8 @@ def missing_dependencies(target: Target, runtime: Runtime) -> list[str] | None:
     if venv and not Path(python).exists():
         return [f"the virtualenv {venv}"]
     files = (folder / "requirements.txt" for folder in (project.program_dir, project.directory))
-    listed = next((REQUIREMENT.findall(read_text(file)) for file in files if file.is_file()), ["pulumi"])
-    return _output(target, runtime, python, "-B", "-c", LIST_MISSING, *listed).split()
+    listed = next((REQUIREMENT.findall(read_text(file)) for file in files if file.is_file()), [])
+    return _output(target, runtime, python, "-B", "-c", LIST_MISSING, *(listed or ["pulumi"])).split()
 
 
 def _options(project: Project) -> Mapping[str, str]:

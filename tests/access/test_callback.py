@@ -9,9 +9,9 @@ from support import access
 from support.clusters import eventually
 
 from tasklib import files
-from tasklib.access import callback, contexts, kubeconfig, source_types, tokens
+from tasklib.access import callback, contexts, kubeconfig, tokens
 from tasklib.access.identity import Identity
-from tasklib.access.recipe import Recipe
+from tasklib.access.recipe import InCluster, KubeconfigData, KubeconfigFiles, Recipe, StackOutput
 from tasklib.access.rights import whoami
 from tasklib.errors import AccessError, Refused
 from tasklib.kube.endpoint import Credential
@@ -161,13 +161,13 @@ RECIPE_1 = (
     '"service_account":"deployer","token_ttl":3600.0,"ambient":[],"project":"web","stage":"dev"}'
 )
 SOURCES_1 = [
-    ({"kind": "files", "paths": ["/a"], "context": "eu"}, source_types.KubeconfigFiles((Path("/a"),), "eu")),
-    ({"kind": "data", "context": "eu"}, source_types.KubeconfigData("eu")),
-    ({"kind": "in-cluster", "directory": "/a"}, source_types.InCluster(Path("/a"))),
+    ({"kind": "files", "paths": ["/a"], "context": "eu"}, KubeconfigFiles((Path("/a"),), "eu")),
+    ({"kind": "data", "context": "eu"}, KubeconfigData("eu")),
+    ({"kind": "in-cluster", "directory": "/a"}, InCluster(Path("/a"))),
     (
         {"kind": "stack-output", "stack": "o/p/s", "directory": "/a", "backend": None, "output": "k"}
         | {"context": "eu", "pulumi": "/p", "env": {"A": "b"}, "secret_keys": {"C": ["d"]}},
-        source_types.StackOutput("o/p/s", Path("/a"), None, "k", "eu", "/p", {"A": "b"}, {"C": ["d"]}),
+        StackOutput("o/p/s", Path("/a"), None, "k", "eu", "/p", {"A": "b"}, {"C": ["d"]}),
     ),
 ]
 CACHE_1 = {
@@ -180,12 +180,13 @@ CACHE_1 = {
 
 
 def test_version_1_of_the_recipe_stays_as_it_is(environ):
-    source = source_types.KubeconfigFiles((Path("/no/such/config"),), "eu")
+    source = KubeconfigFiles((Path("/no/such/config"),), "eu")
     context = access.from_text(access.kubeconfig_text({"server": "https://127.0.0.1:1"}, {}, "eu"), environ)
     recipe = Identity(source, context, "shop", "deployer", 3600, "web", "dev").recipe
     assert (recipe.encode(), Recipe.decode(RECIPE_1)) == (RECIPE_1, recipe)
     for stored, source in SOURCES_1:
-        assert (source_types.describe(source), source_types.restore(stored)) == (stored, source)
+        changed = replace(recipe, source=source)
+        assert (json.loads(changed.encode())["source"], Recipe.decode(changed.encode())) == (stored, changed)
 
 
 def test_version_1_of_the_cache_stays_as_it_is(environ):
@@ -207,7 +208,7 @@ def test_version_1_of_the_cache_stays_as_it_is(environ):
         {"trust": "another"},
         {"namespace": "another"},
         {"service_account": "another"},
-        {"source": {"kind": "files", "paths": ["/no/such/config"], "context": "another"}},
+        {"source": KubeconfigFiles((Path("/no/such/config"),), "another")},
     ],
     ids=lambda change: next(iter(change)),
 )
@@ -219,8 +220,8 @@ def test_each_part_of_an_identity_has_its_own_token(environ, change):
 
 
 def test_another_pulumi_on_path_finds_the_same_token(environ):
-    stored = SOURCES_1[-1][0]
-    recipes = [replace(Recipe.decode(RECIPE_1), source=stored | {"pulumi": each}) for each in ("/a", "/b")]
+    source = SOURCES_1[-1][1]
+    recipes = [replace(Recipe.decode(RECIPE_1), source=replace(source, pulumi=each)) for each in ("/a", "/b")]
     assert len({tokens.TokenCache(recipe, environ).path for recipe in recipes}) == 1
 
 

@@ -7,7 +7,7 @@ from support import access
 
 from tasklib import files
 from tasklib.access import authentication, kubeconfig, sources
-from tasklib.access.source_types import InCluster, StackOutput
+from tasklib.access.recipe import InCluster, StackOutput
 from tasklib.errors import AccessError
 
 WAYS = ("variable", "plugin's file", "token file", "pod", "stack output")

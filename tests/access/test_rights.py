@@ -191,3 +191,16 @@ def test_only_the_stacks_own_account_is_sent_to_stacks_yaml():
     stack = access.stack(service_account="deployer", namespace="shop")
     assert "--user=ci" in rights.remedy_for_denials({RELEASE: denial("get", "widgets", user="ci")}, stack)
     assert rights.remedy_for_denials({RELEASE: "x is forbidden: exceeded quota"}, stack) is None
+
+
+def test_a_stack_that_keeps_its_own_kubeconfig_does_not_act_as_its_account():
+    stack = access.stack(service_account="deployer", namespace="shop", manage_kubeconfig=False)
+    assert "--user=ci" in rights.refusal([Missing("get", "", "secrets", "shop")], stack, "ci").hint
+
+
+def test_the_commands_for_a_subresource_work(client, admin_file, environ, namespace):
+    scale = Missing("patch", "apps", "deployments/scale", namespace)
+    for line in rights.refusal([scale], access.stack(), rights.whoami(client)).hint.splitlines()[1:]:
+        result = access.kubectl({**environ, "KUBECONFIG": str(admin_file)}, *shlex.split(line)[1:])
+        assert result.returncode == 0, result.stderr
+    eventually(lambda: access.can(client, "patch", "deployments/scale", namespace, "apps"))

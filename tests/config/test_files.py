@@ -10,7 +10,7 @@ import yaml
 from support.stacks_yaml import DOCS, HEAD, full_example, web_with
 
 from tasklib.config import models
-from tasklib.config.schema import SCHEMA_FILE, schema_text
+from tasklib.config.models import SCHEMA_FILE, schema_text
 from tasklib.config.workspace import ConfigError, find, load, parse
 from tasklib.errors import UsageError
 
@@ -120,7 +120,7 @@ def editor():
 
 
 def test_the_shipped_schema_is_current():
-    assert SCHEMA_FILE.read_text(encoding="utf-8") == schema_text(), "run python -m tasklib.config.schema"
+    assert SCHEMA_FILE.read_text(encoding="utf-8") == schema_text(), "run python -m tasklib.config.models"
 
 
 def test_schema_and_loader_accept_every_example_in_the_manual(editor, tmp_path):

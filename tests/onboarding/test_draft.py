@@ -14,7 +14,7 @@ from tasklib.config import workspace
 from tasklib.config.names import OPEN_CONTEXT
 from tasklib.onboarding.draft import draft, lift, stacks_yaml
 from tasklib.onboarding.placement import Machine
-from tasklib.onboarding.survey import Existing, SourceTree, Survey
+from tasklib.onboarding.survey import ExistingStack, SourceTree, Survey
 from tasklib.pulumi.backends import choose_backend
 from tasklib.pulumi.project import read_project
 from tasklib.pulumi.state import State
@@ -53,7 +53,7 @@ class Team:
         (folder / "Pulumi.yaml").write_text(f"name: {name}\nruntime: python\n")
         (folder / "__main__.py").write_text(program)
         project = read_project(folder)
-        existing = [Existing(stage, {}, each, org) for stage, each in (stacks or {"dev": None}).items()]
+        existing = [ExistingStack(stage, {}, each, org) for stage, each in (stacks or {"dev": None}).items()]
         self.surveys.append(Survey(project, choose_backend(backend, project, {}), existing, not stacks))
 
     def holds(self, _document, context, objects):
@@ -248,7 +248,7 @@ def test_the_backend_that_has_the_stack_is_written_unless_its_url_may_be_secret(
     team.add("web", {"dev": State({})}, backend=url, org="acme")
     team.init()
     assert yaml.safe_load(team.text).get("backend") == written and "hunter2" not in team.text
-    assert bool(team.draft.withheld_backends) is (written is None)
+    assert any("may hold a secret" in warning.text for warning in team.draft.warnings) is (written is None)
 
 
 @pytest.mark.parametrize(
@@ -292,7 +292,7 @@ def test_a_cycle_of_references_costs_a_need_and_never_the_cluster(team):
     team.add("dns", {"prod": state(reference("organization/app/prod"))})
     team.add("app", {"prod": fed(TEXT, reference("organization/eks/prod", kubeconfig=TEXT))})
     assert list(team.init()) == ["dns/prod", "eks/prod", "app/prod"]
-    assert [tuple(map(str, pair)) for pair in team.draft.cycles] == [("dns/prod", "app/prod")]
+    assert [warning.text.partition(",")[0] for warning in team.draft.warnings] == ["dns/prod reads app/prod"]
 
 
 def test_a_large_repository_says_each_thing_once(team):

@@ -49,3 +49,11 @@ def test_a_guard_that_is_added_to_the_list_is_asked(repo, monkeypatch, judges, s
     ran = repo.call("doctor --json", expect=code)
     assert check_named(ran, "guards")["status"] == status
     assert ("Nothing is wrong" in ran.err, "Not today." in ran.err) == (status == "ok", status != "ok")
+
+
+@pytest.mark.parametrize(("build", "status", "code"), [([], "failed", 2), (["npm", "ci"], "warning", 0)])
+def test_dependencies_that_the_build_may_install_do_not_fail(repo, build, status, code):
+    repo.write("pulumi/app/requirements.txt", "not-installed-here\n")
+    repo.configure(cluster="none", build=build)
+    check = check_named(repo.call("doctor --json", expect=code), "dependencies")
+    assert (check["status"], check["message"]) == (status, "The program lacks not-installed-here.")
