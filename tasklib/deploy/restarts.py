@@ -143,7 +143,7 @@ class Restarter:
         return compare(self._forecast.before, self._look_again())
 
     def _note_unchanged(self) -> None:
-        """Without this note, the time of the write would make those pods look stale."""
+        """Notes whom a write has not affected. Its time would otherwise make their pods look stale."""
         after, readers = self._look_again(), defaultdict(list)
         for reading in self._compare().unaffected:
             readers[source_of(reading)].append(reading)
@@ -152,15 +152,13 @@ class Restarter:
             self._patch(source, {"metadata": {"annotations": {UNCHANGED_FOR: note}}})
 
     def _patch(self, address: Address, patch: Json) -> None:
-        path = self._reader.resource(_api_version(address), address.kind).path(
-            address.namespace, address.name
-        )
+        resource = self._reader.resource(_api_version(address), address.kind)
         with suppress(NotFound):
-            self._reader.client.patch(path, patch, query=MANAGER)
+            self._reader.client.patch(resource.path(address.namespace, address.name), patch, query=MANAGER)
 
 
 def observe(reader: ClusterReader, outlook: Outlook) -> Moment:
-    """Leaves out what may not be read. Readiness then says that it could not look."""
+    """Looks at the pods and what they read. If that is forbidden, readiness says so later."""
     readings, found = [], {}
     for namespace in _namespaces_of(outlook):
         with suppress(Unreadable):
@@ -180,16 +178,14 @@ def compare(before: Moment, after: Moment) -> Aftermath:
     for reading in after.readings:
         source, address, history = source_of(reading), reader_of(reading), after.history(reading)
         was_there, workload = reading in earlier, after.objects.get(address, {})
-        if not after.objects[source] or (
-            was_there and _drops_its_pods(before.objects.get(address), workload)
-        ):
+        is_going = was_there and _drops_its_pods(before.objects.get(address), workload)
+        if is_going or not after.objects[source]:
             continue
         looks_stale = bool(history.list_writes_since(reading))
         # A pod cannot have started before something that it needs was there.
         is_first = before.objects.get(source) == {} and not (was_there or reading.reference.optional)
-        if not is_first and (
-            source not in before.objects or before.content(reading) != after.content(reading)
-        ):
+        may_differ = source not in before.objects or before.content(reading) != after.content(reading)
+        if may_differ and not is_first:
             is_stale = was_there or looks_stale
         else:
             is_stale = was_there and before.history(reading).calls_for_restart(reading)
@@ -249,14 +245,14 @@ def _sources_of(workload: Declared) -> dict[Reference, Address]:
 
 
 def _drops_its_pods(before: Json | None, after: Json) -> bool:
-    """A new template replaces all pods, unless it returns to those that a stuck rollout has left."""
+    """Tells whether a new template replaces all pods. After a stuck rollout it may return to old ones."""
     if not before or is_rolling(before) or keeps_old_pods(after):
         return False
     return template_of(before) != template_of(after)
 
 
 def _may_be_written(outlook: Outlook, source: Address) -> bool:
-    """A Helm hook or a patch may write an object that the stack does not list."""
+    """Tells whether the update may write it. A Helm hook or a patch may write one that is not listed."""
     if source.kind not in SOURCES:
         return False
     if (declared := outlook.declared.get(source)) is None:

@@ -79,39 +79,20 @@ class Verifier:
                 self._runtime.emit(
                     Warn(f"`ignore:` lists {selector!r}, which matches no resource of this stack.")
                 )
-        self._secret_values.register()
         # Without a cluster of its own, a stack's providers may lead where this machine cannot follow.
-        subjects = self.list_subjects(
-            connection.client_for if stack.cluster else connection.answering_client, only
-        )
+        client_for = connection.client_for if stack.cluster else connection.answering_client
         subjects = [
             replace(subject, advisory="left alone") if subject.object.urn in excused else subject
-            for subject in subjects
+            for subject in self.list_subjects(client_for, only)
         ]
-        result.readiness = verify(
-            subjects,
-            checks,
-            self._runtime,
-            timeout=self.timeout,
-            settle=stack.settle if options.settle is None else options.settle,
-            fail_after=self.fail_after,
-            kinds=stack.kinds,
-        )
-        unseen = (
-            set()
-            if stack.cluster
-            else set(connection.list_objects()) - {subject.object for subject in subjects}
-        )
-        result.readiness += [
-            Finding(
-                deployed.label,
-                "unverified",
-                "its provider's cluster cannot be reached from here",
-                deployed.namespace,
-                deployed.urn,
+        result.readiness = self.wait_for(subjects, checks)
+        seen = {subject.object for subject in subjects}
+        unseen = set() if stack.cluster else set(connection.list_objects()) - seen
+        for deployed in sorted(unseen, key=lambda deployed: deployed.label):
+            why = "its provider's cluster cannot be reached from here"
+            result.readiness.append(
+                Finding(deployed.label, "unverified", why, deployed.namespace, deployed.urn)
             )
-            for deployed in sorted(unseen, key=lambda deployed: deployed.label)
-        ]
         for subject in subjects:
             with suppress(AccessError):  # Whoever may not list claims cannot have made them.
                 if subject.object.is_release and not subject.advisory:
@@ -119,6 +100,21 @@ class Verifier:
         if not all(finding.passes(options.strict) for finding in result.readiness):
             raise self.not_ready(result.readiness)
         return not unseen
+
+    def wait_for(self, subjects: Sequence[Subject], checks: Checks | None) -> list[Finding]:
+        """Waits for as long as the settings and flags say, and returns a finding for each."""
+        stack, options = self._stack, self._options
+        settle = stack.settle if options.settle is None else options.settle
+        self._secret_values.register()
+        return verify(
+            subjects,
+            checks,
+            self._runtime,
+            timeout=self.timeout,
+            settle=settle,
+            fail_after=self.fail_after,
+            kinds=stack.kinds,
+        )
 
     def diagnose(self) -> list[Finding]:
         """Looks once, after Pulumi has failed. Its error is the one that counts, so this raises none."""
@@ -199,7 +195,7 @@ class Verifier:
         return await_gone(subjects, self._runtime, timeout=timeout - SLOW_DELETION)
 
     def warn_of_held(self, subjects: Sequence[Subject], findings: Sequence[Finding]) -> None:
-        """Only warns, since a finalizer may take many minutes to delete what stands behind its object."""
+        """Says what holds each object. That is no error yet, since a finalizer may take many minutes."""
         for subject, finding in zip(subjects, findings, strict=True):
             if finding.cause == "deleting":
                 self._runtime.emit(
@@ -232,7 +228,7 @@ class Verifier:
         return max(600, 2 * self.timeout)
 
     def _way_on(self, subject: Subject, finding: Finding) -> str:
-        """Taking a finalizer away may leave a cloud's resources behind, so a person has to choose that."""
+        """Says how to get past a finalizer. A person has to choose that, as it may leave cloud resources."""
         if not finding.kubectl:
             return "It goes once what it holds, and what uses it, has gone."
         account = self._connect().account
@@ -261,7 +257,7 @@ class Verifier:
 
 
 def is_ignored(stack: Stack, deployed: DeployedObject) -> bool:
-    """Serves an object that is new in this run, which `ignore:` could not be matched with beforehand."""
+    """Tells whether `ignore:` matches an object that is new in this run, and so is not in state yet."""
     own = {"urn": deployed.urn, "type": type_of(deployed.urn), "custom": True}
     if deployed.in_release:
         catalog = Catalog([own, as_resource(deployed)])

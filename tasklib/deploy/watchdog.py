@@ -125,19 +125,16 @@ class Watchdog:
             self._unfinished.add(step.urn)
 
     def _is_overdue(self) -> bool:
-        """Only --timeout or `deadline`, never the setting `timeout`, cuts Pulumi's waiting short."""
+        """Tells whether --timeout or `deadline` has passed. The setting `timeout` never stops Pulumi."""
         deadline, waiting = self._session.verifier.deadline, self._waiting
-        if (
-            deadline is None
-            or not waiting
-            or not all(type_of(urn).startswith("kubernetes:") for urn in waiting)
-        ):
+        if deadline is None or not waiting:
             return False
-        return time.monotonic() - max(waiting.values()) >= deadline
+        is_of_kubernetes = all(type_of(urn).startswith("kubernetes:") for urn in waiting)
+        return is_of_kubernetes and time.monotonic() - max(waiting.values()) >= deadline
 
 
 def with_earlier(findings: Sequence[Finding], earlier: Sequence[Finding]) -> list[Finding]:
-    """Helm may delete a failed hook, or undo an atomic release. Then only what we saw before tells why."""
+    """Adds the crashes that were seen earlier, since Helm may delete a failed hook or undo a release."""
     merged = {(finding.resource, finding.namespace): finding for finding in findings}
     for old in earlier:
         key = old.resource, old.namespace

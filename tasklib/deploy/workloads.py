@@ -14,6 +14,11 @@ from tasklib.guards.interface import Facts
 from tasklib.kube.client import APPLY, Client, Json
 from tasklib.kube.errors import Forbidden
 from tasklib.kube.fields import at, condition, count, is_unseen, mapping, mappings, text
+from tasklib.kube.references import (
+    REVISION_HASH,
+    is_below_partition,
+    spell_selector,
+)
 from tasklib.pulumi.objects import DeployedObject
 from tasklib.pulumi.state import inputs_of
 from tasklib.runtime import Runtime
@@ -52,14 +57,12 @@ def plan_hand_over(facts: Facts, connection: Connection) -> tuple[list[DeployAct
 
 def _manage_replicas(client: Client, path: str) -> None:
     if live := client.find(path):
-        body = {
-            "apiVersion": live["apiVersion"],
-            "kind": live["kind"],
+        body = {key: live[key] for key in ("apiVersion", "kind")}
+        body |= {
+            "metadata": {"name": live["metadata"]["name"]},
             "spec": {"replicas": live["spec"]["replicas"]},
         }
-        client.patch(
-            path, body | {"metadata": {"name": live["metadata"]["name"]}}, APPLY, {"fieldManager": MANAGER}
-        )
+        client.patch(path, body, APPLY, {"fieldManager": MANAGER})
 
 
 def _stop_managing(client: Client, path: str) -> None:
@@ -76,15 +79,17 @@ def _stop_managing(client: Client, path: str) -> None:
 
 @dataclass(frozen=True)
 class _Watched:
-    deployed: DeployedObject
+    label: str
     client: Client
     path: str
+    #: These are the revisions of the pods that were unready before the update.
+    revisions: set[str]
     #: The stack's account may be older than its right to delete pods, so the user may have to.
     deleters: list[Client]
 
 
 class StuckPods:
-    """A StatefulSet replaces no pod while one is unready, so its fix never starts unless that pod is deleted.
+    """Deletes a StatefulSet's unready pod. It replaces none while there is one, so its fix would not start.
 
     That has to happen after the new revision is applied, while Pulumi waits for it, and so in a thread.
     """
@@ -101,38 +106,39 @@ class StuckPods:
     def plan(self, facts: Facts, connection: Connection) -> list[DeployAction]:
         actions, changing = [], {change.urn for change in facts.changes.changing}
         for deployed in facts.objects:
-            if deployed.kind != "StatefulSet" or deployed.external:
-                continue
-            with suppress(AccessError):  # The diagnosis then names the pod.
-                client = connection.client_for(deployed.provider)
-                path = client.discovery.path_of(*deployed.address)
-                live = client.find(path) if path else {}
-                pods = list(_list_unready(client, live))
-                if (
-                    path
-                    and pods
-                    and (deployed.urn in changing or any(_is_outdated(pod, live) for pod in pods))
-                ):
-                    deleters = (
-                        list(connection.own_clients()) if connection.is_ours(deployed.provider) else [client]
-                    )
-                    revisions = {_revision_of(pod) for pod in pods}
-                    names = first_few([text(pod, "metadata", "name") for pod in pods])
-                    description = f"delete the unready pod {names}, if {deployed.label} has a newer revision"
-                    watch = partial(self._watch, _Watched(deployed, client, path, deleters), revisions)
-                    actions.append(DeployAction(description, partial(_in_background, watch)))
+            if deployed.kind == "StatefulSet" and not deployed.external:
+                with suppress(AccessError):  # The diagnosis then names the pod.
+                    actions += self._plan_for(deployed, connection, changes=deployed.urn in changing)
         return actions
 
-    def _watch(self, watched: _Watched, revisions: set[str]) -> None:
+    def _plan_for(
+        self, deployed: DeployedObject, connection: Connection, *, changes: bool
+    ) -> list[DeployAction]:
+        client = connection.client_for(deployed.provider)
+        if (path := client.discovery.path_of(*deployed.address)) is None:
+            return []
+        live = client.find(path)
+        pods = list(_list_unready(client, live))
+        if not any(changes or _is_outdated(pod, live) for pod in pods):
+            return []
+        deleters = list(connection.own_clients()) if connection.is_ours(deployed.provider) else [client]
+        watched = _Watched(deployed.label, client, path, set(map(_revision_of, pods)), deleters)
+        names = first_few([text(pod, "metadata", "name") for pod in pods])
+        description = f"delete the unready pod {names}, if {deployed.label} has a newer revision"
+        return [
+            DeployAction(description, threading.Thread(target=self._watch, args=[watched], daemon=True).start)
+        ]
+
+    def _watch(self, watched: _Watched) -> None:
         while self._may_write():
             try:
                 live = watched.client.find(watched.path)
                 for pod in _list_unready(watched.client, live):
-                    if _revision_of(pod) in revisions and _is_outdated(pod, live):
+                    if _revision_of(pod) in watched.revisions and _is_outdated(pod, live):
                         self._delete(watched, pod)
             except Forbidden as error:
                 self._runtime.emit(
-                    Warn(f"Cannot delete the pod that holds up {watched.deployed.label}. {error.message}")
+                    Warn(f"Cannot delete the pod that holds up {watched.label}. {error.message}")
                 )
                 return
             except AccessError:
@@ -151,39 +157,26 @@ class StuckPods:
                 if client is watched.deleters[-1]:
                     raise
         self._runtime.emit(
-            Note(f"Deleted the unready pod {metadata['name']}, which held up {watched.deployed.label}.")
+            Note(f"Deleted the unready pod {metadata['name']}, which held up {watched.label}.")
         )
-
-
-def _in_background(work: Callable[[], None]) -> None:
-    threading.Thread(target=work, daemon=True).start()
 
 
 def _list_unready(client: Client, stateful_set: Json) -> Iterator[Json]:
     """Yields its unready pods, among those that a rolling update may replace."""
-    strategy = mapping(stateful_set, "spec", "updateStrategy")
     has_all = count(stateful_set, "status", "readyReplicas") >= count(stateful_set, "status", "replicas")
-    if has_all or strategy.get("type") == "OnDelete":
+    if has_all or text(stateful_set, "spec", "updateStrategy", "type") == "OnDelete":
         return
-    labels = ",".join(
-        f"{key}={value}" for key, value in mapping(stateful_set, "spec", "selector", "matchLabels").items()
-    )
-    path = f"/api/v1/namespaces/{stateful_set['metadata']['namespace']}/pods"
-    for pod in client.request("GET", path, query={"labelSelector": labels})["items"]:
-        is_its_own = any(
-            owner.get("uid") == stateful_set["metadata"]["uid"]
-            for owner in mappings(pod, "metadata", "ownerReferences")
-        )
-        if not is_its_own or at(pod, "metadata", "deletionTimestamp") or condition(pod, "Ready").holds:
-            continue
-        if int(text(pod, "metadata", "name").rpartition("-")[2]) >= count(
-            strategy, "rollingUpdate", "partition"
-        ):
+    metadata, labels = stateful_set["metadata"], mapping(stateful_set, "spec", "selector", "matchLabels")
+    path = f"/api/v1/namespaces/{metadata['namespace']}/pods"
+    for pod in client.list_items(path, {"labelSelector": spell_selector(labels)}):
+        owners = [owner.get("uid") for owner in mappings(pod, "metadata", "ownerReferences")]
+        is_unready = not (at(pod, "metadata", "deletionTimestamp") or condition(pod, "Ready").holds)
+        if metadata["uid"] in owners and is_unready and not is_below_partition(pod, stateful_set):
             yield pod
 
 
 def _revision_of(pod: Json) -> str:
-    return text(pod, "metadata", "labels", "controller-revision-hash")
+    return text(pod, "metadata", "labels", REVISION_HASH)
 
 
 def _is_outdated(pod: Json, stateful_set: Json) -> bool:

@@ -3,8 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tasklib.kube.fields import at, count, mapping, mappings, text
+from tasklib.kube.fields import at, count, mappings, text
 from tasklib.kube.objects import LiveObject
+from tasklib.kube.references import (
+    claims_in,
+    pod_spec_of,
+)
 
 #: A Job's or a Pod's data is not expected to outlast it.
 WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "CronJob")
@@ -12,10 +16,7 @@ WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "CronJob")
 
 def list_mounted(workload: Mapping[str, Any]) -> set[str]:
     """Names the workload's claims. Those of a StatefulSet's first pod stand for those of all its pods."""
-    spec = mapping(workload, "spec", "jobTemplate", "spec") or mapping(workload, "spec")
-    volumes = mappings(spec, "template", "spec", "volumes")
-    named = {text(volume, "persistentVolumeClaim", "claimName") for volume in volumes} - {""}
-    return named | set(list_templated(workload))
+    return {*claims_in(pod_spec_of(workload)), *list_templated(workload)}
 
 
 def list_templated(workload: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:

@@ -16,6 +16,7 @@ import urllib3
 from tasklib.kube.discovery import Discovery
 from tasklib.kube.endpoint import Credential, Endpoint
 from tasklib.kube.errors import ApiError, NotFound, Unauthorized, api_error
+from tasklib.kube.fields import text
 from tasklib.kube.transport import explain, open_pool, was_dropped
 
 Json = dict[str, Any]
@@ -27,6 +28,7 @@ TIMEOUT = 15.0
 CONNECT_TIMEOUT = 5.0
 RENEW_BEFORE_EXPIRY = timedelta(seconds=30)
 THROTTLED_ATTEMPTS = 3
+PAGE_SIZE = 500
 #: A load balancer may forget an idle connection without a word, so after this many seconds we open new ones.
 IDLE_LIMIT = 30.0
 #: The Date header counts whole seconds and takes time to arrive, so a smaller difference is noise.
@@ -35,6 +37,13 @@ NOTICEABLE_SKEW = 2.0
 MERGE = "merge-patch+json"
 STRATEGIC_MERGE = "strategic-merge-patch+json"
 APPLY = "apply-patch+yaml"
+
+
+def as_metadata(suffix: str = "") -> dict[str, str]:
+    """Returns the headers that ask for an object's metadata alone, or with the suffix "List" for a list's."""
+    return {
+        "Accept": f"application/json;as=PartialObjectMetadata{suffix};g=meta.k8s.io;v=v1,application/json"
+    }
 
 
 class Client:
@@ -68,6 +77,22 @@ class Client:
         with suppress(NotFound):
             return self.get(path, timeout=timeout)
         return {}
+
+    def list_pages(
+        self, path: str, query: Query | None = None, *, metadata_only: bool = False, timeout: float = TIMEOUT
+    ) -> Iterator[Json]:
+        query = {**(query or {}), "limit": PAGE_SIZE}
+        headers = {"Accept-Encoding": "gzip", **(as_metadata("List") if metadata_only else {})}
+        while query.get("continue") != "":
+            page = self.request("GET", path, query=query, headers=headers, timeout=timeout)
+            yield page
+            query = {**query, "continue": text(page, "metadata", "continue")}
+
+    def list_items(
+        self, path: str, query: Query | None = None, *, metadata_only: bool = False
+    ) -> Iterator[Json]:
+        for page in self.list_pages(path, query, metadata_only=metadata_only):
+            yield from page.get("items") or ()
 
     def patch(
         self, path: str, body: Json, media: str = MERGE, query: Query | None = None, timeout: float = TIMEOUT
@@ -191,10 +216,10 @@ class Client:
             return self._current
 
     def _error_in(self, response: urllib3.BaseHTTPResponse) -> ApiError:
-        text = response.data.decode(errors="replace")
+        body = response.data.decode(errors="replace")
         try:
-            detail = str(json.loads(text)["message"])
+            detail = str(json.loads(body)["message"])
         except (ValueError, KeyError, TypeError):
-            detail = text.strip()[:300]
+            detail = body.strip()[:300]
         wait = response.headers.get("Retry-After", "")
         return api_error(self.endpoint.server, response.status, detail, int(wait) if wait.isdigit() else 1)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from tasklib.kube.client import Client, Json
+from tasklib.kube.client import Client, Json, Query, as_metadata
 from tasklib.kube.errors import ApiError, NotFound
 from tasklib.pulumi.objects import DeployedObject, ObjectKey
 
@@ -16,9 +16,6 @@ VOLUMES = (CLAIM, "PersistentVolume", "VolumeSnapshot", "VolumeSnapshotContent")
 #: Deleting one of these deletes other objects.
 CONTAINERS = ("Namespace", DEFINITION)
 HOLDS_DATA = (*VOLUMES, *CONTAINERS)
-
-METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
-PAGE = 500
 
 
 @dataclass(frozen=True)
@@ -84,9 +81,14 @@ class LiveObject:
 
 
 def keys_of(objects: Iterable[DeployedObject]) -> Iterator[ObjectKey]:
-    """Leaves out what is only read. State does not say whether a Helm release's object has a namespace."""
-    for deployed in (deployed for deployed in objects if not deployed.external):
-        yield deployed.kind, deployed.namespace, deployed.name
+    """Yields the keys of the objects that the stack writes.
+
+    State does not say whether a Helm release's object has a namespace, so that has a key without one too.
+    """
+    for deployed in objects:
+        if deployed.external:
+            continue
+        yield deployed.key
         if deployed.in_release:
             yield deployed.kind, None, deployed.name
 
@@ -100,13 +102,12 @@ def _leaves(fields: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[t
 
 
 def has_any(client: Client, objects: Sequence[DeployedObject]) -> bool | None:
-    """Compares UIDs. The answer is None if no object was found, but we may not see them all."""
+    """Tells whether the cluster has one of their UIDs. It is None if not, but we may not see them all."""
     answer: bool | None = False
     for group in by_collection(objects):
+        uids = {deployed.uid for deployed in group}
         try:
-            if not {deployed.uid for deployed in group}.isdisjoint(
-                live["uid"] for live in read_metadata(client, group)
-            ):
+            if any(live["uid"] in uids for live in read_metadata(client, group)):
                 return True
         except ApiError:
             answer = None
@@ -128,14 +129,10 @@ def read_metadata(client: Client, group: Sequence[DeployedObject]) -> Iterator[J
         return
     with suppress(NotFound):
         path = resource.path(first.namespace, first.name)
-        yield client.request("GET", path, headers={"Accept": METADATA.format("")})["metadata"]
+        yield client.request("GET", path, headers=as_metadata())["metadata"]
     if len(group) > 1:
         yield from list_metadata(client, resource.path(first.namespace))
 
 
-def list_metadata(client: Client, path: str) -> Iterator[Json]:
-    query: dict[str, str | int | None] = {"limit": PAGE}
-    while query.get("continue") != "":
-        page = client.request("GET", path, query=query, headers={"Accept": METADATA.format("List")})
-        yield from (item["metadata"] for item in page.get("items") or ())
-        query["continue"] = page["metadata"].get("continue", "")
+def list_metadata(client: Client, path: str, query: Query | None = None) -> Iterator[Json]:
+    return (item["metadata"] for item in client.list_items(path, query, metadata_only=True))

@@ -8,6 +8,10 @@ from typing import NamedTuple
 
 from tasklib.kube.client import Client, Json
 from tasklib.kube.errors import ApiError, Forbidden, KubeError
+from tasklib.kube.fields import count, mapping, text
+from tasklib.kube.references import (
+    statuses_of,
+)
 
 #: These kinds stand between a pod and the object that a program declares.
 OWNERS = {
@@ -53,15 +57,14 @@ class PodFinder:
 
     def list_containers(self, *, previous: bool) -> Iterator[FoundLog]:
         """Lists the containers that have such a log."""
-        for pod in self.client.get(f"/api/v1/namespaces/{self.namespace}/pods")["items"]:
-            metadata, status = pod["metadata"], pod.get("status") or {}
-            if not self._counts("Pod", metadata):
-                continue
-            for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
-                if container.get("lastState") or not (previous or "waiting" in container["state"]):
-                    run = container["name"], metadata["uid"], container["restartCount"]
-                    found = Container(self.namespace, metadata["name"], *run)
-                    yield FoundLog(self.client, pod, found, "running" in container["state"])
+        for pod in self.client.list_items(f"/api/v1/namespaces/{self.namespace}/pods"):
+            metadata = pod["metadata"]
+            for status in statuses_of(pod) if self._counts("Pod", metadata) else ():
+                state = mapping(status, "state")
+                if status.get("lastState") or not (previous or "waiting" in state):
+                    run = text(status, "name"), metadata["uid"], count(status, "restartCount")
+                    container = Container(self.namespace, metadata["name"], *run)
+                    yield FoundLog(self.client, pod, container, "running" in state)
 
     def _counts(self, kind: str, metadata: Json) -> bool:
         if (kind, metadata["name"]) in self.objects:
@@ -85,19 +88,15 @@ def read(client: Client, container: Container, query: LogQuery) -> Iterator[tupl
     query = query | {"container": container.name, "timestamps": "true"}
     with client.open("GET", path, query=query, timeout=LONGEST_SILENCE) as response:
         for line in response:
-            time, _, text = line.decode(errors="replace").rstrip("\r\n").partition(" ")
-            yield time, text
+            time, _, said = line.decode(errors="replace").rstrip("\r\n").partition(" ")
+            yield time, said
 
 
 class Follower:
     """Follows one container's log in a thread. If the stream breaks, `resume` goes on where it ended."""
 
     def __init__(
-        self,
-        client: Client,
-        container: Container,
-        query: LogQuery,
-        show: Callable[[str], None],
+        self, client: Client, container: Container, query: LogQuery, show: Callable[[str], None]
     ) -> None:
         self._client, self._container, self._query, self._show = client, container, query, show
         self._last = ""
@@ -118,9 +117,9 @@ class Follower:
         seen = self._last
         query: LogQuery = {"sinceTime": seen} if seen else self._query
         try:
-            for time, text in read(self._client, self._container, query | {"follow": "true"}):
+            for time, line in read(self._client, self._container, query | {"follow": "true"}):
                 if time > seen:  # The server goes back to the start of that second.
                     self._last = time
-                    self._show(text)
+                    self._show(line)
         except KubeError as error:
             self._refusal = error if isinstance(error, Forbidden) else None

@@ -7,7 +7,11 @@ from tasklib.errors import AccessError, TasklibError
 from tasklib.kube.client import Client, Json
 from tasklib.kube.errors import Forbidden, NotFound
 from tasklib.kube.fields import Fields, at, mappings, text
-from tasklib.kube.references import containers_of, references_of
+from tasklib.kube.references import (
+    containers_of,
+    references_of_pod,
+    statuses_of,
+)
 from tasklib.redaction import Redactor
 
 #: Kubernetes counts in whole seconds, and a node's clock may be a little behind the API server's.
@@ -40,11 +44,6 @@ class PodSecrets:
 
     def refresh(self) -> None:
         self._answers.clear()
-
-    def learn_by_name(self, namespace: str, pod: str, container: str, *, previous: bool) -> None:
-        if not self._redactor.shows_logs:
-            found = self._client.get(f"/api/v1/namespaces/{namespace}/pods/{pod}")
-            self.learn(found, container, previous=previous)
 
     def learn(self, pod: Json, container: str, *, previous: bool = False) -> None:
         """Raises LogWithheld unless the redactor now knows all that this run of the container was given."""
@@ -91,13 +90,8 @@ def secrets_read_by(spec: Fields, container_name: str | None = None) -> list[Sec
     containers = [
         container for container in containers_of(spec) if container_name in (None, container.get("name"))
     ]
-    pod = {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "spec": {"containers": containers, "volumes": spec.get("volumes")},
-    }
     optional: dict[str, bool] = {}
-    for reference in references_of(pod):
+    for reference in references_of_pod({"containers": containers, "volumes": spec.get("volumes")}):
         if reference.kind == "Secret":
             optional[reference.name] = optional.get(reference.name, True) and reference.optional
     return [SecretUse(*use) for use in sorted(optional.items())]
@@ -105,14 +99,13 @@ def secrets_read_by(spec: Fields, container_name: str | None = None) -> list[Sec
 
 def _start_of(pod: Json, container: str, *, previous: bool) -> datetime | None:
     """Returns when the run began whose log is meant. A container that is waiting has its last run's."""
-    for key in ("initContainerStatuses", "containerStatuses"):
-        for status in mappings(pod, "status", key):
-            if status.get("name") == container:
-                last = text(status, "lastState", "terminated", "startedAt")
-                current = (text(status, "state", state, "startedAt") for state in ("running", "terminated"))
-                started = last if previous and last else max(current) or last
-                return datetime.fromisoformat(started) if started else None
-    return None
+    status = next((status for status in statuses_of(pod) if status.get("name") == container), None)
+    last = text(status, "lastState", "terminated", "startedAt")
+    current = text(status, "state", "running", "startedAt") or text(
+        status, "state", "terminated", "startedAt"
+    )
+    started = (last or current) if previous else (current or last)
+    return datetime.fromisoformat(started) if started else None
 
 
 def _last_change(secret: Json) -> datetime | None:

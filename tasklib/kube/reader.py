@@ -2,9 +2,10 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import TypeVar
 
 from tasklib.errors import AccessError
 from tasklib.files import hashed_name
@@ -12,12 +13,14 @@ from tasklib.kube.client import APPLY, Client, Json
 from tasklib.kube.discovery import ApiResource
 from tasklib.kube.errors import KubeError
 from tasklib.kube.fields import mapping
-from tasklib.kube.objects import METADATA, PAGE
+from tasklib.kube.objects import list_metadata
 from tasklib.kube.watch import LAST_APPLIED
 
 #: Helm's records are large, and nothing refers to them.
 WITHOUT_HELM = {"Secret": {"fieldSelector": "type!=helm.sh/release.v1"}}
 WARNING = re.compile(r'299 \S+ "(.*)"')
+
+T = TypeVar("T")
 
 
 class Unreadable(Exception):
@@ -64,28 +67,21 @@ class ClusterReader:
         return list(listed.values())
 
     def find(self, api_version: str, kind: str, namespace: str | None, name: str) -> Json | None:
-        """Gives None for an object that surely does not exist."""
+        """Returns the object, or None if it surely does not exist."""
         resource = self.resource(api_version, kind)
         if resource.namespaced and (listed := self._list(resource, namespace)) is not None:
             return listed.get(name)
         path = resource.path(namespace, name)
-        for client in () if path in self._found else self._clients:
-            with suppress(AccessError):
-                found = client.find(path)
-                self._found[path] = _trimmed(resource, found) if found else None
-                break
-        if path not in self._found:
+        if self._found.get(path) is None:
+            self._found[path] = self._ask(lambda client: _trimmed(resource, client.find(path)))
+        if self._found[path] is None:
             raise Unreadable(f"{kind} {name}, which could not be read")
-        return self._found[path]
+        return self._found[path] or None
 
     def list_namesakes(self, api_version: str, kind: str, name: str) -> list[Json]:
         """Lists the metadata of the objects of this name in all namespaces, if anyone may."""
         path, query = self.resource(api_version, kind).path(), {"fieldSelector": f"metadata.name={name}"}
-        for client in self._clients:
-            with suppress(AccessError):
-                listed = client.request("GET", path, query=query, headers={"Accept": METADATA.format("List")})
-                return [item["metadata"] for item in listed.get("items") or ()]
-        return []
+        return self._ask(lambda client: list(list_metadata(client, path, query))) or []
 
     def try_creating(self, obj: Json) -> DryRun:
         path = self.resource(obj["apiVersion"], obj["kind"]).path(obj["metadata"].get("namespace"))
@@ -108,24 +104,26 @@ class ClusterReader:
 
     def _list(self, resource: ApiResource, namespace: str | None) -> dict[str, Json] | None:
         path = resource.path(namespace)
-        for client in () if path in self._listed else self._clients:
+
+        def fetch(client: Client) -> dict[str, Json]:
+            items = client.list_items(path, WITHOUT_HELM.get(resource.kind))
+            return {item["metadata"]["name"]: _trimmed(resource, item) for item in items}
+
+        if path not in self._listed:
+            self._listed[path] = self._ask(fetch)
+        return self._listed[path]
+
+    def _ask(self, question: Callable[[Client], T]) -> T | None:
+        """Returns the answer of the first client that gets one."""
+        for client in self._clients:
             with suppress(AccessError):
-                self._listed[path] = _list_pages(client, resource, path)
-                break
-        return self._listed.setdefault(path, None)
-
-
-def _list_pages(client: Client, resource: ApiResource, path: str) -> dict[str, Json]:
-    objects: dict[str, Json] = {}
-    query: dict[str, str | int | None] = {"limit": PAGE, **WITHOUT_HELM.get(resource.kind, {})}
-    while query.get("continue") != "":
-        page = client.request("GET", path, query=query, headers={"Accept-Encoding": "gzip"})
-        objects |= {item["metadata"]["name"]: _trimmed(resource, item) for item in page.get("items") or ()}
-        query["continue"] = page["metadata"].get("continue", "")
-    return objects
+                return question(client)
+        return None
 
 
 def _trimmed(resource: ApiResource, obj: Json) -> Json:
+    if not obj:
+        return obj
     (obj["metadata"].get("annotations") or {}).pop(LAST_APPLIED, None)
     if (resource.api_version, resource.kind) in (("v1", "ConfigMap"), ("v1", "Secret")):
         values = {**mapping(obj, "data"), **mapping(obj, "binaryData")}

@@ -8,6 +8,7 @@ from tasklib.kube.fields import Fields, at, count, group_of, mapping, mappings, 
 #: With this port name, an AWS load balancer reads the backend's name as an action, and not as a Service.
 AWS_ACTION = "use-annotation"
 SECRETS_STORE = "secrets-store.csi.k8s.io"
+REVISION_HASH = "controller-revision-hash"
 CANNOT_START = "new pods cannot start"
 #: The keys under which a container or a volume names a ConfigMap or a Secret.
 POD_SOURCES = {
@@ -68,6 +69,10 @@ def references_of(obj: Fields) -> list[Reference]:
     return [reference for reference in dict.fromkeys(read(obj)) if reference.name] if read else []
 
 
+def references_of_pod(spec: Fields) -> list[Reference]:
+    return references_of({"apiVersion": "v1", "kind": "Pod", "spec": spec})
+
+
 def template_of(obj: Fields) -> Fields:
     """Gives the template of a workload's pods. A Pod is its own."""
     if obj.get("kind") == "Pod":
@@ -81,6 +86,19 @@ def pod_spec_of(obj: Fields) -> Fields:
 
 def containers_of(pod_spec: Fields) -> list[Fields]:
     return [*mappings(pod_spec, "initContainers"), *mappings(pod_spec, "containers")]
+
+
+def statuses_of(pod: Fields) -> list[Fields]:
+    return [*mappings(pod, "status", "initContainerStatuses"), *mappings(pod, "status", "containerStatuses")]
+
+
+def claims_in(pod_spec: Fields) -> list[str]:
+    names = (text(volume, "persistentVolumeClaim", "claimName") for volume in mappings(pod_spec, "volumes"))
+    return [name for name in names if name]
+
+
+def spell_selector(labels: Fields) -> str:
+    return ",".join(f"{label}={value}" for label, value in labels.items())
 
 
 def workload_of(pod: Fields) -> tuple[str, str]:
@@ -118,6 +136,13 @@ def keeps_old_pods(workload: Fields) -> bool:
     strategy = mapping(workload, "spec", "updateStrategy")
     is_held = at(workload, "spec", "paused") is True or bool(at(strategy, "rollingUpdate", "partition"))
     return is_held or strategy.get("type") == "OnDelete"
+
+
+def is_below_partition(pod: Fields, workload: Fields) -> bool:
+    """Tells whether a StatefulSet's partition keeps this pod at its revision."""
+    partition = count(workload, "spec", "updateStrategy", "rollingUpdate", "partition")
+    ordinal = text(pod, "metadata", "name").rpartition("-")[2]
+    return ordinal.isdigit() and int(ordinal) - count(workload, "spec", "ordinals", "start") < partition
 
 
 def keys_in(source: Fields) -> list[str]:
@@ -211,8 +236,9 @@ def _of_pod(spec: Fields) -> Iterator[Reference]:
         yield Reference("Secret", text(pull_secret, "name"), consequence, False, is_for_setup=True)
     volumes = {text(volume, "name"): volume for volume in mappings(spec, "volumes")}
     # The scheduler wants every claim, but the kubelet prepares only the volumes that a container mounts.
+    for claim in claims_in(spec):
+        yield _needed("PersistentVolumeClaim", claim)
     for volume in volumes.values():
-        yield _needed("PersistentVolumeClaim", text(volume, "persistentVolumeClaim", "claimName"))
         yield from _of_claim(mapping(volume, "ephemeral", "volumeClaimTemplate"))
     mounts = [
         (text(container, "name"), mount, volumes.get(text(mount, "name"), {}))

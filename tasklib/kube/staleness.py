@@ -8,7 +8,14 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from tasklib.kube.fields import Fields, at, mapping, mappings, text
-from tasklib.kube.references import Reference, is_running, references_of, template_of, workload_of
+from tasklib.kube.references import (
+    Reference,
+    is_running,
+    references_of_pod,
+    statuses_of,
+    template_of,
+    workload_of,
+)
 
 #: With "false" here, on the workload or its template, a workload is neither restarted nor called stale.
 RESTART = "invoke-pulumi/restart"
@@ -123,12 +130,8 @@ def readings_of(pod: Fields) -> Iterator[Reading]:
     if kind not in RESTARTABLE or not is_running(pod):
         return
     metadata = mapping(pod, "metadata")
-    statuses = [
-        *mappings(pod, "status", "initContainerStatuses"),
-        *mappings(pod, "status", "containerStatuses"),
-    ]
-    for reference in references_of({**pod, "apiVersion": "v1", "kind": "Pod"}):
-        for status in statuses:
+    for reference in references_of_pod(mapping(pod, "spec")):
+        for status in statuses_of(pod):
             started = text(status, "state", "running", "startedAt")
             if not started and at(status, "state", "terminated", "exitCode") == 0:
                 started = text(status, "state", "terminated", "startedAt")

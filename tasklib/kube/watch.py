@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import urllib3
 
-from tasklib.kube.client import Client, Json
+from tasklib.kube.client import Client, Json, as_metadata
 from tasklib.kube.discovery import ApiResource
 from tasklib.kube.errors import ApiError, Forbidden, NotFound
+from tasklib.kube.fields import text
 
-PAGE_SIZE = 500
 #: A request that stays silent for this many seconds is given up and made again.
 SILENCE = 10.0
 #: Watches are short because a connection that died unnoticed looks the same as one with no news.
@@ -19,6 +19,17 @@ WATCH_SECONDS = 10
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 #: We add this top-level field. It says when anyone last wrote to the object, its status included.
 CHANGED_AT = "tasklib/changedAt"
+#: Only of these kinds do we ask who has written what. The answer is bulky, so the others do not keep it.
+WITH_MANAGERS = (
+    "ConfigMap",
+    "CronJob",
+    "DaemonSet",
+    "Deployment",
+    "Job",
+    "ReplicaSet",
+    "Secret",
+    "StatefulSet",
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +56,7 @@ class Reflector:
     def __init__(self, client: Client, collection: Collection) -> None:
         self._client = client
         self._collection = collection
+        self._headers = as_metadata() if collection.metadata_only else {}
         self._version: str | None = None
         self._can_watch = True
         self._response: urllib3.BaseHTTPResponse | None = None
@@ -82,27 +94,19 @@ class Reflector:
 
     def _list_pages(self) -> list[Json]:
         objects: list[Json] = []
-        token = None
-        while True:
-            page = self._client.request(
-                "GET",
-                self._path(),
-                query={**self._selectors(), "limit": PAGE_SIZE, "continue": token},
-                headers={**self._accept("PartialObjectMetadataList"), "Accept-Encoding": "gzip"},
-                timeout=SILENCE,
-            )
+        only = self._collection.metadata_only
+        for page in self._client.list_pages(
+            self._path(), self._selectors(), metadata_only=only, timeout=SILENCE
+        ):
             objects += map(self._trim, page.get("items") or ())
-            metadata = page.get("metadata") or {}
-            if not (token := metadata.get("continue")):
-                self._version = metadata.get("resourceVersion") if self._can_watch else None
-                return objects
+        self._version = text(page, "metadata", "resourceVersion") if self._can_watch else None
+        return objects
 
     def _get_one(self, denial: Forbidden) -> list[Json]:
         """Gets the object by name. That right is all that Pulumi needs for one that it only reads."""
         path = self._path(self._collection.name)
-        headers = self._accept("PartialObjectMetadata")
         try:
-            return [self._trim(self._client.request("GET", path, headers=headers, timeout=SILENCE))]
+            return [self._trim(self._client.request("GET", path, headers=self._headers, timeout=SILENCE))]
         except NotFound:
             return []
         except Forbidden:
@@ -115,7 +119,7 @@ class Reflector:
                 "GET",
                 self._path(),
                 query={**self._selectors(), **query, "resourceVersion": version},
-                headers=self._accept("PartialObjectMetadata"),
+                headers=self._headers,
                 timeout=WATCH_SECONDS + SILENCE / 2,
             ) as response:
                 self._version, self._response = version, response
@@ -149,17 +153,12 @@ class Reflector:
         fields = f"metadata.name={wanted.name}" if wanted.name else wanted.fields
         return {"labelSelector": wanted.labels, "fieldSelector": fields}
 
-    def _accept(self, partial: str) -> dict[str, str]:
-        if not self._collection.metadata_only:
-            return {}
-        return {"Accept": f"application/json;as={partial};g=meta.k8s.io;v=v1,application/json"}
-
     def _trim(self, obj: Json) -> Json:
         wanted = self._collection
         metadata = obj["metadata"]
         writes = [entry.get("time") or "" for entry in metadata.get("managedFields") or ()]
-        if wanted.metadata_only or wanted.resource.group not in ("apps", "batch"):
-            metadata.pop("managedFields", None)  # Only of a workload do we ask who has changed it.
+        if wanted.resource.kind not in WITH_MANAGERS:
+            metadata.pop("managedFields", None)
         (metadata.get("annotations") or {}).pop(LAST_APPLIED, None)
         if wanted.metadata_only:
             obj = {"metadata": metadata}

@@ -16,6 +16,7 @@ from tasklib.kube.client import Client, Json
 from tasklib.kube.discovery import ApiResource
 from tasklib.kube.errors import ApiError, Forbidden, is_transient
 from tasklib.kube.fields import mapping, text
+from tasklib.kube.references import template_of
 from tasklib.kube.watch import CHANGED_AT, Collection, Observed, Reflector
 from tasklib.redaction import Redactor
 
@@ -50,8 +51,7 @@ def labelled(label: str, value: str) -> Hashable:
 
 
 def selectable_labels(obj: Json) -> dict[str, object]:
-    workload = mapping(obj, "spec", "jobTemplate") if obj["kind"] == "CronJob" else obj
-    template = obj if obj["kind"] in ("Pod", "EndpointSlice") else mapping(workload, "spec", "template")
+    template = obj if obj["kind"] == "EndpointSlice" else template_of(obj)
     return dict(mapping(template, "metadata", "labels"))
 
 
@@ -296,16 +296,15 @@ class View:
         answer: T = self._read(question, lambda: Poller(ask, enough)).answer
         return answer
 
-    def look_up(self, question: Hashable, ask: Callable[[], ApiResource | None]) -> ApiResource | None:
-        """Poll until the server offers a kind. That is not asked again, since a list shows if it goes."""
-        entry = self._read(question, lambda: Poller(ask, bool))
-        found: ApiResource | None = entry.answer
-        if found:
-            self._lookups.add(entry)
-        return found
+    def ask(self, question: Hashable, ask: Callable[[], T]) -> T:
+        """Ask once, whatever the answer. Like all else, it is asked again before a verdict."""
+        return self.poll(question, ask, lambda _: True)
 
     def resource(self, api_version: str, kind: str) -> ApiResource | None:
-        return self.look_up((api_version, kind), lambda: self.client.discovery.by_kind(api_version, kind))
+        return self._look_up((api_version, kind), lambda: self.client.discovery.by_kind(api_version, kind))
+
+    def resource_named(self, typed: str) -> ApiResource | None:
+        return self._look_up(("kind", typed), lambda: self.client.discovery.by_name(typed))
 
     def moment(self, timestamp: str | None) -> float:
         """Convert a timestamp to our clock. One that lies in the future counts as when it was first seen."""
@@ -332,6 +331,14 @@ class View:
             return False
         self._expires = min(self._expires, end)
         return True
+
+    def _look_up(self, question: Hashable, ask: Callable[[], ApiResource | None]) -> ApiResource | None:
+        """Poll until the server offers a kind. That is not asked again, since a list shows if it goes."""
+        entry = self._read(question, lambda: Poller(ask, bool))
+        found: ApiResource | None = entry.answer
+        if found:
+            self._lookups.add(entry)
+        return found
 
     def _read(self, key: Hashable, source: Callable[[], Reflector | Poller]) -> CacheEntry:
         entry = self._cache.open((self.client, key), source)

@@ -10,7 +10,7 @@ from tasklib.events import Finding
 from tasklib.kube.errors import ApiError, Unreachable, is_transient
 from tasklib.readiness.waiting.checks import Checks, item_for
 from tasklib.readiness.waiting.monitor import Item, Monitor, with_logs
-from tasklib.readiness.waiting.subjects import KindCounts, Subject, absent, present
+from tasklib.readiness.waiting.subjects import Subject, absent, find_crowded, present
 from tasklib.runtime import Runtime
 
 __all__ = ["Checks", "Subject", "await_gone", "snapshot", "verify"]
@@ -33,17 +33,18 @@ def verify(
 
     With `settle` None, each container's probes decide how long it must stay up.
     """
-    counts = KindCounts(subjects)
-    items = [present(subject, counts) for subject in subjects]
+    crowded = find_crowded(subjects)
+    items = [present(subject, crowded) for subject in subjects]
     if checks:
         items += [item_for(check, checks, runtime) for check in checks.checks]
-    return _wait(items, runtime, timeout, settle, fail_after, kinds)
+    return _wait(items, Monitor(runtime, settle=settle, kinds=kinds), timeout, fail_after)
 
 
 def await_gone(subjects: Sequence[Subject], runtime: Runtime, *, timeout: float) -> list[Finding]:
     """Wait until each object is gone, or another has taken its name, and return a finding for each."""
-    counts = KindCounts(subjects)
-    return _wait([absent(subject, counts) for subject in subjects], runtime, timeout, 0, timeout, ())
+    crowded = find_crowded(subjects)
+    items = [absent(subject, crowded) for subject in subjects]
+    return _wait(items, Monitor(runtime, settle=0), timeout, timeout)
 
 
 def snapshot(subjects: Sequence[Subject], runtime: Runtime, kinds: Sequence[KindRule] = ()) -> list[Finding]:
@@ -51,22 +52,14 @@ def snapshot(subjects: Sequence[Subject], runtime: Runtime, kinds: Sequence[Kind
     return verify(subjects, None, runtime, timeout=0, settle=0, fail_after=0, kinds=kinds)
 
 
-def _wait(
-    items: list[Item],
-    runtime: Runtime,
-    timeout: float,
-    settle: float | None,
-    fail_after: float,
-    kinds: Sequence[KindRule],
-) -> list[Finding]:
-    monitor = Monitor(runtime, settle=settle, kinds=kinds)
+def _wait(items: list[Item], monitor: Monitor, timeout: float, fail_after: float) -> list[Finding]:
     for item in items:
         monitor.add(item)
     deadline = time.monotonic() + timeout
     unannounced: set[Item] = set()
     with closing(monitor.cache):
         while items:
-            runtime.cancellation.check()
+            monitor.runtime.cancellation.check()
             changed = monitor.refresh()
             overdue = time.monotonic() - deadline
             _raise_if_unreadable(items, is_late=overdue >= 0)
@@ -84,7 +77,7 @@ def _wait(
                 if any(map(_is_awaited, unannounced)):
                     monitor.cache.follow()
                 unannounced.clear()
-    findings = list(_with_advice(items, with_logs(items, runtime)))
+    findings = list(_with_advice(items, with_logs(items, monitor.runtime)))
     monitor.announce(zip(items, findings, strict=True))
     return findings
 

@@ -6,7 +6,7 @@ from tasklib.deploy.session import Session, one_action
 from tasklib.errors import NotReady
 from tasklib.events import Note
 from tasklib.guards import CLUSTER_GUARDS, legacy
-from tasklib.readiness import verify as readiness
+from tasklib.readiness.verify import Checks
 from tasklib.results import Result
 from tasklib.runtime import Action
 
@@ -32,19 +32,10 @@ def verify(session: Session, result: Result) -> None:
 def wait(session: Session, result: Result, check: ResourceCheck) -> None:
     def run() -> None:
         session.check_cluster(writes=False)
-        stack, connection = session.stack, session.connect()
+        connection = session.connect()
         connection.log_in()
-        session.secret_values.register()
-        checks = readiness.Checks([check], connection.default_client(), connection.find_namespace(), dict)
-        result.readiness = readiness.verify(
-            [],
-            checks,
-            session.runtime,
-            timeout=session.verifier.timeout,
-            settle=stack.settle,
-            fail_after=stack.fail_after,
-            kinds=stack.kinds,
-        )
+        checks = Checks([check], connection.default_client(), connection.find_namespace(), dict)
+        result.readiness = session.verifier.wait_for([], checks)
         for finding in result.readiness:
             if not finding.passes(session.options.strict):
                 raise NotReady(headline_of([finding], session.runtime.redactor))

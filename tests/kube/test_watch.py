@@ -4,7 +4,6 @@ import pytest
 from support.loopback import Proxy, Server
 from support.manifests import config_map, manifest
 
-from tasklib.kube import watch
 from tasklib.kube.client import Client
 from tasklib.kube.discovery import ApiResource
 from tasklib.kube.endpoint import Credential, Endpoint
@@ -25,14 +24,15 @@ def names(update):
 
 
 def test_a_list_comes_in_pages_and_without_bookkeeping(cluster, namespace, proxy, monkeypatch):
-    monkeypatch.setattr(watch, "PAGE_SIZE", 2)
+    monkeypatch.setattr("tasklib.kube.client.PAGE_SIZE", 2)
     for name in "abcde":
         cluster.create(config_map(name), namespace)
     [update] = Reflector(proxy.client, Collection(CONFIG_MAPS, namespace, fields=OURS)).fetch()
     assert (names(update), update.complete, len(proxy.seen)) == (list("abcde"), True, 3)
-    assert all(
-        each["kind"] == "ConfigMap" and "managedFields" not in each["metadata"] for each in update.objects
-    )
+    assert {obj["kind"] for obj in update.objects} == {"ConfigMap"}
+    namespaces = Collection(ApiResource("v1", "Namespace", "namespaces", False), name=namespace)
+    [update] = Reflector(cluster.client, namespaces).fetch()
+    assert "managedFields" not in update.objects[0]["metadata"]
 
 
 def test_metadata_holds_no_copy_of_a_secret(cluster, namespace):

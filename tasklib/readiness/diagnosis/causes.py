@@ -11,6 +11,9 @@ from tasklib.helm.manifests import differences
 from tasklib.kube.client import Json
 from tasklib.kube.discovery import ApiResource
 from tasklib.kube.fields import Fields, at, condition, mapping, mappings, text
+from tasklib.kube.references import (
+    claims_in,
+)
 from tasklib.kube.watch import Collection
 from tasklib.readiness.cache import ROUNDING, View, named
 from tasklib.readiness.diagnosis.claims import missing_class
@@ -20,6 +23,7 @@ from tasklib.readiness.diagnosis.probes import (
     last_failure,
     open_liveness_failure,
     ready_since,
+    start_of,
 )
 from tasklib.readiness.diagnosis.related import Event, Pods, events_of, warnings_of
 from tasklib.readiness.health import ALWAYS, RETRYING, LogSource
@@ -113,9 +117,8 @@ def lack_in(said: str, failed_at: float | None) -> PodCause | None:
 
 def claims_of(view: View, pod: Json) -> Iterator[Json]:
     claims = Collection(CLAIMS, pod["metadata"]["namespace"])
-    for volume in pod["spec"].get("volumes") or ():
-        if name := text(volume, "persistentVolumeClaim", "claimName"):
-            yield from view.find_if_allowed(claims, named(name)) or ()
+    for name in claims_in(pod["spec"]):
+        yield from view.find_if_allowed(claims, named(name)) or ()
 
 
 def with_leftovers(
@@ -199,8 +202,7 @@ def _crash(view: View, pod: Json, title: str, container: Json) -> PodCause | Non
         return None
     lasted = view.moment(ended.get("finishedAt")) - began
     proof = max(view.settle, lasted + OUTLIVE if lasted < SHORT_RUN else 0)
-    unproven = view.is_within(proof, view.moment(state["running"].get("startedAt")))
-    if not unproven:
+    if not view.is_within(proof, start_of(view, container)):
         return None
     # What a probe has killed is restarted at once, so a second kill is the only failure that will show.
     return cause if probe and cause.restarts > 1 else replace(cause, failed_at=RETRYING)
@@ -236,7 +238,7 @@ def _not_alive(view: View, pod: Json, title: str, container: Json) -> PodCause |
     failure = open_liveness_failure(view, pod, container)
     if failure is None:
         return None
-    began = view.moment(text(container, "state", "running", "startedAt"))
+    began = start_of(view, container)
     if kill := find_kill(view, pod, container, began):
         cause = PodCause(f"{title} {_killed(view, pod, container, kill[0])}", kill[1].at)
     else:
@@ -287,7 +289,7 @@ def _running_unready(view: View, pod: Json) -> PodCause | None:
     for title, container in _containers(pod):
         if "running" in (container.get("state") or {}) and not container.get("ready"):
             probe = "startup" if container.get("started") is False else "readiness"
-            began = view.moment(text(container, "state", "running", "startedAt"))
+            began = start_of(view, container)
             failure = last_failure(view, pod, container, probe, began - ROUNDING / 2)
             cause = PodCause(f"{title} is running, but not ready")
             if failure:

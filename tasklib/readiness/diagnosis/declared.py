@@ -78,9 +78,7 @@ def with_declaration(
     declared = declaration.inputs
     is_hidden = any(_is_hidden(declared, override.path) for override in overrides)
     if is_hidden or (not declared and (overrides or is_custom)):
-        declared = view.poll(declaration.read_all, declaration.read_all, lambda _: True).get(
-            declaration.key, {}
-        )
+        declared = view.ask(declaration.read_all, declaration.read_all).get(declaration.key, {})
     if not declared:
         unknown = "; what was deployed cannot be read"
         return with_problems(health, (Flaw(override.what + unknown) for override in overrides))
@@ -90,7 +88,7 @@ def with_declaration(
     lacking = [_spelled(path) for path in absent_fields(declared, obj) if not declaration.ignores(path)]
     if lacking and is_custom:
         ask = partial(ask_unknown_fields, view.client, resource, obj, declared)
-        if unknown_fields := view.poll(("unknown", obj["metadata"]["uid"]), ask, lambda _: True):
+        if unknown_fields := view.ask(("unknown", obj["metadata"]["uid"]), ask):
             return failed(f"{first_few(unknown_fields)} has no effect: its CRD has no such field", "pruned")
     doubts = [override.what for override in differing]
     if lacking:
@@ -143,16 +141,17 @@ def _list_overrides(view: View, obj: Json) -> Iterator[Override]:
     if at(obj, "spec", "replicas") == 0:
         yield from _scaled_to_zero(view, obj)
     is_behind = count(obj, "status", "updatedReplicas") < count(obj, "spec", "replicas")
-    if flag(obj, "spec", "paused") and is_behind:
-        for manager in _list_others(obj, ["f:spec", "f:paused"])[:1]:
-            what = f"paused by {manager}, so that an earlier version runs"
-            yield Override(("spec", "paused"), what, not CONTROLLER.search(manager))
-    template = ("spec", "jobTemplate") * (obj["kind"] == "CronJob") + ("spec", "template", "spec")
+    if flag(obj, "spec", "paused") and is_behind and (manager := _other_manager(obj, ["f:spec", "f:paused"])):
+        what = f"paused by {manager}, so that an earlier version runs"
+        yield Override(("spec", "paused"), what, not CONTROLLER.search(manager))
+    template: tuple[str, ...] = ("spec", "template", "spec")
+    if obj["kind"] == "CronJob":
+        template = ("spec", "jobTemplate", *template)
     for sort in ("initContainers", "containers"):
         for index, container in enumerate(mappings(obj, *template, sort)):
             name = text(container, "name")
             field = [*(f"f:{key}" for key in (*template, sort)), f'k:{{"name":"{name}"}}', "f:image"]
-            for manager in _list_others(obj, field)[:1]:
+            if manager := _other_manager(obj, field):
                 what = f"container {name} has the image {container['image']}, set by {manager}"
                 yield Override((*template, sort, index, "image"), what, not CONTROLLER.search(manager), name)
 
@@ -183,10 +182,10 @@ def _list_managers(obj: Json, field: Sequence[str]) -> list[str]:
     return [text(write, "manager") for write in writes if at(write, "fieldsV1", *field) is not None]
 
 
-def _list_others(obj: Json, field: Sequence[str]) -> list[str]:
-    """List the field's managers, unless Pulumi or Helm is among them and so agrees with its value."""
+def _other_manager(obj: Json, field: Sequence[str]) -> str | None:
+    """Name a manager of the field, unless Pulumi or Helm is one too and so agrees with its value."""
     managers = _list_managers(obj, field)
-    return [] if any(map(OURS.match, managers)) else managers
+    return managers[0] if managers and not any(map(OURS.match, managers)) else None
 
 
 def _is_hidden(declared: Fields, path: FieldPath) -> bool:

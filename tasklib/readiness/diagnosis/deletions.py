@@ -9,6 +9,9 @@ from tasklib.kube.client import Json
 from tasklib.kube.discovery import ApiResource
 from tasklib.kube.fields import mappings, text
 from tasklib.kube.objects import DEFINITION
+from tasklib.kube.references import (
+    claims_in,
+)
 from tasklib.kube.watch import Collection
 from tasklib.readiness.cache import EVERYTHING, View, belonging_to
 from tasklib.readiness.diagnosis.causes import CLAIMS
@@ -80,15 +83,14 @@ def _dependents_of(view: View, obj: Json) -> Iterator[Json]:
 
 
 def _all_of_kind(view: View, name: str, namespace: str | None) -> list[Json]:
-    kind = view.look_up(("kind", name), lambda: view.client.discovery.by_name(name))
+    kind = view.resource_named(name)
     found = kind and view.find_if_allowed(Collection(kind, namespace, metadata_only=True), EVERYTHING)
     return found or []
 
 
 def _users_of(view: View, claim: Json) -> Iterator[str]:
     for pod in view.find_if_allowed(pods_in(claim["metadata"]["namespace"]), EVERYTHING) or ():
-        used = (text(volume, "persistentVolumeClaim", "claimName") for volume in pod["spec"]["volumes"])
-        if claim["metadata"]["name"] in used:
+        if claim["metadata"]["name"] in claims_in(pod["spec"]):
             yield pod["metadata"]["name"]
 
 

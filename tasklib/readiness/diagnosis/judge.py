@@ -85,7 +85,7 @@ def columns_of(view: View, resource: ApiResource, obj: Json) -> Fields:
     version = obj["metadata"].get("uid"), obj["metadata"].get("resourceVersion")
     first, cells = view.poll(("columns", resource), lambda: (version, fetch()))
     if cells != {} and first != version:
-        cells = view.poll(("columns", version), fetch, lambda _: True)
+        cells = view.ask(("columns", version), fetch)
     return cells or {}
 
 

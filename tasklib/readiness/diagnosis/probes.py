@@ -2,7 +2,11 @@
 
 from tasklib.kube.client import Json
 from tasklib.kube.fields import Fields, count, mapping, mappings, text
-from tasklib.kube.references import containers_of, pod_spec_of
+from tasklib.kube.references import (
+    containers_of,
+    pod_spec_of,
+    statuses_of,
+)
 from tasklib.readiness.cache import USUAL_SETTLE, View
 from tasklib.readiness.diagnosis.related import Event, events_of, is_simulated
 
@@ -44,16 +48,15 @@ def watch_time_of(view: View, workload: Fields) -> float:
 
 def is_settling(view: View, pod: Json) -> bool:
     by_probes = view.settles_by_probes and not is_simulated(pod)
-    for key in ("initContainerStatuses", "containerStatuses"):
-        for status in mappings(pod, "status", key):
-            container = _declared(pod, status)
-            if view.is_within(settle_time(container) if by_probes else view.settle, _start_of(view, status)):
+    for status in statuses_of(pod):
+        container = _declared(pod, status)
+        if view.is_within(settle_time(container) if by_probes else view.settle, start_of(view, status)):
+            return True
+        # The liveness probe waits for the startup probe, which has passed by the time the pod is ready.
+        if by_probes and container.get("startupProbe") and container.get("livenessProbe"):
+            pause = _between_tries(mapping(container, "livenessProbe"))
+            if view.is_within(pause, view.moment(ready_since(pod))):
                 return True
-            # The liveness probe waits for the startup probe, which has passed by the time the pod is ready.
-            if by_probes and container.get("startupProbe") and container.get("livenessProbe"):
-                pause = _between_tries(mapping(container, "livenessProbe"))
-                if view.is_within(pause, view.moment(ready_since(pod))):
-                    return True
     return False
 
 
@@ -92,7 +95,7 @@ def find_kill(view: View, pod: Json, status: Fields, since: float) -> tuple[str,
 
 def open_liveness_failure(view: View, pod: Json, status: Fields) -> Event | None:
     """Find a failure of a new container's liveness probe that no later try can have made up for."""
-    liveness, start = mapping(_declared(pod, status), "livenessProbe"), _start_of(view, status)
+    liveness, start = mapping(_declared(pod, status), "livenessProbe"), start_of(view, status)
     if not (liveness and view.settle and view.is_within(WATCHED_FOR, start)):
         return None
     failure = last_failure(view, pod, status, "liveness", start)
@@ -112,5 +115,5 @@ def _declared(pod: Json, status: Fields) -> Fields:
     return next((found for found in containers_of(pod["spec"]) if found["name"] == status["name"]), {})
 
 
-def _start_of(view: View, status: Fields) -> float:
+def start_of(view: View, status: Fields) -> float:
     return view.moment(text(status, "state", "running", "startedAt"))

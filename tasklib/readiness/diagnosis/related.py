@@ -7,7 +7,11 @@ from tasklib.kube.client import Json
 from tasklib.kube.discovery import ApiResource
 from tasklib.kube.errors import ApiError, Forbidden
 from tasklib.kube.fields import Fields, at, condition, count, group_of, mappings, text
-from tasklib.kube.references import containers_of
+from tasklib.kube.references import (
+    REVISION_HASH,
+    containers_of,
+    is_below_partition,
+)
 from tasklib.kube.watch import Collection
 from tasklib.readiness.cache import View, belonging_to, labelled, selectable_labels
 from tasklib.readiness.rules.verdict import verdict
@@ -23,7 +27,6 @@ WORKLOAD_KINDS = (
     ApiResource("batch/v1", "CronJob", "cronjobs", True),
 )
 REVISION = "deployment.kubernetes.io/revision"
-REVISION_HASH = "controller-revision-hash"
 SHOWN_EVENTS = 3
 PROBES = ("readinessProbe", "livenessProbe", "startupProbe")
 #: These, and messages that start with "Error: ", repeat the pod's status or are said of every pod on a node.
@@ -163,9 +166,7 @@ def _may_lag(workload: Json, pod: Json) -> bool:
     """Tell whether the update strategy means a pod to stay at an earlier revision."""
     if text(workload, "spec", "updateStrategy", "type") == "OnDelete":
         return bool(condition(pod, "Ready").holds)
-    partition = count(workload, "spec", "updateStrategy", "rollingUpdate", "partition")
-    ordinal = pod["metadata"]["name"].rpartition("-")[2]
-    return ordinal.isdigit() and int(ordinal) - count(workload, "spec", "ordinals", "start") < partition
+    return is_below_partition(pod, workload)
 
 
 def _wanted_revision(view: View, workload: Json) -> str | None:

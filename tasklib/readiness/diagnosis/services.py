@@ -9,6 +9,9 @@ from tasklib.kube.client import Client, Json
 from tasklib.kube.discovery import ApiResource
 from tasklib.kube.errors import ApiError, KubeError, NotFound
 from tasklib.kube.fields import Fields, at, condition, count, is_unseen, mapping, mappings, text
+from tasklib.kube.references import (
+    spell_selector,
+)
 from tasklib.kube.watch import Collection
 from tasklib.readiness.cache import EVERYTHING, View, labelled, named, selectable_labels
 from tasklib.readiness.diagnosis.probes import ready_since
@@ -21,7 +24,7 @@ from tasklib.readiness.diagnosis.related import (
     pods_in,
     ports_of,
 )
-from tasklib.readiness.diagnosis.workloads import should_check_pods, unready_pods, with_causes
+from tasklib.readiness.diagnosis.workloads import UnreadyPods, should_check_pods, unready_pods, with_causes
 from tasklib.readiness.health import ALWAYS, Flaw, Health, Trend, failed, pending, with_problems
 
 SLICES = ApiResource("discovery.k8s.io/v1", "EndpointSlice", "endpointslices", True)
@@ -74,13 +77,10 @@ def judge_ingress(view: View, ingress: Json, own: Health) -> Health:
     if own.passes or not name:
         return own
     classes = view.find_if_allowed(Collection(INGRESS_CLASSES, name=name, metadata_only=True), named(name))
-    if classes is None:
-        unseen = (*own.evidence, f"no permission to see whether IngressClass {name} exists")
-        return replace(
-            own, message=f"{own.message} from the controller of IngressClass {name}", evidence=unseen
-        )
-    if classes:
-        return replace(own, message=f"{own.message} from the controller of IngressClass {name}")
+    if classes != []:
+        unseen = () if classes else (f"no permission to see whether IngressClass {name} exists",)
+        message = f"{own.message} from the controller of IngressClass {name}"
+        return replace(own, message=message, evidence=(*own.evidence, *unseen))
     lack = replace(own, message=f"no address: IngressClass {name} does not exist")
     if view.is_within(PATIENCE, view.changed(ingress)):
         return replace(lack, at_deadline=("failed", lack.message))
@@ -101,7 +101,7 @@ def judge_autoscaler(view: View, autoscaler: Json, own: Health) -> Health:
     types = [text(metric, "type") for metric in mappings(autoscaler, "spec", "metrics")] or ["Resource"]
     for group in filter(None, map(METRICS_APIS.get, types)):
         ask = partial(_why_unavailable, view.client, group)
-        if why := view.poll(("metrics", group), ask, lambda _: True):
+        if why := view.ask(("metrics", group), ask):
             return Health("unverified", f"cannot scale: {why}", "steady")
     return own
 
@@ -114,7 +114,7 @@ def _served(view: View, namespace: str, serving: set[str], slices: list[Json]) -
         ]
         unready = unready_pods(view, pods)
         if len(unready) == len(serving):
-            return _without_endpoints(with_causes(view, pending("its pods are starting"), unready))
+            return _without_endpoints(view, unready)
     return Health("ready", f"{len(serving)} ready endpoint{'s' if len(serving) > 1 else ''}", "steady")
 
 
@@ -216,22 +216,19 @@ def _unserved(view: View, service: Json) -> Health:
     namespace, selector = service["metadata"]["namespace"], service["spec"]["selector"]
     pods = _pods(view, namespace, selector)
     if pods:
-        return _without_endpoints(
-            with_causes(view, pending("its pods are starting"), unready_pods(view, pods))
-        )
+        return _without_endpoints(view, unready_pods(view, pods))
     workloads = _workloads(view, namespace, selector)
     if {workload["kind"] for workload in workloads} == {"CronJob"}:
         return Health("unverified", "no endpoints until its CronJob runs", "steady")
     if workloads and not any(map(_wants_pods, workloads)):
         return Health("ready", "no endpoints, as its workload is scaled to zero", "steady")
-    text_of_selector = ",".join(f"{label}={value}" for label, value in selector.items())
     if (others := view.find_if_allowed(pods_in(namespace), EVERYTHING)) is None:
         return replace(pending("no ready endpoints"), evidence=("no permission to read its pods",))
     labels = {
         f"{key}={value}" for pod in others for key, value in selectable_labels(pod).items() if key in selector
     }
     evidence = (f"pods here have {', '.join(sorted(labels)[:SHOWN_LABELS])}",) if labels else ()
-    message = f"no ready endpoints: no pod matches {text_of_selector}"
+    message = f"no ready endpoints: no pod matches {spell_selector(selector)}"
     if workloads:
         return Health("progressing", message, "following", evidence=evidence, cause="unserved")
     # An operator or another stack may be about to make its pods.
@@ -245,8 +242,9 @@ def _wants_pods(workload: Json) -> bool:
     return count(workload, "spec", "replicas") > 0
 
 
-def _without_endpoints(health: Health) -> Health:
+def _without_endpoints(view: View, unready: UnreadyPods) -> Health:
     """Turn the pods' health into the Service's. Their logs and events are left to their workload."""
+    health = with_causes(view, pending("its pods are starting"), unready)
     return replace(
         health, message=f"no ready endpoints: {health.message}", evidence=(), logs=(), cause="unserved"
     )

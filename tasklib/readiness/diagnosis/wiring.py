@@ -5,13 +5,10 @@ A reference without which the object cannot work fails it. Any other is a doubt,
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
-from tasklib.kube.client import Client, Json
+from tasklib.kube.client import Json
 from tasklib.kube.discovery import ApiResource
-from tasklib.kube.errors import Forbidden
 from tasklib.kube.fields import mapping, mappings, text
-from tasklib.kube.objects import list_metadata
 from tasklib.kube.references import (
     Reference,
     has_references,
@@ -22,9 +19,11 @@ from tasklib.kube.references import (
     keys_in,
     port_problem,
     references_of,
+    references_of_pod,
+    spell_selector,
     workload_of,
 )
-from tasklib.kube.staleness import RESTARTABLE, SourceHistory, has_opted_out, readings_of
+from tasklib.kube.staleness import RESTARTABLE, Reading, SourceHistory, has_opted_out, readings_of
 from tasklib.kube.watch import Collection
 from tasklib.readiness.cache import EVERYTHING, View, labelled, named
 from tasklib.readiness.diagnosis.related import PODS, WORKLOAD_KINDS, matching, pods_in
@@ -59,7 +58,7 @@ def with_wiring(
     is_up = health.passes or health.at_deadline is not None
     if not has_wiring(resource) or health.status == "failed" or (is_workload and not is_up):
         return health
-    of_pods = list(_of_running_pods(view, obj, is_restartable)) if is_workload else []
+    of_pods = list(filter(None, _of_running_pods(view, obj, is_restartable))) if is_workload else []
     if health.status == "suspended":
         return with_problems(health, [flaw for flaw in of_pods if flaw.definite])
     problems = [
@@ -81,7 +80,7 @@ def _follow(view: View, reference: Reference, own_namespace: str | None) -> Flaw
     namespace = (reference.namespace or own_namespace) if resource.namespaced else None
     collection = Collection(resource, namespace, metadata_only=reference.port is None)
     if reference.keys:
-        history = (_histories(view, resource, namespace) or {}).get(reference.name)
+        history = _history_of(view, reference, namespace)
         if history and history.keys.issuperset(reference.keys):
             return None  # The metadata has shown the keys, so a Secret's data need not be fetched.
         collection = Collection(resource, namespace, reference.name, slim=_only_keys)
@@ -96,7 +95,7 @@ def _follow(view: View, reference: Reference, own_namespace: str | None) -> Flaw
 
 
 def _as_missing(view: View, reference: Reference, namespace: str | None) -> Flaw | None:
-    """The Secrets Store CSI driver keeps a Secret only while a pod mounts its volume."""
+    """Weigh a missing object. The Secrets Store CSI driver keeps a Secret only while a pod mounts it."""
     for name in reference.provider_classes:
         resource = view.resource(*PROVIDER_CLASS)
         found = view.find_if_allowed(Collection(resource, namespace), named(name)) if resource else None
@@ -108,7 +107,7 @@ def _as_missing(view: View, reference: Reference, namespace: str | None) -> Flaw
     return Flaw(f"{reference.label} does not exist, so {reference.consequence}", reference.definite)
 
 
-def _of_running_pods(view: View, workload: Json, is_restartable: bool) -> Iterator[Flaw]:
+def _of_running_pods(view: View, workload: Json, is_restartable: bool) -> Iterator[Flaw | None]:
     """Yield what the pods of an older template lack, and what any pod has read before it was changed."""
     namespace, has_older = workload["metadata"]["namespace"], is_rolling(workload)
     may_be_stale = not has_opted_out(workload) and _has_newer_config(view, workload)
@@ -120,23 +119,28 @@ def _of_running_pods(view: View, workload: Json, is_restartable: bool) -> Iterat
     alike = view.find_if_allowed(collection, shared[0] if shared else EVERYTHING)
     if alike is None:
         yield Flaw("no permission to see what its pods have read")
-    pods = [
-        pod for pod in alike or () if workload_of(pod) == (workload["kind"], workload["metadata"]["name"])
-    ]
+        return
+    pods = [pod for pod in alike if workload_of(pod) == (workload["kind"], workload["metadata"]["name"])]
     if has_older:
         older = {reference for pod in pods for reference in pod[REFERS_TO]} - set(references_of(workload))
         consequence = "its pods of an older template cannot start again"
         for reference in sorted(older, key=repr):
-            if flaw := _follow(view, replace(reference, consequence=consequence), namespace):
-                yield flaw
-    for reading in [reading for pod in pods for reading in pod[HAS_READ]] if may_be_stale else ():
-        history = _history_of(view, reading.reference, namespace)
-        if history and history.list_writes_since(reading):
-            restarts = is_restartable and not keeps_old_pods(workload) and history.calls_for_restart(reading)
-            is_stale = restarts and history.has_changed(reading)
-            message = f"{reading.reference.label} was changed after its pods started, so they"
-            message += " are stale" if is_stale else " may be stale"
-            yield Flaw(f"{message}; a deploy restarts them" if restarts else message, definite=is_stale)
+            yield _follow(view, replace(reference, consequence=consequence), namespace)
+    if may_be_stale:
+        may_restart = is_restartable and not keeps_old_pods(workload)
+        yield from (_as_stale(view, reading, may_restart) for pod in pods for reading in pod[HAS_READ])
+
+
+def _as_stale(view: View, reading: Reading, may_restart: bool) -> Flaw | None:
+    history = _history_of(view, reading.reference, reading.namespace)
+    if not (history and history.list_writes_since(reading)):
+        return None
+    is_stale = may_restart and history.has_changed(reading)
+    message = f"{reading.reference.label} was changed after its pods started, so they"
+    message += " are stale" if is_stale else " may be stale"
+    if may_restart and history.calls_for_restart(reading):
+        message += "; a deploy restarts them"
+    return Flaw(message, definite=is_stale)
 
 
 def _has_newer_config(view: View, workload: Json) -> bool:
@@ -149,22 +153,10 @@ def _has_newer_config(view: View, workload: Json) -> bool:
     )
 
 
-def _history_of(view: View, reference: Reference, namespace: str) -> SourceHistory | None:
+def _history_of(view: View, reference: Reference, namespace: str | None) -> SourceHistory | None:
     resource = ApiResource("v1", reference.kind, f"{reference.kind.lower()}s", namespaced=True)
-    return (_histories(view, resource, namespace) or {}).get(reference.name)
-
-
-def _histories(view: View, resource: ApiResource, namespace: str | None) -> dict[str, SourceHistory] | None:
-    """The cache keeps no managed fields, so these are fetched apart, and again before a verdict."""
-    ask = partial(_read_histories, view.client, resource.path(namespace))
-    return view.poll(("histories", resource.kind, namespace), ask, lambda _: True)
-
-
-def _read_histories(client: Client, path: str) -> dict[str, SourceHistory] | None:
-    try:
-        return {metadata["name"]: SourceHistory.read(metadata) for metadata in list_metadata(client, path)}
-    except Forbidden:
-        return None
+    found = view.find_if_allowed(Collection(resource, namespace, metadata_only=True), named(reference.name))
+    return SourceHistory.read(found[0]["metadata"]) if found else None
 
 
 def _only_keys(obj: Json) -> Json:
@@ -172,7 +164,7 @@ def _only_keys(obj: Json) -> Json:
 
 
 def _only_wiring(pod: Json) -> Json:
-    references = references_of({**pod, "apiVersion": "v1", "kind": "Pod"}) if is_running(pod) else []
+    references = references_of_pod(pod["spec"]) if is_running(pod) else []
     return {"metadata": pod["metadata"], REFERS_TO: references, HAS_READ: list(readings_of(pod))}
 
 
@@ -186,4 +178,4 @@ def _selects_nothing(view: View, obj: Json, field: str) -> Flaw | None:
     collections = [pods_in(namespace), *(Collection(kind, namespace) for kind in WORKLOAD_KINDS)]
     if any(matching(view, collection, labels) for collection in collections):
         return None
-    return Flaw(f"no pod matches {','.join(f'{label}={value}' for label, value in labels.items())}")
+    return Flaw(f"no pod matches {spell_selector(labels)}")

@@ -1,6 +1,9 @@
 """These rules judge pods, and the kinds that keep them running or run them to completion."""
 
 from tasklib.kube.fields import Fields, at, condition, count, flag, is_unseen, mapping, mappings, number, text
+from tasklib.kube.references import (
+    statuses_of,
+)
 from tasklib.readiness.rules.verdict import UNSEEN, Verdict, verdict
 
 ON_DELETE = "the OnDelete strategy updates a pod only when it is deleted"
@@ -98,8 +101,7 @@ def cron_job(obj: Fields) -> Verdict:
 
 def pod(obj: Fields) -> Verdict:
     phase, policy = text(obj, "status", "phase"), text(obj, "spec", "restartPolicy")
-    containers = mappings(obj, "status", "initContainerStatuses")
-    containers += mappings(obj, "status", "containerStatuses")
+    containers = statuses_of(obj)
     if phase == "Succeeded":
         return Verdict("ready", "completed")
     if phase == "Failed":

@@ -138,7 +138,7 @@ def _served(client: Client, name: str) -> Health:
 
 def _resources(check: ResourceCheck, namespace: str, view: View) -> Health:
     typed, _, name = check.resource.partition("/")
-    resource = view.look_up(("kind", typed), lambda: view.client.discovery.by_name(typed))
+    resource = view.resource_named(typed)
     deleting = check.wait_for == "delete"
     if resource is None:
         unknown = f"the cluster serves no kind {typed}"

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from types import TracebackType
 from typing import Self
 
 from tasklib.config.stack import KindRule
@@ -25,7 +24,7 @@ from tasklib.readiness.diagnosis.judge import has_health
 from tasklib.readiness.diagnosis.releases import AT_WORK, ReleaseProgress
 from tasklib.readiness.health import ALWAYS, Health, Trend
 from tasklib.readiness.waiting.monitor import Item, Monitor, with_logs
-from tasklib.readiness.waiting.subjects import SKIP_AWAIT, KindCounts, Subject, expected, item_of, present
+from tasklib.readiness.waiting.subjects import SKIP_AWAIT, Subject, expected, find_crowded, item_of, present
 from tasklib.runtime import Runtime
 
 WRITES = ("create", "update", "create-replacement")
@@ -152,9 +151,7 @@ class FailFast:
         threading.Thread(target=self._watch, name="fail-fast", daemon=True).start()
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_error: object) -> None:
         self._closed.set()
 
     def observe(self, step: ResourceStep) -> None:
@@ -260,18 +257,18 @@ class _UpdateProgress:
         wanted = list(self._objects) if failing else [*slow, *self._releases]
         urns = [urn for urn in wanted if urn not in self._items]
         found = {urn: self._subjects(self._objects[urn]) for urn in urns if urn in self._objects}
-        counts = KindCounts(subject for subjects in found.values() for subject in subjects or ())
+        crowded = find_crowded(subject for subjects in found.values() for subject in subjects or ())
         for urn, subjects in found.items():
             self._items[urn] = None if subjects is None else []
             release = self._releases.get(urn)
             for subject in subjects or ():
-                self._add(urn, item_of(subject, release) if release else present(subject, counts))
+                self._add(urn, item_of(subject, release) if release else present(subject, crowded))
         for urn, release in list(self._releases.items()):
             if release.objects is not None and urn in slow:
                 subjects = self._subjects(self._releases.pop(urn).objects or []) or []
-                counts = KindCounts(subjects)
+                crowded = find_crowded(subjects)
                 for subject in subjects:
-                    self._add(urn, expected(subject, counts))
+                    self._add(urn, expected(subject, crowded))
                 self.monitor.note_progress(now)
 
     def in_flight(self) -> Iterator[tuple[ResourceStep, float, list[Item]]]:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -79,7 +80,7 @@ class Item:
 class Monitor:
     def __init__(self, runtime: Runtime, *, settle: float | None, kinds: Sequence[KindRule] = ()) -> None:
         self.cache = Cache()
-        self._runtime, self._settle, self._kinds = runtime, settle, kinds
+        self.runtime, self._settle, self._kinds = runtime, settle, kinds
         self._views: dict[Item, View] = {}
         self._progress = -math.inf
         self._stuck_since = math.inf
@@ -87,7 +88,7 @@ class Monitor:
         self._backing_off: set[Item] = set()
 
     def add(self, item: Item) -> None:
-        self._views[item] = View(self.cache, item.client, self._settle, self._kinds, self._runtime.redactor)
+        self._views[item] = View(self.cache, item.client, self._settle, self._kinds, self.runtime.redactor)
 
     def remove(self, item: Item) -> None:
         del self._views[item]
@@ -109,7 +110,7 @@ class Monitor:
                 item.announced = finding
                 changed.append(finding)
         if changed:
-            self._runtime.emit(Verdicts(tuple(changed)))
+            self.runtime.emit(Verdicts(tuple(changed)))
 
     def note_progress(self, moment: float) -> None:
         """Record that something became ready, which may fix the items that are failing."""
@@ -166,7 +167,7 @@ class Monitor:
             if health.leftovers and -math.inf < health.at <= self._progress:
                 self._backing_off.add(item)
                 said = f"{item.resource} has not tried again since the last change, and may not for minutes."
-                self._runtime.emit(Warn(said, f"To end that back-off, delete {first_few(health.leftovers)}."))
+                self.runtime.emit(Warn(said, f"To end that back-off, delete {first_few(health.leftovers)}."))
 
     def _judge(self, item: Item) -> None:
         view = self._views[item]
@@ -193,22 +194,17 @@ def with_logs(items: Sequence[Item], runtime: Runtime) -> list[Finding]:
     """Return each item's final finding, with the logs of its failing containers."""
     wanted = [(item, source) for item in items if item.health for source in item.health.logs]
     findings = {item: item.finding(last=True) for item in items}
-    cache, redactor = Cache(), runtime.redactor
-    try:
-        fetches = [
-            (
-                item,
-                source,
-                cache.open((item.client, source), partial(_fetcher, item.client, source, redactor)),
+    redactor, fetches = runtime.redactor, []
+    with closing(Cache()) as cache:
+        for item, source in sorted(wanted, key=lambda pair: bool(pair[0].advisory))[:MOST_CONTAINERS]:
+            tail = partial(_tail, item.client, source, redactor)
+            fetches.append(
+                (item, source, cache.open((item.client, source), partial(Poller, tail, lambda _: True)))
             )
-            for item, source in sorted(wanted, key=lambda pair: bool(pair[0].advisory))[:MOST_CONTAINERS]
-        ]
         deadline = time.monotonic() + TIMEOUT
         while time.monotonic() < deadline and not all(entry.loaded or entry.error for *_, entry in fetches):
             runtime.cancellation.check()
             cache.receive(TICK)
-    finally:
-        cache.close()
     obstacle = redactor.find_obstacle() if fetches else None
     for item, source, entry in fetches:
         several = item.health is not None and len(item.health.logs) > 1
@@ -228,31 +224,26 @@ def _add(
     return replace(finding, evidence=tuple(dict.fromkeys((*finding.evidence, why))))
 
 
-def _fetcher(client: Client, source: LogSource, redactor: Redactor) -> Poller:
-    return Poller(partial(_tail, client, source, PodSecrets(client, redactor)), lambda _: True)
-
-
-def _tail(client: Client, source: LogSource, secrets: PodSecrets) -> list[str]:
+def _tail(client: Client, source: LogSource, redactor: Redactor) -> list[str]:
     """Return the last lines of the log. If the container has restarted since, they are the other run's."""
-    secrets.learn_by_name(source.namespace, source.pod, source.container, previous=source.previous)
-    try:
-        text = _read(client, source, source.previous)
-    except ApiError as error:
-        if error.status != 400:
-            raise
-        text = ""
-    if not text or text.startswith(REMOVED):
-        try:
-            text = _read(client, source, not source.previous)
-        except ApiError:
-            text = ""
-    lines = [] if text.startswith(REMOVED) else text.splitlines()
-    return [line for line in lines if line.strip()][-LINES:]
+    pod = {} if redactor.shows_logs else client.get(PODS.path(source.namespace, source.pod))
+    secrets = PodSecrets(client, redactor)
+    for previous in (source.previous, not source.previous):
+        secrets.learn(pod, source.container, previous=previous)
+        if lines := _read(client, source, previous):
+            return lines
+    return []
 
 
-def _read(client: Client, source: LogSource, previous: bool) -> str:
+def _read(client: Client, source: LogSource, previous: bool) -> list[str]:
     path = PODS.path(source.namespace, source.pod) + "/log"
     query = {"container": source.container, "previous": str(previous).lower()}
     limits = {"tailLines": LINES, "limitBytes": MOST_BYTES}
-    with client.open("GET", path, query=query | limits, timeout=TIMEOUT) as response:
-        return response.data.decode(errors="replace")
+    try:
+        with client.open("GET", path, query=query | limits, timeout=TIMEOUT) as response:
+            text = response.data.decode(errors="replace")
+    except ApiError as error:
+        if error.status != 400:  # That is the answer if there was no such run.
+            raise
+        return []
+    return [] if text.startswith(REMOVED) else [line for line in text.splitlines() if line.strip()][-LINES:]

@@ -1,7 +1,7 @@
 """Turns the objects in a stack's state into items to wait for."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 
 from tasklib.kube.client import Client, Json
@@ -42,26 +42,23 @@ class Subject:
     #: If set, the live object is compared with it.
     declaration: Declaration | None = None
 
+    @property
+    def collection(self) -> Hashable:
+        return self.client, self.object.api_version, self.object.kind, self.object.namespace
 
-class KindCounts:
-    """Counts the subjects of each kind in each namespace. A single one is fetched by name, not by listing."""
 
-    def __init__(self, subjects: Iterable[Subject]) -> None:
-        self._sizes = Counter(map(self._place, subjects))
-
-    def is_alone(self, subject: Subject) -> bool:
-        return self._sizes[self._place(subject)] == 1
-
-    @staticmethod
-    def _place(subject: Subject) -> tuple[object, ...]:
-        return subject.client, subject.object.api_version, subject.object.kind, subject.object.namespace
+def find_crowded(subjects: Iterable[Subject]) -> set[Hashable]:
+    """Return the collections that hold several of the subjects. A single one is fetched by name instead."""
+    sizes = Counter(subject.collection for subject in subjects)
+    return {collection for collection, size in sizes.items() if size > 1}
 
 
 class Presence:
     """Judges an object that should be there."""
 
-    def __init__(self, subject: Subject, alone: bool) -> None:
-        self._deployed, self._declaration, self._alone = subject.object, subject.declaration, alone
+    def __init__(self, subject: Subject, crowded: set[Hashable]) -> None:
+        self._deployed, self._declaration = subject.object, subject.declaration
+        self._alone = subject.collection not in crowded
         self.last_seen = dict(subject.object.recorded)
 
     def __call__(self, view: View) -> Health:
@@ -75,10 +72,10 @@ class Presence:
             obj = _find(view, resource, deployed, by_name=True, whole=True)
         self.last_seen = obj or self.last_seen
         leaving = obj is None or "deletionTimestamp" in obj["metadata"]
-        health = self._cleaned_up() if leaving else None
-        health = health or (
-            judge(view, resource, obj) if obj else _missing("in state, but not in the cluster")
-        )
+        if leaving and (outcome := self._cleaned_up()):
+            health = outcome
+        else:
+            health = judge(view, resource, obj) if obj else _missing("in state, but not in the cluster")
         if obj and not annotation(obj, WAIT_FOR):
             health = with_wiring(view, resource, obj, health, is_restartable=self._declaration is not None)
         # Of the other kinds we fetch only a part.
@@ -90,7 +87,7 @@ class Presence:
         return health if resource.namespaced else replace(health, namespaced=False)
 
     def _cleaned_up(self) -> Health | None:
-        """A Job with a TTL is meant to vanish."""
+        """Judge a Job that was meant to vanish, by what was last seen of it."""
         job = self.last_seen
         if (self._deployed.api_version, self._deployed.kind) != ("batch/v1", "Job"):
             return None
@@ -105,15 +102,15 @@ class Presence:
         return Health("unverified", "cleaned up by its TTL before its outcome was seen", "steady")
 
 
-def present(subject: Subject, counts: KindCounts) -> Item:
+def present(subject: Subject, crowded: set[Hashable]) -> Item:
     if subject.object.is_release:
         return item_of(subject, ReleaseStatus(subject.object))
-    return item_of(subject, Presence(subject, counts.is_alone(subject)))
+    return item_of(subject, Presence(subject, crowded))
 
 
-def expected(subject: Subject, counts: KindCounts) -> Item:
+def expected(subject: Subject, crowded: set[Hashable]) -> Item:
     """Works like `present`, for an object that Helm may have yet to create or update."""
-    presence = Presence(subject, counts.is_alone(subject))
+    presence = Presence(subject, crowded)
 
     def judgement(view: View) -> Health:
         health = presence(view)
@@ -125,7 +122,7 @@ def expected(subject: Subject, counts: KindCounts) -> Item:
     return item_of(subject, judgement)
 
 
-def absent(subject: Subject, counts: KindCounts) -> Item:
+def absent(subject: Subject, crowded: set[Hashable]) -> Item:
     deployed = subject.object
 
     def gone(view: View) -> Health:
@@ -137,7 +134,7 @@ def absent(subject: Subject, counts: KindCounts) -> Item:
         if resource is None:
             return ready("gone")
         whole = (deployed.api_version, deployed.kind) == ("v1", "Namespace")
-        obj = _find(view, resource, deployed, by_name=counts.is_alone(subject), whole=whole)
+        obj = _find(view, resource, deployed, by_name=subject.collection not in crowded, whole=whole)
         is_ours = obj is not None and deployed.uid in (None, obj["metadata"].get("uid"))
         return replace(
             why_not_gone(view, obj) if obj and is_ours else ready("gone"), namespaced=resource.namespaced
@@ -191,4 +188,4 @@ def item_of(subject: Subject, judgement: Callable[[View], Health]) -> Item:
 
 
 def _missing(how: str) -> Health:
-    return replace(failed(f"missing: {how}"), cause="missing")
+    return failed(f"missing: {how}", cause="missing")
