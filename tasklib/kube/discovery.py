@@ -72,15 +72,6 @@ class Discovery:
                     return resource
         return None
 
-    def serves(self, group: str, plural: str) -> bool:
-        """Tells whether any version of the group offers the resource right now."""
-        try:
-            versions = self._get(f"/apis/{quote(group, safe='')}")["versions"]
-        except NotFound:
-            return False
-        resources = (resource for version in versions for resource in self.served(version["groupVersion"]))
-        return any(resource.plural == plural for resource in resources)
-
     def served(self, api_version: str) -> list[ApiResource]:
         """Lists what the server offers in one group and version right now."""
         try:

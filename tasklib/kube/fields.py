@@ -1,4 +1,4 @@
-"""Read an object of any shape. A field of the wrong type reads as an absent one."""
+"""Reads an object of any shape. A field of the wrong type reads as an absent one."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -56,7 +56,7 @@ def text(value: object, *path: str) -> str:
 
 
 def number(value: object, *path: str) -> int | None:
-    """Read an integer, which some controllers write as a string."""
+    """Reads an integer, which some controllers write as a string."""
     found = at(value, *path)
     if isinstance(found, str) and found.isdecimal() and len(found) < 20:
         found = int(found)
@@ -69,13 +69,13 @@ def count(value: object, *path: str, default: int = 0) -> int:
 
 
 def flag(value: object, *path: str) -> bool | None:
-    """Read a boolean, or its name in any letter case. Anything else, such as Unknown, gives None."""
+    """Reads a boolean, or its name in any letter case. Anything else, such as Unknown, gives None."""
     found = at(value, *path)
     return found if isinstance(found, bool) else TRUTH.get(text(found).lower())
 
 
 def group_of(api_version: str) -> str:
-    """Return the API group, which is empty for the core group's `v1`."""
+    """Returns the API group, which is empty for the core group's `v1`."""
     return api_version.rpartition("/")[0]
 
 
@@ -102,13 +102,13 @@ class Condition:
 
 
 def condition(obj: object, name: str) -> Condition:
-    """Find the status condition of that type. If there is none, the result is neither true nor false."""
+    """Finds the status condition of that type. If there is none, the result is neither true nor false."""
     entries = mappings(obj, "status", "conditions")
     return next((Condition.read(entry) for entry in entries if text(entry, "type") == name), Condition())
 
 
 def is_behind(obj: object, report: object) -> bool:
-    """Tell whether a status or a condition describes an earlier spec than the object has now."""
+    """Tells whether a status or a condition describes an earlier spec than the object has now."""
     for key in GENERATION_KEYS:
         if (observed := number(report, key)) is not None:
             return observed < count(obj, "metadata", "generation")
@@ -116,5 +116,5 @@ def is_behind(obj: object, report: object) -> bool:
 
 
 def is_unseen(obj: object) -> bool:
-    """Tell whether the controller has yet to see the spec. Use it for kinds that record the generation."""
+    """Tells whether the controller has yet to see the spec. Use it for kinds that record the generation."""
     return count(obj, "status", "observedGeneration") < count(obj, "metadata", "generation")

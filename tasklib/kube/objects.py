@@ -1,4 +1,4 @@
-"""Looks up a stack's objects in the cluster. Only their metadata is fetched, which tells who manages them."""
+"""Looks up objects by their metadata alone: who manages them, and which cluster they are in."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from tasklib.errors import AccessError
 from tasklib.kube.client import Client, Json, Query, as_metadata
 from tasklib.kube.errors import ApiError, NotFound
 from tasklib.pulumi.objects import DeployedObject, ObjectKey
@@ -16,6 +17,10 @@ VOLUMES = (CLAIM, "PersistentVolume", "VolumeSnapshot", "VolumeSnapshotContent")
 #: Deleting one of these deletes other objects.
 CONTAINERS = ("Namespace", DEFINITION)
 HOLDS_DATA = (*VOLUMES, *CONTAINERS)
+
+#: A landmark that is surely not there has this in place of a UID. One that may not be read is empty.
+ABSENT = "-"
+UID_LENGTH = 13
 
 
 @dataclass(frozen=True)
@@ -136,3 +141,30 @@ def read_metadata(client: Client, group: Sequence[DeployedObject]) -> Iterator[J
 
 def list_metadata(client: Client, path: str, query: Query | None = None) -> Iterator[Json]:
     return (item["metadata"] for item in client.list_items(path, query, metadata_only=True))
+
+
+def read_landmarks(clients: Iterable[Client], namespace: str) -> list[str]:
+    """Returns the UIDs that tell a cluster: those of objects that each has, and that hardly ever change.
+
+    Each client is asked, since a stack's account may read only those in its own namespace.
+    """
+    inside = f"/api/v1/namespaces/{namespace}"
+    paths = (
+        "/api/v1/namespaces/kube-system",
+        f"{inside}/serviceaccounts/default",
+        f"{inside}/configmaps/kube-root-ca.crt",
+    )
+    found = dict.fromkeys(paths, "")
+    for client in clients:
+        for path in paths:
+            with suppress(AccessError):
+                found[path] = (
+                    found[path] or client.find(path).get("metadata", {}).get("uid", ABSENT)[:UID_LENGTH]
+                )
+    return list(found.values())
+
+
+def are_same(then: Sequence[str], now: Sequence[str]) -> bool | None:
+    """Tells whether the landmarks are one cluster's. It is None if none from then can be read now."""
+    matches = [old == new for old, new in zip(then, now, strict=False) if old not in ("", ABSENT) and new]
+    return any(matches) if matches else None

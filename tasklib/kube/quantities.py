@@ -16,7 +16,7 @@ QUANTITY = re.compile(rf"(\+?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{{1,2}})?)({'|'.jo
 
 
 def quantity(value: object) -> Decimal:
-    """Anything that is no quantity counts as zero."""
+    """Reads a quantity. Anything that is no quantity counts as zero."""
     found = QUANTITY.fullmatch(str(value))
     return Decimal(found[1]) * SUFFIXES[found[2]] if found else Decimal(0)
 
@@ -38,7 +38,7 @@ def lasting_containers(pod_spec: Fields) -> list[Fields]:
 
 
 def requests_of(container: Fields) -> Fields:
-    """A limit without a request is the request too."""
+    """Returns what the container requests. A limit without a request is the request too."""
     return {**mapping(container, "resources", "limits"), **mapping(container, "resources", "requests")}
 
 

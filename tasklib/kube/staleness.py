@@ -36,6 +36,7 @@ class Reading:
     #: This is like `Deployment/web`.
     workload: str
     pod: str
+    #: This tells it from an earlier pod of the same name.
     pod_uid: str
     started: str
 

@@ -1,4 +1,4 @@
-"""Keep up with a set of objects: list it, then watch from where the list left off."""
+"""Keeps up with a set of objects: lists it, then watches from where the list left off."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -68,7 +68,7 @@ class Reflector:
         return 0.1 if self._version else 1.0
 
     def fetch(self) -> Iterator[Observed]:
-        """Make one list or watch. After a KubeError, or a version that has expired, the next is a list."""
+        """Makes one list or watch. After a KubeError, or a version that has expired, the next is a list."""
         version, self._version = self._version, None
         if version:
             yield from self._watch(version)
@@ -76,7 +76,7 @@ class Reflector:
             yield Observed(self._list(), complete=True)
 
     def close(self) -> None:
-        """End an open watch, from any thread."""
+        """Ends an open watch, from any thread."""
         self._closed = True
         if response := self._response:
             with suppress(OSError, ValueError, RuntimeError):  # It has just ended by itself.

@@ -130,7 +130,7 @@ class CacheEntry:
     grace_ends: float = 0
 
     def apply(self, update: Observed | Answer | Exception) -> set[Hashable]:
-        """Return the index keys that the update touched."""
+        """Returns the index keys that the update touched."""
         if isinstance(update, Exception):
             self.error = update
             return {WHOLE}
@@ -172,7 +172,7 @@ class Cache:
         return self._following.is_set()
 
     def renew(self, entry: CacheEntry, since: float) -> bool:
-        """Tell whether the entry was fetched in full after that time. If it was not, have it fetched.
+        """Tells whether the entry was fetched in full after that time. If it was not, it is fetched now.
 
         An open watch proves nothing, because a connection that has gone silent looks like one with no news.
         """
@@ -184,7 +184,7 @@ class Cache:
         return entry.fetcher.answered
 
     def receive(self, timeout: float) -> set[tuple[CacheEntry, Hashable]]:
-        """Wait for an update, apply all that have arrived, and return what they touched."""
+        """Waits for an update, applies all that have arrived, and returns what they touched."""
         touched: set[tuple[CacheEntry, Hashable]] = set()
         with suppress(queue.Empty):
             arrived = [self._updates.get(timeout=timeout)]
@@ -272,7 +272,7 @@ class View:
         self._expires = math.inf
 
     def is_fetched_since(self, since: float) -> bool:
-        """Tell whether all that was read was fetched after that time. The rest is fetched again."""
+        """Tells whether all that was read was fetched after that time. The rest is fetched again."""
         entries = {entry for entry, _ in self._reads} - self._lookups
         are_fresh = [self._cache.renew(entry, since) for entry in entries]
         return all(are_fresh)
@@ -289,7 +289,7 @@ class View:
             return None
 
     def has(self, collection: Collection) -> bool:
-        """Tell whether the collection is being fetched anyway, so that reading it costs no request."""
+        """Tells whether the collection is being fetched anyway, so that reading it costs no request."""
         return (self.client, collection) in self._cache
 
     def poll(self, question: Hashable, ask: Callable[[], T], enough: Callable[[T], object] = bool) -> T:
@@ -297,7 +297,7 @@ class View:
         return answer
 
     def ask(self, question: Hashable, ask: Callable[[], T]) -> T:
-        """Ask once, whatever the answer. Like all else, it is asked again before a verdict."""
+        """Asks once, whatever the answer. Like all else, it is asked again before a verdict."""
         return self.poll(question, ask, lambda _: True)
 
     def resource(self, api_version: str, kind: str) -> ApiResource | None:
@@ -307,7 +307,7 @@ class View:
         return self._look_up(("kind", typed), lambda: self.client.discovery.by_name(typed))
 
     def moment(self, timestamp: str | None) -> float:
-        """Convert a timestamp to our clock. One that lies in the future counts as when it was first seen."""
+        """Converts a timestamp to our clock. One that lies in the future counts as when it was first seen."""
         if not timestamp:
             return -math.inf
         if timestamp not in self._moments:
@@ -322,7 +322,7 @@ class View:
         return self.moment(obj.get(CHANGED_AT) or obj["metadata"].get("creationTimestamp"))
 
     def is_within(self, seconds: float, moment: float) -> bool:
-        """Tell whether the moment is that recent. If so, the item is judged again once it no longer is."""
+        """Tells whether the moment is that recent. If so, the item is judged again once it no longer is."""
         end = moment + ROUNDING + seconds
         if not seconds:
             return False
@@ -333,7 +333,7 @@ class View:
         return True
 
     def _look_up(self, question: Hashable, ask: Callable[[], ApiResource | None]) -> ApiResource | None:
-        """Poll until the server offers a kind. That is not asked again, since a list shows if it goes."""
+        """Polls until the server offers a kind. That is not asked again, since a list shows if it goes."""
         entry = self._read(question, lambda: Poller(ask, bool))
         found: ApiResource | None = entry.answer
         if found:

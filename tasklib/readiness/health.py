@@ -1,4 +1,4 @@
-"""The health of an object or a check: its status now, and what to expect from waiting longer."""
+"""What is known of an object or a check: a rule's verdict, and its health with all that explains it."""
 
 import math
 from collections.abc import Iterable
@@ -18,6 +18,21 @@ Trend = Literal["steady", "moving", "following", "failing", "final"]
 RETRYING = -math.inf
 #: It has this value for a failure whose attempts cannot be dated, so the failure is always recent.
 ALWAYS = math.inf
+LONGEST_MESSAGE = 300
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a rule says of one object, from that object alone."""
+
+    status: Status
+    message: str
+    cause: Cause | None = None
+
+
+EXISTS = Verdict("ready", "exists")
+UNSEEN = Verdict("progressing", "waiting for its controller to see it")
+BEHIND = Verdict("progressing", "waiting for its controller to see the latest change")
 
 
 @dataclass(frozen=True)
@@ -71,7 +86,7 @@ class Flaw:
 
 
 def with_problems(health: Health, problems: Iterable[Flaw]) -> Health:
-    """Add the problems to the health. A definite one fails it for now, and a doubt leaves it unverified."""
+    """Adds the problems to the health. A definite one fails it for now, and a doubt leaves it unverified."""
     ordered = sorted(dict.fromkeys(problems), key=lambda problem: not problem.definite)
     if not ordered:
         return health
@@ -100,3 +115,9 @@ def pending(message: str, at_deadline: str | None = None) -> Health:
 
 def failed(message: str, cause: Cause | None = None) -> Health:
     return Health("failed", message, "final", cause=cause)
+
+
+def verdict(status: Status, *parts: str) -> Verdict:
+    """Joins the parts into one short line: controllers put whole stack traces in their messages."""
+    line = " ".join(": ".join(part for part in parts if part).split())
+    return Verdict(status, line if len(line) <= LONGEST_MESSAGE else line[: LONGEST_MESSAGE - 1] + "…")

@@ -1,4 +1,4 @@
-"""Wait until what was deployed works, or it is clear that it will not, and say why."""
+"""Waits until what was deployed works, or it is clear that it will not, and says why."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -29,7 +29,7 @@ def verify(
     fail_after: float,
     kinds: Sequence[KindRule] = (),
 ) -> list[Finding]:
-    """Return a finding for each subject and then each check. Raises a KubeError if one cannot be read.
+    """Returns a finding for each subject and then each check. Raises a KubeError if one cannot be read.
 
     With `settle` None, each container's probes decide how long it must stay up.
     """
@@ -41,14 +41,14 @@ def verify(
 
 
 def await_gone(subjects: Sequence[Subject], runtime: Runtime, *, timeout: float) -> list[Finding]:
-    """Wait until each object is gone, or another has taken its name, and return a finding for each."""
+    """Waits until each object is gone, or another has taken its name, and returns a finding for each."""
     crowded = find_crowded(subjects)
     items = [absent(subject, crowded) for subject in subjects]
     return _wait(items, Monitor(runtime, settle=0), timeout, timeout)
 
 
 def snapshot(subjects: Sequence[Subject], runtime: Runtime, kinds: Sequence[KindRule] = ()) -> list[Finding]:
-    """Judge and diagnose each subject once, without waiting for it."""
+    """Judges and diagnoses each subject once, without waiting for it."""
     return verify(subjects, None, runtime, timeout=0, settle=0, fail_after=0, kinds=kinds)
 
 
@@ -83,7 +83,7 @@ def _wait(items: list[Item], monitor: Monitor, timeout: float, fail_after: float
 
 
 def _with_advice(items: list[Item], findings: list[Finding]) -> Iterator[Finding]:
-    """Give the advice for a kind once, since a stack may hold dozens of its objects."""
+    """Gives the advice for a kind once, since a stack may hold dozens of its objects."""
     given = set()
     for item, finding in zip(items, findings, strict=True):
         advice = item.health.advice if item.health and finding.status == "unverified" else ()
@@ -104,7 +104,7 @@ def _is_awaited(item: Item) -> bool:
 
 
 def _is_decided(items: list[Item]) -> bool:
-    """Tell whether nothing is left to wait for, or only items that mirror one that has failed for good."""
+    """Tells whether nothing is left to wait for, or only items that mirror one that has failed for good."""
     if not all(item.health for item in items):
         return False
     left = {item.health.trend for item in items if item.health and _counts(item) and not item.health.passes}
@@ -112,7 +112,7 @@ def _is_decided(items: list[Item]) -> bool:
 
 
 def _raise_if_unreadable(items: list[Item], *, is_late: bool) -> None:
-    """Raise if an item cannot be read. An outage is waited out until the deadline; a 500 is a finding."""
+    """Raises if an item cannot be read. An outage is waited out until the deadline; a 500 is a finding."""
     for item in filter(_counts, items):
         if item.error is None:
             continue

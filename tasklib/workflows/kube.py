@@ -112,7 +112,7 @@ def env(session: Session, result: KubeconfigResult, relative: bool = False) -> N
 
 
 def mint(session: Session, result: MintResult, out: Path | None, ttl: float | None = None) -> None:
-    """With `out` None, the kubeconfig is in the result instead."""
+    """Writes a kubeconfig with a new token to `out`. With None, it is in the result instead."""
     session.target.require_managed()
     ttl = session.stack.token_ttl if ttl is None else ttl
     if ttl < SHORTEST_TTL:

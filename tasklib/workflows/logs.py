@@ -13,8 +13,7 @@ from tasklib.events import Note, OutputLine, Warn
 from tasklib.kube import pod_logs
 from tasklib.kube.client import Client
 from tasklib.kube.errors import ApiError, Forbidden, KubeError, is_transient
-from tasklib.kube.pod_logs import Container, Follower, FoundLog, LogQuery, PodFinder
-from tasklib.kube.pod_secrets import LogWithheld, PodSecrets
+from tasklib.kube.pod_logs import Container, Follower, FoundLog, LogQuery, LogWithheld, PodFinder, PodSecrets
 from tasklib.results import Result
 from tasklib.runtime import Runtime
 from tasklib.stack.secret_values import SecretValues
@@ -34,7 +33,7 @@ def logs(
     since: float | None = None,
     tail: int | None = None,
 ) -> None:
-    """`since` is in seconds, and `tail` counts the lines of each container."""
+    """Prints the logs. `since` is in seconds, and `tail` counts the lines of each container."""
     runtime = session.runtime
     if follow and previous:
         raise UsageError(
@@ -118,7 +117,7 @@ class LogPrinter:
 
 
 def _follow(finders: list[PodFinder], query: LogQuery, printer: LogPrinter, runtime: Runtime) -> None:
-    """Ends only when it is interrupted. What starts later is shown from its first line.
+    """Prints lines until it is interrupted. What starts later is shown from its first line.
 
     A line waits until the Secrets have been read after it arrived, since it may hold a value that is new.
     """

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 import pytest
 from support import access
 
-from tasklib.kube.pod_secrets import LogWithheld, PodSecrets, secrets_read_by
+from tasklib.kube.pod_logs import LogWithheld, PodSecrets, secrets_read_by
 from tasklib.redaction import Redactor
 
 SPEC = {

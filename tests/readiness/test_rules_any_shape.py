@@ -10,13 +10,14 @@ from hypothesis import strategies as st
 
 from tasklib.events import Status
 from tasklib.readiness import assess, rules
-from tasklib.readiness.rules.verdict import LONGEST_MESSAGE
+from tasklib.readiness.health import LONGEST_MESSAGE
+from tasklib.readiness.rules.built_in import RULES
 
 # Random keys would never reach a rule, so draw them from the names that the rules mention.
 SOURCE = "".join(path.read_text() for path in sorted(Path(rules.__file__).parent.glob("*.py")))
 NAMES = sorted(set(re.findall(r'"([A-Za-z]+)"', SOURCE)))
 FIELDS = [name for name in NAMES if name[0].islower()]
-KINDS = [(f"{group}/v1".lstrip("/"), kind) for group, kind in rules.RULES]
+KINDS = [(f"{group}/v1".lstrip("/"), kind) for group, kind in RULES]
 KINDS += [("example.com/v1", "Widget"), ("example.com/v1", "WidgetRun")]
 ODD = [None, True, -1, 0, 2, 10**5000, 1.5, float("nan"), b"x", "", "²", "9" * 5000, "a\n" * 400, "1/2"]
 ODD += [[], [None], [[]], [{}], {}, {1: 2}, {"": ""}]

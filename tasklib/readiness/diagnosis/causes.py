@@ -1,8 +1,8 @@
-"""Finds out why a pod is not ready, and which pods and claims would keep its workload broken."""
+"""Finds out why a pod is not ready, or a claim not bound."""
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from operator import itemgetter
 
@@ -16,17 +16,15 @@ from tasklib.kube.references import (
 )
 from tasklib.kube.watch import Collection
 from tasklib.readiness.cache import ROUNDING, View, named
-from tasklib.readiness.diagnosis.claims import missing_class
 from tasklib.readiness.diagnosis.probes import (
     answer_in,
     find_kill,
     last_failure,
     open_liveness_failure,
-    ready_since,
     start_of,
 )
-from tasklib.readiness.diagnosis.related import Event, Pods, events_of, warnings_of
-from tasklib.readiness.health import ALWAYS, RETRYING, LogSource
+from tasklib.readiness.diagnosis.related import Event, events_of, warnings_of
+from tasklib.readiness.health import ALWAYS, RETRYING, Health, LogSource
 
 CLAIMS = ApiResource("v1", "PersistentVolumeClaim", "persistentvolumeclaims", True)
 PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "SignatureValidationFailed")
@@ -55,6 +53,9 @@ LACKS = {
 RUNTIME_LAYERS = re.compile(r"^.*(unable to start container process|error during container init): ")
 #: The scheduler adds this to every refusal.
 PREEMPTION = re.compile(r"\.? (no new claims to deallocate, )?preemption: .*")
+
+STORAGE_CLASSES = ApiResource("storage.k8s.io/v1", "StorageClass", "storageclasses", False)
+LATE_BINDING = "WaitForFirstConsumer"
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ STARTING = PodCause("starting", is_starting=True)
 
 
 def cause_of(view: View, pod: Json) -> PodCause | None:
-    """Say why the pod is not ready. Return None if it is, and has not just come back from a crash."""
+    """Says why the pod is not ready. Returns None if it is, and has not just come back from a crash."""
     phase = text(pod, "status", "phase")
     if phase == "Succeeded":
         return None
@@ -108,7 +109,7 @@ def cause_of(view: View, pod: Json) -> PodCause | None:
 
 
 def lack_in(said: str, failed_at: float | None) -> PodCause | None:
-    """Put into our own words what Kubernetes has said of a missing object or key, if it has."""
+    """Puts into our own words what Kubernetes has said of a missing object or key, if it has."""
     for pattern, words in LACKS.items():
         if found := re.search(pattern, said):
             return PodCause(words.format(*found.groups()), failed_at, quote=found[0], is_lack=True)
@@ -121,46 +122,14 @@ def claims_of(view: View, pod: Json) -> Iterator[Json]:
         yield from view.find_if_allowed(claims, named(name)) or ()
 
 
-def with_leftovers(
-    view: View, workload: Json, unready: Iterable[tuple[Json, PodCause]]
-) -> Iterator[tuple[Json, PodCause]]:
-    """Add to each cause the pod and the claims that must be deleted before a fix takes effect."""
-    for pod, cause in unready:
-        if claims := _outdated_claims(view, workload, pod):
-            what = "its claim is from an earlier template, and cannot be bound until it is made anew"
-            leftovers = (*claims, _label(pod))
-            yield pod, PodCause(what, ALWAYS, evidence=(cause.what, *cause.evidence), leftovers=leftovers)
-        # Nothing would make a bare pod again, and a Job would count its deleted pod as a failure.
-        elif cause.backs_off and workload["kind"] not in ("Pod", "Job"):
-            yield pod, replace(cause, leftovers=(_label(pod),))
-        else:
-            yield pod, cause
-
-
-def outdated_pods(view: View, workload: Json, pods: Pods) -> Iterator[tuple[Json, PodCause]]:
-    """Yield the old pods that hold up a rollout: a StatefulSet replaces none until all are ready."""
-    in_order = text(workload, "spec", "podManagementPolicy") == "OrderedReady"
-    if not (in_order or text(workload, "spec", "updateStrategy", "type") == "OnDelete"):
-        return
-    for pod in pods.outdated:
-        if condition(pod, "Ready").holds:
-            continue
-        name = pod["metadata"]["name"]
-        cause = cause_of(view, pod) or STARTING
-        what = f"pod {name} of an earlier revision is not ready, and holds up the rollout until it is deleted"
-        is_lost = cause.failed_at is not None or _was_never_ready(view, pod)
-        leftovers = (*_outdated_claims(view, workload, pod), _label(pod))
-        yield workload, PodCause(what, ALWAYS if is_lost else None, log=cause.log, leftovers=leftovers)
-
-
 def is_unused(claim: Json) -> bool:
-    """Tell whether the claim has never had a volume, and is not being restored from one."""
+    """Tells whether the claim has never had a volume, and is not being restored from one."""
     has_source = any(at(claim, "spec", key) for key in ("volumeName", "dataSource", "dataSourceRef"))
     return text(claim, "status", "phase") == "Pending" and not has_source
 
 
 def is_outdated(claim: Json, template: Json, *, predates_template: bool, is_failing: bool) -> bool:
-    """Tell whether a claim that is made anew from the template would fare better than this one."""
+    """Tells whether a claim that is made anew from the template would fare better than this one."""
     has_provisioner = text(claim, "metadata", "annotations", "volume.kubernetes.io/storage-provisioner")
     if not is_unused(claim) or (has_provisioner and not is_failing):
         return False
@@ -209,7 +178,7 @@ def _crash(view: View, pod: Json, title: str, container: Json) -> PodCause | Non
 
 
 def _how_it_ended(container: Json, ended: Json) -> tuple[str, str | None]:
-    """Return what has become of the container's last run, and Kubernetes's own words in that."""
+    """Returns what has become of the container's last run, and Kubernetes's own words in that."""
     if ended.get("reason") in NEVER_RAN:
         why = RUNTIME_LAYERS.sub("", str(ended.get("message")))
         return f"cannot start: {why}", why
@@ -220,7 +189,7 @@ def _how_it_ended(container: Json, ended: Json) -> tuple[str, str | None]:
 
 
 def _killing_probe(view: View, pod: Json, container: Json, ended: Json) -> str | None:
-    """Name the probe that has ended the last run. The kubelet drops an event that repeats too often."""
+    """Names the probe that has ended the last run. The kubelet drops an event that repeats too often."""
     if ended.get("reason") in (*NEVER_RAN, "OOMKilled"):
         return None
     since = -math.inf if ended.get("exitCode") in SIGNALLED else view.moment(ended.get("startedAt"))
@@ -234,7 +203,7 @@ def _killed(view: View, pod: Json, container: Json, probe: str) -> str:
 
 
 def _not_alive(view: View, pod: Json, title: str, container: Json) -> PodCause | None:
-    """Find a liveness probe that fails. The container stays ready until the kubelet has stopped it."""
+    """Finds a liveness probe that fails. The container stays ready until the kubelet has stopped it."""
     failure = open_liveness_failure(view, pod, container)
     if failure is None:
         return None
@@ -268,7 +237,7 @@ def _cannot_start(view: View, pod: Json, title: str, container: Json) -> PodCaus
 
 
 def _missing_volume(view: View, pod: Json) -> PodCause | None:
-    """Find the missing Secret or ConfigMap in the events. The pod's status says only ContainerCreating."""
+    """Finds the missing Secret or ConfigMap in the events. The pod's status says only ContainerCreating."""
     if condition(pod, "PodReadyToStartContainers").holds:
         return None
     for event in events_of(view, pod):
@@ -278,13 +247,13 @@ def _missing_volume(view: View, pod: Json) -> PodCause | None:
 
 
 def _unless_pulling(view: View, pod: Json, failure: Event) -> float:
-    """Return when it failed, or RETRYING if a pull has begun since, which the pod's status does not show."""
+    """Returns when it failed, or RETRYING if a pull has begun since, which the pod's status does not show."""
     pulls = events_of(view, pod, "reason=Pulling")
     return RETRYING if pulls and pulls[0].at > failure.at else failure.at
 
 
 def _running_unready(view: View, pod: Json) -> PodCause | None:
-    """Name a container whose probe fails, or else one that is only not ready yet."""
+    """Names a container whose probe fails, or else one that is only not ready yet."""
     causes = []
     for title, container in _containers(pod):
         if "running" in (container.get("state") or {}) and not container.get("ready"):
@@ -305,7 +274,7 @@ def _failing(title: str, probe: str, answer: str) -> PodCause:
 
 
 def _unscheduled(view: View, pod: Json, why: str) -> PodCause:
-    """Say why no node takes the pod. Only missing storage is definite, as an autoscaler may add a node."""
+    """Says why no node takes the pod. Only missing storage is definite, as an autoscaler may add a node."""
     if lack := lack_in(why, ALWAYS):
         return lack
     evidence = tuple(_unbound_claims(view, pod))
@@ -318,7 +287,7 @@ def _unscheduled(view: View, pod: Json, why: str) -> PodCause:
 
 
 def _wanted_labels(pod: Json) -> str:
-    """Spell the pod's node selector and its required node affinity."""
+    """Spells the pod's node selector and its required node affinity."""
 
     def spelled(term: Fields) -> str:
         rules = [*mappings(term, "matchExpressions"), *mappings(term, "matchFields")]
@@ -340,31 +309,36 @@ def _unbound_claims(view: View, pod: Json) -> Iterator[str]:
             yield from warnings_of(view, claim)
 
 
-def _outdated_claims(view: View, workload: Json, pod: Json) -> list[str]:
-    """List the pod's claims from an earlier template, which a StatefulSet that is made anew takes over."""
-    templates = {
-        f"{text(template, 'metadata', 'name')}-{pod['metadata']['name']}": dict(template)
-        for template in mappings(workload, "spec", "volumeClaimTemplates")
-    }
-    if not (templates and condition(pod, "PodScheduled").holds is False):
-        return []
-    outdated = []
-    for claim in claims_of(view, pod):
-        template = templates.get(claim["metadata"]["name"])
-        if not template or "deletionTimestamp" in claim["metadata"]:
-            continue
-        is_older = claim["metadata"]["creationTimestamp"] < workload["metadata"]["creationTimestamp"]
-        is_failing = any(event.reason == "ProvisioningFailed" for event in events_of(view, claim))
-        if is_outdated(claim, template, predates_template=is_older, is_failing=is_failing):
-            outdated.append(_label(claim))
-    return outdated
+def judge_claim(view: View, claim: Json, own: Health) -> Health:
+    selected_node = text(claim, "metadata", "annotations", "volume.kubernetes.io/selected-node")
+    if own.status != "progressing" or selected_node:
+        return own
+    if lack := missing_class(view, claim):
+        return Health("failed", f"not bound: {lack}", "failing", ALWAYS)
+    classes = _find_class(view, claim)
+    if classes is None:
+        waits = bool(events_of(view, claim, f"reason={LATE_BINDING}"))
+    else:
+        waits = any(storage_class.get("volumeBindingMode") == LATE_BINDING for storage_class in classes)
+    if waits:
+        return Health("ready", "not bound until a pod uses it", "steady")
+    unseen = ("no permission to read its storage class",) if classes is None else ()
+    return replace(own, evidence=(*warnings_of(view, claim), *unseen))
 
 
-def _label(obj: Json) -> str:
-    return f"{obj['kind'].lower()}/{obj['metadata']['name']}"
+def missing_class(view: View, claim: Json) -> str | None:
+    """Says so if the claim waits for a class that does not exist.
+
+    A volume that was made by hand needs no class, so only the controller's event shows that none fits.
+    """
+    name = text(claim, "spec", "storageClassName")
+    if text(claim, "status", "phase") != "Pending" or not name or _find_class(view, claim):
+        return None
+    is_missed = any(event.message.endswith(f'"{name}" not found') for event in events_of(view, claim))
+    return f"StorageClass {name} does not exist" if is_missed else None
 
 
-def _was_never_ready(view: View, pod: Json) -> bool:
-    """Tell whether the pod's Ready condition has not changed since the kubelet started it."""
-    since, started = ready_since(pod), text(pod, "status", "startTime")
-    return not (since and started) or view.moment(since) - view.moment(started) < 2
+def _find_class(view: View, claim: Json) -> list[Json] | None:
+    """Asks for the class by name, which is all that a stack's Role allows. None means forbidden."""
+    name = text(claim, "spec", "storageClassName")
+    return view.find_if_allowed(Collection(STORAGE_CLASSES, name=name), named(name)) if name else []

@@ -16,8 +16,7 @@ from tasklib.kube.watch import Collection
 from tasklib.pulumi.objects import ObjectKey
 from tasklib.readiness.cache import EVERYTHING, View
 from tasklib.readiness.diagnosis.related import patching
-from tasklib.readiness.health import Flaw, Health, failed, pending, with_problems
-from tasklib.readiness.rules.verdict import BEHIND
+from tasklib.readiness.health import BEHIND, Flaw, Health, failed, pending, with_problems
 from tasklib.redaction import HIDDEN
 
 AUTOSCALERS = ApiResource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers", True)
@@ -70,7 +69,7 @@ class Override:
 def with_declaration(
     view: View, resource: ApiResource, obj: Json, declaration: Declaration, health: Health
 ) -> Health:
-    """Add to the health where the object is not what was deployed."""
+    """Adds to the health where the object is not what was deployed."""
     if resource.kind == "Deployment" and flag(obj, "spec", "paused") and is_unseen(obj):
         return pending(BEHIND.message)  # Its status does not say yet which version runs.
     overrides = [found for found in _list_overrides(view, obj) if not declaration.ignores(found.path)]
@@ -97,13 +96,13 @@ def with_declaration(
 
 
 def absent_fields(declared: Fields, live: Fields) -> Iterator[FieldPath]:
-    """Yield the fields that were set and that the live object lacks. A zero or empty one may be omitted."""
+    """Yields the fields that were set and that the live object lacks. A zero or empty one may be omitted."""
     for key in sorted(declared.keys() - {"apiVersion", "kind", "metadata", "status"}):
         yield from _absent({key: declared[key]}, live, ())
 
 
 def ask_unknown_fields(client: Client, resource: ApiResource, obj: Json, declared: Fields) -> list[str]:
-    """Ask in a dry run which of the declared fields the server does not know, and so drops."""
+    """Asks in a dry run which of the declared fields the server does not know, and so drops."""
     path = resource.path(obj["metadata"].get("namespace"), obj["metadata"]["name"])
     body = {str(field[0]): declared[str(field[0])] for field in absent_fields(declared, obj)}
     if not body:
@@ -135,7 +134,7 @@ def _absent(declared: object, live: object, path: FieldPath) -> Iterator[FieldPa
 
 
 def _list_overrides(view: View, obj: Json) -> Iterator[Override]:
-    """Yield what others have done to a workload. It takes the declaration to tell whether that is wrong."""
+    """Yields what others have done to a workload. It takes the declaration to tell whether that is wrong."""
     if obj["apiVersion"] not in ("apps/v1", "batch/v1"):
         return
     if at(obj, "spec", "replicas") == 0:
@@ -157,7 +156,7 @@ def _list_overrides(view: View, obj: Json) -> Iterator[Override]:
 
 
 def _scaled_to_zero(view: View, obj: Json) -> Iterator[Override]:
-    """Find out who has scaled it. A scale to zero leaves no manager's name, from kubectl or from KEDA."""
+    """Finds out who has scaled it. A scale to zero leaves no manager's name, from kubectl or from KEDA."""
     managers = _list_managers(obj, ["f:spec", "f:replicas"])
     if any(OURS.match(manager) or CONTROLLER.search(manager) for manager in managers):
         return
@@ -170,7 +169,7 @@ def _scaled_to_zero(view: View, obj: Json) -> Iterator[Override]:
 
 
 def _may_idle(autoscaler: Json, workload: Json) -> bool:
-    """Tell whether the autoscaler may scale the workload to zero. One with an owner is like KEDA's."""
+    """Tells whether the autoscaler may scale the workload to zero. One with an owner is like KEDA's."""
     target = mapping(autoscaler, "spec", "scaleTargetRef")
     is_its = (target["kind"], target["name"]) == (workload["kind"], workload["metadata"]["name"])
     has_owner = bool(autoscaler["metadata"].get("ownerReferences"))
@@ -183,7 +182,7 @@ def _list_managers(obj: Json, field: Sequence[str]) -> list[str]:
 
 
 def _other_manager(obj: Json, field: Sequence[str]) -> str | None:
-    """Name a manager of the field, unless Pulumi or Helm is one too and so agrees with its value."""
+    """Names a manager of the field, unless Pulumi or Helm is one too and so agrees with its value."""
     managers = _list_managers(obj, field)
     return managers[0] if managers and not any(map(OURS.match, managers)) else None
 
@@ -206,14 +205,14 @@ def _declared_value(override: Override, declared: Fields) -> object:
 
 
 def _differs(override: Override, declared: Fields, live: Fields) -> bool:
-    """Tell whether the field is not as declared. A container that others have added is their business."""
+    """Tells whether the field is not as declared. A container that others have added is their business."""
     wanted = _declared_value(override, declared)
     is_foreign = override.container is not None and wanted is None
     return not is_foreign and wanted != _declared_value(override, live)
 
 
 def _overridden(obj: Json, overrides: Sequence[Override], declared: Fields) -> Health:
-    """Fail the workload, and leave to kubectl only what an update cannot put back.
+    """Fails the workload, and leaves to kubectl only what an update cannot put back.
 
     A field that kubectl has set conflicts with the program's next value. But an update knows no field that
     the program leaves out, and would take the replicas from an autoscaler.
@@ -226,7 +225,7 @@ def _overridden(obj: Json, overrides: Sequence[Override], declared: Fields) -> H
 
 
 def _undoing(overrides: Sequence[Override], declared: Fields) -> Json:
-    """Return the strategic merge patch that puts the declared values back."""
+    """Returns the strategic merge patch that puts the declared values back."""
     patch: Json = {}
     for override in overrides:
         *parents, last = override.path[:-2] if override.container else override.path

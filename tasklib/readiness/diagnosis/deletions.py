@@ -33,7 +33,7 @@ REMAINING = re.compile(r"(\S+?)\.? has \d+ resource instances")
 
 
 def why_not_gone(view: View, obj: Json) -> Health:
-    """Explain why an object that should be gone is still there."""
+    """Explains why an object that should be gone is still there."""
     if "deletionTimestamp" not in obj["metadata"]:
         return pending("still there, and not being deleted")
     waiting = [found for found in _with_dependents(view, obj) if finalizers_of(found)]
@@ -52,13 +52,13 @@ def why_not_gone(view: View, obj: Json) -> Health:
 
 
 def _left_in(obj: Json) -> list[str]:
-    """Return what a namespace says is left in it, and which finalizers hold that."""
+    """Returns what a namespace says is left in it, and which finalizers hold that."""
     conditions = mappings(obj, "status", "conditions") if obj["kind"] == "Namespace" else []
     return [text(condition, "message") for condition in conditions if condition.get("status") == "True"]
 
 
 def _with_dependents(view: View, obj: Json) -> Iterator[Json]:
-    """Yield the object, and then all that is being deleted with it."""
+    """Yields the object, and then all that is being deleted with it."""
     queue, seen = deque([obj]), set()
     while queue:
         found = queue.popleft()
@@ -69,7 +69,7 @@ def _with_dependents(view: View, obj: Json) -> Iterator[Json]:
 
 
 def _dependents_of(view: View, obj: Json) -> Iterator[Json]:
-    """Yield what the object's deletion waits for: its contents, its instances, or what it owns."""
+    """Yields what the object's deletion waits for: its contents, its instances, or what it owns."""
     metadata = obj["metadata"]
     if obj["kind"] == "Namespace":
         for name in REMAINING.findall(" ".join(_left_in(obj))):
@@ -95,7 +95,7 @@ def _users_of(view: View, claim: Json) -> Iterator[str]:
 
 
 def _releasing(holder: Json) -> tuple[str, ...]:
-    """Return the arguments of kubectl that take away the finalizers which protect no volume."""
+    """Returns the arguments of kubectl that take away the finalizers which protect no volume."""
     names = finalizers_of(holder)
     kept = [name for name in names if name in PROTECTIONS]
     return patching(holder, {"metadata": {"finalizers": kept or None}}, "merge") if kept != names else ()

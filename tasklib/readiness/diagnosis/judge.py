@@ -13,15 +13,15 @@ from tasklib.kube.errors import Forbidden, NotFound
 from tasklib.kube.fields import BUILT_IN_GROUPS, Fields, group_of, mappings, text
 from tasklib.kube.watch import CHANGED_AT, Collection
 from tasklib.readiness.cache import ROUNDING, NotLoaded, View
-from tasklib.readiness.diagnosis.claims import judge_claim
+from tasklib.readiness.diagnosis.causes import judge_claim
 from tasklib.readiness.diagnosis.related import warnings_of
 from tasklib.readiness.diagnosis.services import judge_autoscaler, judge_ingress, judge_service
 from tasklib.readiness.diagnosis.workloads import WORKLOADS, judge_workload
-from tasklib.readiness.health import ALWAYS, Health, failed, pending, ready
-from tasklib.readiness.rules import RULES, assess, expressions
+from tasklib.readiness.health import ALWAYS, EXISTS, Health, Verdict, failed, pending, ready
+from tasklib.readiness.rules import assess, expressions
+from tasklib.readiness.rules.built_in import RULES
 from tasklib.readiness.rules.custom import awaits_report, says_ready
 from tasklib.readiness.rules.expressions import Wanted, as_declared, lines_to_add, rule_for
-from tasklib.readiness.rules.verdict import EXISTS, Verdict
 
 WAIT_FOR = "pulumi.com/waitFor"
 FOLLOWERS = ("HorizontalPodAutoscaler", "PodDisruptionBudget")
@@ -40,14 +40,14 @@ def has_health(api_version: str, kind: str) -> bool:
 
 
 def needs_whole(view: View, resource: ApiResource) -> bool:
-    """Tell whether judging this kind takes more than its metadata."""
+    """Tells whether judging this kind takes more than its metadata."""
     return has_health(resource.api_version, resource.kind) or rule_for(view.kinds, resource) is not None
 
 
 def collection_of(
     resource: ApiResource, namespace: str | None, name: str | None, labels: str | None = None, *, whole: bool
 ) -> Collection:
-    """Name what to fetch. Without `whole` that is only metadata, which is enough for a kind like Secret."""
+    """Names what to fetch. Without `whole` that is only metadata, which is enough for a kind like Secret."""
     slim = _without_schemas if resource.kind == "CustomResourceDefinition" else None
     return Collection(
         resource, namespace if resource.namespaced else None, name, labels, metadata_only=not whole, slim=slim
@@ -55,7 +55,7 @@ def collection_of(
 
 
 def judge(view: View, resource: ApiResource, obj: Json, wanted: Sequence[Wanted] = ()) -> Health:
-    """Judge by what is `wanted`, or else by the waitFor annotation, or else by the rules for the kind."""
+    """Judges by what is `wanted`, or else by the waitFor annotation, or else by the rules for the kind."""
     if "deletionTimestamp" in obj["metadata"]:
         return failed(assess(obj).message, cause="deleting")
     if not wanted and annotation(obj, WAIT_FOR):
@@ -80,7 +80,7 @@ def annotation(obj: object, name: str) -> str:
 
 
 def columns_of(view: View, resource: ApiResource, obj: Json) -> Fields:
-    """Return the cells by title. A kind without columns costs one request, however many objects it has."""
+    """Returns the cells by title. A kind without columns costs one request, however many objects it has."""
     fetch = partial(_fetch, view.client, resource, obj["metadata"])
     version = obj["metadata"].get("uid"), obj["metadata"].get("resourceVersion")
     first, cells = view.poll(("columns", resource), lambda: (version, fetch()))
@@ -126,7 +126,7 @@ def _by_kind(view: View, resource: ApiResource, obj: Json) -> Health:
 
 
 def _unverified(view: View, resource: ApiResource, obj: Json, own: Health, columns: Fields) -> Health:
-    """Say how to get the kind verified, and give a new object time to get its first status."""
+    """Says how to get the kind verified, and gives a new object time to get its first status."""
     own = replace(own, evidence=describe(columns), advice=lines_to_add(resource, obj))
     if awaits_report(columns):
         return _without_status(view, obj, own, max(view.settle, FIRST_REPORT))
@@ -136,7 +136,7 @@ def _unverified(view: View, resource: ApiResource, obj: Json, own: Health, colum
 
 
 def _columns(view: View, resource: ApiResource, obj: Json, declared: Verdict | None) -> Fields:
-    """Fetch a custom resource's printer columns, unless it is ready whatever they say."""
+    """Fetches a custom resource's printer columns, unless it is ready whatever they say."""
     if resource.group in BUILT_IN_GROUPS:
         return {}
     is_ready = declared.status == "ready" if declared else says_ready(obj)
@@ -155,7 +155,7 @@ def _columns(view: View, resource: ApiResource, obj: Json, declared: Verdict | N
 
 
 def _once_served(view: View, crd: Json, own: Health) -> Health:
-    """Hold a CRD back until discovery lists its kind, which is a moment after it is Established."""
+    """Holds a CRD back until discovery lists its kind, which is a moment after it is Established."""
     spec = crd["spec"]
     served = [version["name"] for version in spec["versions"] if version["served"]]
     if served and view.is_within(OPERATOR_START, view.changed(crd)):
@@ -175,7 +175,7 @@ def _without_status(view: View, obj: Json, own: Health, patience: float) -> Heal
 
 
 def _ready_since(view: View, obj: Json) -> float:
-    """Return when it became ready. Conditions' times come first, as a status may be written all the time."""
+    """Returns when it became ready. Conditions' times come first, as a status may be written all the time."""
     changes = [text(condition, "lastTransitionTime") for condition in mappings(obj, "status", "conditions")]
     if any(changes) and (obj["apiVersion"], obj["kind"]) not in WORKLOADS:
         return max(map(view.moment, changes)) + ROUNDING
@@ -201,7 +201,7 @@ def _without_schemas(crd: Json) -> Json:
 
 
 def _fetch(client: Client, resource: ApiResource, metadata: Json) -> Fields | None:
-    """Fetch the cells by a list or else a get, as only one may be allowed. None means gone or hidden."""
+    """Fetches the cells by a list or else a get, as only one may be allowed. None means gone or hidden."""
     namespace, name = metadata.get("namespace"), metadata["name"]
     for path, query in (
         (resource.path(namespace), {"fieldSelector": f"metadata.name={name}"}),
@@ -223,7 +223,7 @@ def _is_telling(column: Fields) -> bool:
 
 
 def _reported(columns: Fields, obj: Json) -> Fields:
-    """Leave out the words that are not from the status: a State column may show what the spec asks for."""
+    """Leaves out the words that are not from the status: a State column may show what the spec asks for."""
     said = {str(value).lower() for value in _values(obj.get("status"))}
     return {
         title: cell

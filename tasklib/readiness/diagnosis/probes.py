@@ -20,7 +20,7 @@ WATCHED_FOR = 300.0
 
 
 def settle_time(container: Fields) -> float:
-    """Return how long the container must stay up if `settle` is not set. That covers one liveness try."""
+    """Returns how long the container must stay up if `settle` is not set. That covers one liveness try."""
     is_probed = container.get("readinessProbe") or container.get("startupProbe")
     least = USUAL_SETTLE if is_probed else UNPROBED_SETTLE
     liveness = mapping(container, "livenessProbe")
@@ -30,7 +30,7 @@ def settle_time(container: Fields) -> float:
 
 
 def is_tried_late(container: Fields) -> bool:
-    """Tell whether the first try of the liveness probe is too far off to be waited for."""
+    """Tells whether the first try of the liveness probe is too far off to be waited for."""
     return count(container, "livenessProbe", "initialDelaySeconds") >= LONGEST_SETTLE
 
 
@@ -41,7 +41,7 @@ def settle_time_of(view: View, workload: Fields) -> float:
 
 
 def watch_time_of(view: View, workload: Fields) -> float:
-    """Return for how long such pods may be failing while their workload's status looks fine."""
+    """Returns for how long such pods may be failing while their workload's status looks fine."""
     has_liveness = any(container.get("livenessProbe") for container in containers_of(pod_spec_of(workload)))
     return WATCHED_FOR if has_liveness and view.settles_by_probes else settle_time_of(view, workload)
 
@@ -61,13 +61,13 @@ def is_settling(view: View, pod: Json) -> bool:
 
 
 def ready_since(pod: Json) -> str:
-    """Return the timestamp at which the pod's Ready condition last changed."""
+    """Returns the timestamp at which the pod's Ready condition last changed."""
     readiness = (entry for entry in mappings(pod, "status", "conditions") if entry.get("type") == "Ready")
     return text(next(readiness, None), "lastTransitionTime")
 
 
 def last_failure(view: View, pod: Json, status: Fields, probe: str, since: float) -> Event | None:
-    """Find the latest failure after `since` of this container's readiness, liveness or startup probe."""
+    """Finds the latest failure after `since` of this container's readiness, liveness or startup probe."""
     for event in events_of(view, pod):
         is_ours = event.reason == "Unhealthy" and event.container == status["name"]
         if is_ours and event.message.lower().startswith(probe) and event.at > since:
@@ -76,14 +76,14 @@ def last_failure(view: View, pod: Json, status: Fields, probe: str, since: float
 
 
 def answer_in(failure: Event | None, pod: Json) -> str:
-    """Return what the probe answered. It lacks the pod's address, or no two replicas would fail alike."""
+    """Returns what the probe answered. It lacks the pod's address, or no two replicas would fail alike."""
     answer = failure.message.partition(":")[2].strip() if failure else ""
     address = text(pod, "status", "podIP")
     return answer.replace(address, "POD_IP") if address else answer
 
 
 def find_kill(view: View, pod: Json, status: Fields, since: float) -> tuple[str, Event] | None:
-    """Find the probe for whose failure the kubelet has stopped the container after `since`."""
+    """Finds the probe for whose failure the kubelet has stopped the container after `since`."""
     container = _declared(pod, status)
     for probe in ("liveness", "startup"):
         for event in events_of(view, pod, "reason=Killing") if container.get(f"{probe}Probe") else ():
@@ -94,7 +94,7 @@ def find_kill(view: View, pod: Json, status: Fields, since: float) -> tuple[str,
 
 
 def open_liveness_failure(view: View, pod: Json, status: Fields) -> Event | None:
-    """Find a failure of a new container's liveness probe that no later try can have made up for."""
+    """Finds a failure of a new container's liveness probe that no later try can have made up for."""
     liveness, start = mapping(_declared(pod, status), "livenessProbe"), start_of(view, status)
     if not (liveness and view.settle and view.is_within(WATCHED_FOR, start)):
         return None

@@ -14,7 +14,7 @@ from tasklib.kube.references import (
 )
 from tasklib.kube.watch import Collection
 from tasklib.readiness.cache import View, belonging_to, labelled, selectable_labels
-from tasklib.readiness.rules.verdict import verdict
+from tasklib.readiness.health import verdict
 
 PODS = ApiResource("v1", "Pod", "pods", True)
 EVENTS = ApiResource("v1", "Event", "events", True)
@@ -57,7 +57,7 @@ def pods_in(namespace: str) -> Collection:
 
 
 def pods_of(view: View, workload: Json) -> Pods:
-    """Find the workload's pods. Raises Forbidden if we may not read them, or what says which are current."""
+    """Finds the workload's pods. Raises Forbidden if we may not read them, or what says which are current."""
     namespace = workload["metadata"]["namespace"]
     if workload["kind"] == "Pod":
         return Pods([workload], [], workload)
@@ -87,18 +87,18 @@ def pods_of(view: View, workload: Json) -> Pods:
 
 
 def matching(view: View, collection: Collection, selector: Fields) -> list[Json]:
-    """Return the pods with these labels, or the workloads whose pods get them. Forbidden counts as none."""
+    """Returns the pods with these labels, or the workloads whose pods get them. Forbidden counts as none."""
     buckets = [view.find_if_allowed(collection, labelled(key, str(selector[key]))) or [] for key in selector]
     return [obj for obj in min(buckets, key=len) if selector.items() <= selectable_labels(obj).items()]
 
 
 def is_simulated(pod: Json) -> bool:
-    """Tell whether the pod only pretends to run, as in the sandbox. A real container has an ID."""
+    """Tells whether the pod only pretends to run, as in the sandbox. A real container has an ID."""
     return not any(text(status, "containerID") for status in mappings(pod, "status", "containerStatuses"))
 
 
 def ports_of(pod_spec: Fields) -> list[Fields]:
-    """Return the ports that the containers declare, and those that they are probed on."""
+    """Returns the ports that the containers declare, and those that they are probed on."""
     containers = containers_of(pod_spec)
     declared = [port for container in containers for port in mappings(container, "ports")]
     probed = [
@@ -112,14 +112,14 @@ def ports_of(pod_spec: Fields) -> list[Fields]:
 
 
 def is_leaving(pod: Json) -> bool:
-    """Tell whether the pod is being deleted, or was evicted and has been replaced by its controller."""
+    """Tells whether the pod is being deleted, or was evicted and has been replaced by its controller."""
     owners = {owner["kind"] for owner in pod["metadata"].get("ownerReferences") or ()}
     replaced = text(pod, "status", "phase") in ("Failed", "Succeeded") and bool(owners - {"Job"})
     return replaced or "deletionTimestamp" in pod["metadata"]
 
 
 def events_of(view: View, obj: Json, fields: str = "type=Warning") -> list[Event]:
-    """Return the object's events, newest first. The list is empty if they cannot be read."""
+    """Returns the object's events, newest first. The list is empty if they cannot be read."""
     if not (namespace := obj["metadata"].get("namespace")):
         return []
     try:
@@ -134,7 +134,7 @@ def events_of(view: View, obj: Json, fields: str = "type=Warning") -> list[Event
 
 
 def warnings_of(view: View, obj: Json) -> tuple[str, ...]:
-    """Return the latest warning of each sort, as lines of evidence."""
+    """Returns the latest warning of each sort, as lines of evidence."""
     latest: dict[tuple[str, str, str], str] = {}
     for event in events_of(view, obj):
         if event.reason not in NOISE and not event.message.startswith("Error: "):
@@ -150,7 +150,7 @@ def warnings_of(view: View, obj: Json) -> tuple[str, ...]:
 
 
 def patching(obj: Json, patch: Json, sort: str) -> tuple[str, ...]:
-    """Return the arguments with which kubectl applies a patch of that sort to the object."""
+    """Returns the arguments with which kubectl applies a patch of that sort to the object."""
     metadata, group = obj["metadata"], group_of(obj["apiVersion"])
     kind = f"{obj['kind'].lower()}.{group}".removesuffix(".")
     where = ("--namespace", metadata["namespace"]) if metadata.get("namespace") else ()
@@ -163,7 +163,7 @@ def unreadable(what: str, error: ApiError) -> str:
 
 
 def _may_lag(workload: Json, pod: Json) -> bool:
-    """Tell whether the update strategy means a pod to stay at an earlier revision."""
+    """Tells whether the update strategy means a pod to stay at an earlier revision."""
     if text(workload, "spec", "updateStrategy", "type") == "OnDelete":
         return bool(condition(pod, "Ready").holds)
     return is_below_partition(pod, workload)

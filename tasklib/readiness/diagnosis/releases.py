@@ -24,8 +24,7 @@ from tasklib.pulumi.objects import DeployedObject
 from tasklib.readiness.cache import EVERYTHING, View, named
 from tasklib.readiness.diagnosis.judge import collection_of, judge
 from tasklib.readiness.diagnosis.related import PODS
-from tasklib.readiness.health import ALWAYS, Health, failed, pending, ready
-from tasklib.readiness.rules.verdict import verdict
+from tasklib.readiness.health import ALWAYS, Health, failed, pending, ready, verdict
 
 #: Helm waits until a hook of these kinds has ended.
 RUNNING_KINDS = {"Job": ApiResource("batch/v1", "Job", "jobs", True), "Pod": PODS}
@@ -117,7 +116,7 @@ class ReleaseProgress(ReleaseStatus):
 
 
 def is_outdated(manifest: Mapping[str, Any], live: Mapping[str, Any]) -> bool:
-    """Tell whether Helm has yet to update a workload. With a large chart that takes a while."""
+    """Tells whether Helm has yet to update a workload. With a large chart that takes a while."""
     return any(map(VERBATIM.match, differences(as_stored(dict(manifest)), dict(live))))
 
 

@@ -72,7 +72,7 @@ def judge_service(view: View, service: Json, own: Health) -> Health:
 
 
 def judge_ingress(view: View, ingress: Json, own: Health) -> Health:
-    """Name the class of an Ingress that has no address. A few controllers need no IngressClass object."""
+    """Names the class of an Ingress that has no address. A few controllers need no IngressClass object."""
     name = text(ingress, "spec", "ingressClassName")
     if own.passes or not name:
         return own
@@ -88,7 +88,7 @@ def judge_ingress(view: View, ingress: Json, own: Health) -> Health:
 
 
 def judge_autoscaler(view: View, autoscaler: Json, own: Health) -> Health:
-    """Judge an autoscaler. A missing metrics API is only a note: the workload serves, and no deploy helps.
+    """Judges an autoscaler. A missing metrics API is only a note: the workload serves, and no deploy helps.
 
     We ask the cluster and not the autoscaler's status, which stays empty where its controller does not run.
     """
@@ -107,7 +107,7 @@ def judge_autoscaler(view: View, autoscaler: Json, own: Health) -> Health:
 
 
 def _served(view: View, namespace: str, serving: set[str], slices: list[Json]) -> Health:
-    """Judge a Service that has ready endpoints. A crashing pod is one for a moment after each restart."""
+    """Judges a Service that has ready endpoints. A crashing pod is one for a moment after each restart."""
     if any(should_check_pods(view, endpoint_slice) for endpoint_slice in slices):
         pods = [
             pod for name in serving for pod in view.find_if_allowed(pods_in(namespace), named(name)) or ()
@@ -119,7 +119,7 @@ def _served(view: View, namespace: str, serving: set[str], slices: list[Json]) -
 
 
 def _port_problem(view: View, service: Json, port: Fields, slices: list[Json]) -> Flaw | Health | None:
-    """Find out whether the pods lack the port that the Service targets. They are endpoints all the same."""
+    """Finds out whether the pods lack the port that the Service targets. They are endpoints all the same."""
     target, protocol = port.get("targetPort"), port.get("protocol")
     namespace, selector = service["metadata"]["namespace"], service["spec"]["selector"]
     is_headless = service["spec"].get("clusterIP") == "None"  # Its clients connect to the pods directly.
@@ -155,7 +155,7 @@ def _port_problem(view: View, service: Json, port: Fields, slices: list[Json]) -
 
 
 def _refused(view: View, pod: Json, message: str) -> Flaw | Health:
-    """Weigh a refused connection. The program may still be starting, or a policy may keep us out."""
+    """Weighs a refused connection. The program may still be starting, or a policy may keep us out."""
     declared = [offer["containerPort"] for offer in pod["spec"]["ports"] if offer["protocol"] == "TCP"]
     if any(_is_open(view, pod, port) for port in declared):
         return Flaw(message, definite=True)
@@ -168,7 +168,7 @@ def _refused(view: View, pod: Json, message: str) -> Flaw | Health:
 
 
 def _is_open(view: View, pod: Json, port: object) -> bool | None:
-    """Connect to the port through the API server, again and again while it refuses. None means unknown."""
+    """Connects to the port through the API server, again and again while it refuses. None means unknown."""
     path = PODS.path(pod["metadata"]["namespace"], pod["metadata"]["name"]) + f":{port}/proxy/invoke-pulumi"
     return view.poll(path, partial(_knock, view.client, path), lambda is_open: is_open is not False)
 
@@ -184,7 +184,7 @@ def _knock(client: Client, path: str) -> bool | None:
 
 
 def is_open_by(status: int, detail: str) -> bool | None:
-    """Read an error of the API server's proxy. One that may be the server's own proves nothing."""
+    """Reads an error of the API server's proxy. One that may be the server's own proves nothing."""
     _, is_of_proxy, why = detail.partition("error trying to reach service: ")
     if is_of_proxy and "connection refused" in why:
         return False
@@ -243,7 +243,7 @@ def _wants_pods(workload: Json) -> bool:
 
 
 def _without_endpoints(view: View, unready: UnreadyPods) -> Health:
-    """Turn the pods' health into the Service's. Their logs and events are left to their workload."""
+    """Turns the pods' health into the Service's. Their logs and events are left to their workload."""
     health = with_causes(view, pending("its pods are starting"), unready)
     return replace(
         health, message=f"no ready endpoints: {health.message}", evidence=(), logs=(), cause="unserved"

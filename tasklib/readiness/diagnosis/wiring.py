@@ -49,7 +49,7 @@ def has_wiring(resource: ApiResource) -> bool:
 def with_wiring(
     view: View, resource: ApiResource, obj: Json, health: Health, is_restartable: bool = False
 ) -> Health:
-    """Add what is wrong with the object's references. An unready workload already names its cause.
+    """Adds what is wrong with the object's references. An unready workload already names its cause.
 
     A stale pod is only a doubt, unless `is_restartable`: a deploy would have restarted it by now.
     """
@@ -95,7 +95,7 @@ def _follow(view: View, reference: Reference, own_namespace: str | None) -> Flaw
 
 
 def _as_missing(view: View, reference: Reference, namespace: str | None) -> Flaw | None:
-    """Weigh a missing object. The Secrets Store CSI driver keeps a Secret only while a pod mounts it."""
+    """Weighs a missing object. The Secrets Store CSI driver keeps a Secret only while a pod mounts it."""
     for name in reference.provider_classes:
         resource = view.resource(*PROVIDER_CLASS)
         found = view.find_if_allowed(Collection(resource, namespace), named(name)) if resource else None
@@ -108,7 +108,7 @@ def _as_missing(view: View, reference: Reference, namespace: str | None) -> Flaw
 
 
 def _of_running_pods(view: View, workload: Json, is_restartable: bool) -> Iterator[Flaw | None]:
-    """Yield what the pods of an older template lack, and what any pod has read before it was changed."""
+    """Yields what the pods of an older template lack, and what any pod has read before it was changed."""
     namespace, has_older = workload["metadata"]["namespace"], is_rolling(workload)
     may_be_stale = not has_opted_out(workload) and _has_newer_config(view, workload)
     if not (has_older or may_be_stale):
@@ -144,7 +144,7 @@ def _as_stale(view: View, reading: Reading, may_restart: bool) -> Flaw | None:
 
 
 def _has_newer_config(view: View, workload: Json) -> bool:
-    """Tell whether anything that it reads only at its start is younger than the workload itself."""
+    """Tells whether anything that it reads only at its start is younger than the workload itself."""
     metadata = workload["metadata"]
     return any(
         history.written > metadata["creationTimestamp"]
@@ -169,7 +169,7 @@ def _only_wiring(pod: Json) -> Json:
 
 
 def _selects_nothing(view: View, obj: Json, field: str) -> Flaw | None:
-    """Return a doubt if no pod has the selector's `matchLabels`. The pods may be yet to come."""
+    """Returns a doubt if no pod has the selector's `matchLabels`. The pods may be yet to come."""
     labels, namespace = mapping(obj, "spec", field, "matchLabels"), obj["metadata"]["namespace"]
     if not labels:
         return None

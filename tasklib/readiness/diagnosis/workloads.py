@@ -1,16 +1,22 @@
-"""Judges a workload together with its pods."""
+"""Judges a workload together with its pods, and finds the pods and claims that would keep it broken."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from tasklib.kube.client import Json
 from tasklib.kube.errors import Forbidden
-from tasklib.kube.fields import condition, count, is_unseen, text
+from tasklib.kube.fields import condition, count, is_unseen, mappings, text
 from tasklib.kube.references import containers_of, pod_spec_of
 from tasklib.kube.watch import CHANGED_AT
 from tasklib.readiness.cache import View
-from tasklib.readiness.diagnosis.causes import PodCause, cause_of, lack_in, outdated_pods, with_leftovers
-from tasklib.readiness.diagnosis.probes import is_settling, is_tried_late, settle_time_of, watch_time_of
+from tasklib.readiness.diagnosis.causes import STARTING, PodCause, cause_of, claims_of, is_outdated, lack_in
+from tasklib.readiness.diagnosis.probes import (
+    is_settling,
+    is_tried_late,
+    ready_since,
+    settle_time_of,
+    watch_time_of,
+)
 from tasklib.readiness.diagnosis.related import (
     Pods,
     events_of,
@@ -19,7 +25,7 @@ from tasklib.readiness.diagnosis.related import (
     unreadable,
     warnings_of,
 )
-from tasklib.readiness.health import RETRYING, Flaw, Health, pending, with_problems
+from tasklib.readiness.health import ALWAYS, RETRYING, Flaw, Health, pending, with_problems
 
 WORKLOADS = {
     ("v1", "Pod"),
@@ -36,7 +42,7 @@ UnreadyPods = Sequence[tuple[Json, PodCause]]
 
 
 def judge_workload(view: View, obj: Json, own: Health) -> Health:
-    """Add what the workload's pods show to `own`, the health that its own status gives."""
+    """Adds what the workload's pods show to `own`, the health that its own status gives."""
     kind = obj["kind"]
     if own.status == "suspended" or (kind not in ("Pod", "Job") and is_unseen(obj)):
         return own
@@ -60,7 +66,7 @@ def judge_workload(view: View, obj: Json, own: Health) -> Health:
 
 
 def should_check_pods(view: View, obj: Json) -> bool:
-    """Tell whether to look at the pods of an object that is ready.
+    """Tells whether to look at the pods of an object that is ready.
 
     A pod that starts or restarts changes the status above it, so an old status vouches for its pods.
     """
@@ -76,7 +82,7 @@ def unready_pods(view: View, pods: Sequence[Json]) -> UnreadyPods:
 
 
 def with_causes(view: View, own: Health, unready: UnreadyPods) -> Health:
-    """Name the worst cause, once for identical replicas. The result fails only if every unready pod does."""
+    """Names the worst cause, once for identical replicas. The result fails only if every unready pod does."""
     if not unready:
         return own
     alike: dict[str, list[tuple[Json, PodCause]]] = {}
@@ -115,7 +121,7 @@ def _settling(own: Health) -> Health:
 
 
 def _without_pods(view: View, obj: Json, own: Health, why: str) -> Health:
-    """Judge by the workload's status alone. A crash changes that, so it must stand for the settle time."""
+    """Judges by the workload's status alone. A crash changes that, so it must stand for the settle time."""
     seen = view.ups_and_downs.setdefault((obj["metadata"]["uid"], count(obj, "metadata", "generation")), [])
     if seen[-1:] != [own.passes]:
         seen.append(own.passes)
@@ -129,7 +135,7 @@ def _without_pods(view: View, obj: Json, own: Health, why: str) -> Health:
 
 
 def _with_untried_probes(view: View, obj: Json, own: Health) -> Health:
-    """Say so if a liveness probe has had no try, and is not waited for."""
+    """Says so if a liveness probe has had no try, and is not waited for."""
     for container in containers_of(pod_spec_of(obj)):
         delay = count(container, "livenessProbe", "initialDelaySeconds")
         if view.settles_by_probes and is_tried_late(container) and view.is_within(delay, view.changed(obj)):
@@ -148,7 +154,7 @@ def _repeats(line: str, cause: PodCause) -> bool:
 
 
 def _as_task(obj: Json, own: Health, health: Health, unready: UnreadyPods) -> Health:
-    """Judge a Job or a one-off pod, which may exit and retry until it gives up. That failure is final."""
+    """Judges a Job or a one-off pod, which may exit and retry until it gives up. That failure is final."""
     if own.status == "failed" and (obj["kind"] == "Job" or text(obj, "status", "phase") == "Failed"):
         return replace(health, status="failed", trend="final")
     if any(cause.log for _, cause in unready):
@@ -157,7 +163,7 @@ def _as_task(obj: Json, own: Health, health: Health, unready: UnreadyPods) -> He
 
 
 def _refusal(view: View, obj: Json, pods: Pods) -> PodCause | None:
-    """Find out whether the API server refuses to create pods, as for a quota or a missing ServiceAccount."""
+    """Finds out whether the API server refuses to create pods, as for a quota or a missing ServiceAccount."""
     if obj["kind"] == "Pod":
         return None
     refusals = [event for event in events_of(view, pods.creator) if event.reason == "FailedCreate"]
@@ -173,3 +179,65 @@ def _refusal(view: View, obj: Json, pods: Pods) -> PodCause | None:
         return None
     failed_at, refusal = None if may_pass else at, why.rpartition(" is forbidden: ")[2]
     return lack_in(refusal, failed_at) or PodCause(f"cannot create pods: {refusal}", failed_at)
+
+
+def with_leftovers(
+    view: View, workload: Json, unready: Iterable[tuple[Json, PodCause]]
+) -> Iterator[tuple[Json, PodCause]]:
+    """Adds to each cause the pod and the claims that must be deleted before a fix takes effect."""
+    for pod, cause in unready:
+        if claims := _outdated_claims(view, workload, pod):
+            what = "its claim is from an earlier template, and cannot be bound until it is made anew"
+            leftovers = (*claims, _label(pod))
+            yield pod, PodCause(what, ALWAYS, evidence=(cause.what, *cause.evidence), leftovers=leftovers)
+        # Nothing would make a bare pod again, and a Job would count its deleted pod as a failure.
+        elif cause.backs_off and workload["kind"] not in ("Pod", "Job"):
+            yield pod, replace(cause, leftovers=(_label(pod),))
+        else:
+            yield pod, cause
+
+
+def outdated_pods(view: View, workload: Json, pods: Pods) -> Iterator[tuple[Json, PodCause]]:
+    """Yields the old pods that hold up a rollout: a StatefulSet replaces none until all are ready."""
+    in_order = text(workload, "spec", "podManagementPolicy") == "OrderedReady"
+    if not (in_order or text(workload, "spec", "updateStrategy", "type") == "OnDelete"):
+        return
+    for pod in pods.outdated:
+        if condition(pod, "Ready").holds:
+            continue
+        name = pod["metadata"]["name"]
+        cause = cause_of(view, pod) or STARTING
+        what = f"pod {name} of an earlier revision is not ready, and holds up the rollout until it is deleted"
+        is_lost = cause.failed_at is not None or _was_never_ready(view, pod)
+        leftovers = (*_outdated_claims(view, workload, pod), _label(pod))
+        yield workload, PodCause(what, ALWAYS if is_lost else None, log=cause.log, leftovers=leftovers)
+
+
+def _outdated_claims(view: View, workload: Json, pod: Json) -> list[str]:
+    """Lists the pod's claims from an earlier template, which a StatefulSet that is made anew takes over."""
+    templates = {
+        f"{text(template, 'metadata', 'name')}-{pod['metadata']['name']}": dict(template)
+        for template in mappings(workload, "spec", "volumeClaimTemplates")
+    }
+    if not (templates and condition(pod, "PodScheduled").holds is False):
+        return []
+    outdated = []
+    for claim in claims_of(view, pod):
+        template = templates.get(claim["metadata"]["name"])
+        if not template or "deletionTimestamp" in claim["metadata"]:
+            continue
+        is_older = claim["metadata"]["creationTimestamp"] < workload["metadata"]["creationTimestamp"]
+        is_failing = any(event.reason == "ProvisioningFailed" for event in events_of(view, claim))
+        if is_outdated(claim, template, predates_template=is_older, is_failing=is_failing):
+            outdated.append(_label(claim))
+    return outdated
+
+
+def _label(obj: Json) -> str:
+    return f"{obj['kind'].lower()}/{obj['metadata']['name']}"
+
+
+def _was_never_ready(view: View, pod: Json) -> bool:
+    """Tells whether the pod's Ready condition has not changed since the kubelet started it."""
+    since, started = ready_since(pod), text(pod, "status", "startTime")
+    return not (since and started) or view.moment(since) - view.moment(started) < 2

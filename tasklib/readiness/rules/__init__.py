@@ -1,38 +1,15 @@
 """These rules judge one object. No rule does I/O, reads the clock or looks at a second object."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from tasklib.kube.fields import BUILT_IN_GROUPS, Fields, at, group_of, is_behind, mapping, text
-from tasklib.readiness.rules import infrastructure, workloads
+from tasklib.readiness.health import BEHIND, EXISTS, Verdict, verdict
+from tasklib.readiness.rules.built_in import RULES
 from tasklib.readiness.rules.custom import by_convention
-from tasklib.readiness.rules.verdict import BEHIND, EXISTS, Verdict, verdict
-
-RULES: dict[tuple[str, str], Callable[[Fields], Verdict]] = {
-    ("", "Namespace"): infrastructure.namespace,
-    ("", "Node"): infrastructure.node,
-    ("", "PersistentVolume"): infrastructure.volume,
-    ("", "PersistentVolumeClaim"): infrastructure.claim,
-    ("", "Pod"): workloads.pod,
-    ("", "ReplicationController"): workloads.replica_set,
-    ("", "Service"): infrastructure.service,
-    ("apiextensions.k8s.io", "CustomResourceDefinition"): infrastructure.definition,
-    ("apiregistration.k8s.io", "APIService"): infrastructure.api_service,
-    ("apps", "DaemonSet"): workloads.daemon_set,
-    ("apps", "Deployment"): workloads.deployment,
-    ("apps", "ReplicaSet"): workloads.replica_set,
-    ("apps", "StatefulSet"): workloads.stateful_set,
-    ("autoscaling", "HorizontalPodAutoscaler"): infrastructure.autoscaler,
-    ("batch", "CronJob"): workloads.cron_job,
-    ("batch", "Job"): workloads.job,
-    ("certificates.k8s.io", "CertificateSigningRequest"): infrastructure.signing_request,
-    ("networking.k8s.io", "Ingress"): infrastructure.address,
-    ("policy", "PodDisruptionBudget"): infrastructure.disruption_budget,
-}
 
 
 def assess(obj: object, columns: Fields | None = None) -> Verdict:
-    """Judge one Kubernetes object, given as the API server returns it. This never raises, whatever its shape.
+    """Judges one Kubernetes object, as the API server returns it. It never raises, whatever the shape.
 
     `columns` holds a custom resource's printer columns by title, as `kubectl get` shows them.
     """
@@ -58,7 +35,7 @@ def terminating(obj: Fields) -> Verdict:
 
 
 def finalizers_of(obj: Fields) -> list[str]:
-    """List what holds the object. Pulumi's every deletion adds one that only waits for what it owns."""
+    """Lists what holds the object. Pulumi's every deletion adds one that only waits for what it owns."""
     finalizers = at(obj, "metadata", "finalizers")
     names = map(text, finalizers) if isinstance(finalizers, list) else ()
     return [name for name in names if name and name != "foregroundDeletion"]

@@ -14,9 +14,9 @@ from tasklib.errors import UsageError
 from tasklib.kube.client import Json
 from tasklib.kube.discovery import ApiResource
 from tasklib.kube.fields import Condition, is_behind, mapping, mappings
+from tasklib.readiness.health import BEHIND, Verdict, verdict
 from tasklib.readiness.rules import assess
 from tasklib.readiness.rules.status_fields import PHASE
-from tasklib.readiness.rules.verdict import BEHIND, Verdict, verdict
 from tasklib.readiness.rules.words import words
 
 HINT = "Write condition=Ready, condition=Degraded=False, or jsonpath={.status.phase}=Running."
@@ -50,7 +50,7 @@ class WantedValue:
     value: str | None
 
     def unmet(self, obj: Json) -> str | None:
-        """Say what is lacking, unless the path has a match and every match is as wanted."""
+        """Says what is lacking, unless the path has a match and every match is as wanted."""
         found = self._find(obj)
         if found and all(map(self._is_wanted, found)):
             return None
@@ -66,7 +66,7 @@ class WantedValue:
         return bool(found) and self.value in (None, found)
 
     def _find(self, obj: Json) -> list[str]:
-        """Return each match as text. One that is null or empty has no text."""
+        """Returns each match as text. One that is null or empty has no text."""
         return [
             "" if value in (None, [], {}) else value if isinstance(value, str) else json.dumps(value)
             for value in self.compiled.find(obj).values()
@@ -89,7 +89,7 @@ def parse_wait_for(expression: str) -> Wanted:
 
 
 def parse_annotation(annotation: str) -> list[Wanted]:
-    """Parse a waitFor annotation, which holds one expression or a JSON array of them."""
+    """Parses a waitFor annotation, which holds one expression or a JSON array of them."""
     try:
         expressions = json.loads(annotation) if annotation.lstrip().startswith("[") else [annotation]
     except ValueError:
@@ -98,7 +98,7 @@ def parse_annotation(annotation: str) -> list[Wanted]:
 
 
 def first_unmet(wanted: Iterable[Wanted], obj: Json) -> str | None:
-    """Say what the object is still waited for, or return None if it meets every expression."""
+    """Says what the object is still waited for, or returns None if it meets every expression."""
     for expression in wanted:
         if unmet := expression.unmet(obj):
             return unmet
@@ -106,7 +106,7 @@ def first_unmet(wanted: Iterable[Wanted], obj: Json) -> str | None:
 
 
 def rule_for(rules: Sequence[KindRule], resource: ApiResource) -> KindRule | None:
-    """Find the kind's rule, under any spelling that kubectl takes. One that names the group wins."""
+    """Finds the kind's rule, under any spelling that kubectl takes. One that names the group wins."""
     names = (resource.kind.lower(), resource.plural, *resource.short_names)
     by_name = {rule.kind.lower(): rule for rule in rules}
     spellings = (*(f"{name}.{resource.group}" for name in names), *names)
@@ -114,7 +114,7 @@ def rule_for(rules: Sequence[KindRule], resource: ApiResource) -> KindRule | Non
 
 
 def as_declared(rule: KindRule, obj: Json) -> Verdict | None:
-    """Judge by a rule under `kinds:`. Return None if it leaves this object to the built-in rules."""
+    """Judges by a rule under `kinds:`. Returns None if it leaves this object to the built-in rules."""
     if is_behind(obj, obj.get("status")):
         return BEHIND
     for expression in rule.failed:
@@ -130,7 +130,7 @@ def as_declared(rule: KindRule, obj: Json) -> Verdict | None:
 
 
 def lines_to_add(resource: ApiResource, obj: Json) -> tuple[str, ...]:
-    """Write the rule under which this object, as it is now, would be ready."""
+    """Writes the rule under which this object, as it is now, would be ready."""
     return (
         "If this is how a working one looks, add to stacks.yaml:",
         "  kinds:",
@@ -140,7 +140,7 @@ def lines_to_add(resource: ApiResource, obj: Json) -> tuple[str, ...]:
 
 
 def _compile(path: str) -> Any:
-    """Compile a path in the dialect of RFC 9535, which Pulumi takes, or else in kubectl's."""
+    """Compiles a path in the dialect of RFC 9535, which Pulumi takes, or else in kubectl's."""
     import jsonpath_rfc9535  # It is slow to import, and few stacks need it.
 
     for spelling in (path, FIELD.sub(_in_brackets, path)):
@@ -150,7 +150,7 @@ def _compile(path: str) -> Any:
 
 
 def _in_brackets(field: re.Match[str]) -> str:
-    """Quote a name, since kubectl allows a slash or an escaped dot in it."""
+    """Quotes a name, since kubectl allows a slash or an escaped dot in it."""
     literal, descends, name = field.groups()
     return literal or "{}[{}]".format(".." if descends else "", json.dumps(name.replace("\\", "")))
 

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tasklib.kube.fields import Fields, at, count, flag, mapping, mappings, number, text
-from tasklib.readiness.rules.verdict import Rank, Sign, as_part
-from tasklib.readiness.rules.words import CHORE, ERRORS, Sense, Vocabulary, sense, words
+from tasklib.readiness.rules.words import CHORE, ERRORS, Rank, Sense, Sign, Vocabulary, as_part, sense, words
 
 #: Only these are wanted in full. A pool of addresses or bytes is meant to be used up.
 UNIT = Vocabulary("replicas? instances? members? nodes? pods? machines? shards? workers? brokers? servers?")
@@ -103,7 +102,7 @@ def counter_signs(holder: Fields, spec: Fields) -> Iterator[Sign]:
 
 
 def counters(holder: Fields) -> dict[str, Counts]:
-    """Group the numbers by unit and state, so that readyNodes and nodeReadyCount are the same counter."""
+    """Groups the numbers by unit and state, so that readyNodes and nodeReadyCount are the same counter."""
     found: dict[str, Counts] = {}
     for key in holder:
         # A bare `available` is as likely to count free addresses as working pods.
@@ -121,13 +120,13 @@ def counters(holder: Fields) -> dict[str, Counts]:
 
 
 def pooled(spec: Fields, unit: str) -> int | None:
-    """Add up the pools in which the spec asks for a unit, such as nodeSets for nodes."""
+    """Adds up the pools in which the spec asks for a unit, such as nodeSets for nodes."""
     pools = mappings(spec, f"{unit}Sets") or mappings(spec, f"{unit}Pools")
     return sum(count(pool, "count") or count(pool, "replicas") for pool in pools) or None
 
 
 def spared(spec: Fields) -> float:
-    """Count the replicas that may stay on the old version, given a partition or the OnDelete strategy."""
+    """Counts the replicas that may stay on the old version, given a partition or the OnDelete strategy."""
     strategy = mapping(spec, "updateStrategy") or mapping(spec, "rolloutStrategy")
     partitions = (at(place, "partition") for place in (strategy, *strategy.values()))
     partition = next((found for found in partitions if found), None)
@@ -136,7 +135,7 @@ def spared(spec: Fields) -> float:
 
 
 def keeps_old(spec: Fields) -> bool:
-    """Tell whether old replicas are meant to stay, as they do after a blue-green or weighted release."""
+    """Tells whether old replicas are meant to stay, as they do after a blue-green or weighted release."""
     strategy = mapping(spec, "strategy")
     return bool(spared(spec) or "blueGreen" in strategy or at(strategy, "canary", "trafficRouting"))
 
@@ -200,7 +199,7 @@ def field_signs(holder: Fields) -> Iterator[Sign]:
 
 
 def phases(holder: Fields) -> dict[str, str]:
-    """Return the fields that are named like a phase and hold a word other than True or False."""
+    """Returns the fields that are named like a phase and hold a word other than True or False."""
     named = {key: text(holder, key) for key in holder if PHASE.has(*words(key)[-1:])}
     return {key: phase for key, phase in named.items() if words(phase) and flag(phase) is None}
 
@@ -240,7 +239,7 @@ def flag_signs(key: str, holds: bool) -> Iterator[Sign]:
 
 
 def error_signs(key: str, error: object) -> Iterator[Sign]:
-    """Yield a sign if the field holds an error. A number is none: it tallies the object's whole life."""
+    """Yields a sign if the field holds an error. A number is none: it tallies the object's whole life."""
     first = error[0] if isinstance(error, list) and error else error
     detail = text(first) or text(first, "message") or text(first, "description")
     if mappings(error) or not NO_ERROR.fullmatch(detail):
@@ -250,7 +249,7 @@ def error_signs(key: str, error: object) -> Iterator[Sign]:
 
 
 def top_signs(status: Fields) -> Iterator[Sign]:
-    """Yield what counts only at the top of the status. A part may well be Unknown for good."""
+    """Yields what counts only at the top of the status. A part may well be Unknown for good."""
     for key, phase in phases(status).items():
         if is_of_whole(key) and phase.lower() == "unknown":
             yield Sign(Rank.PART_NOT_READY, f"{key} is {phase}")

@@ -1,8 +1,13 @@
-"""Tells what the words in condition types, reasons and phases say about health."""
+"""Tells what the words in a custom resource's status say about health, and how much such a sign weighs."""
 
 import re
-from enum import Enum, auto
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, IntEnum, auto
 from itertools import pairwise
+
+from tasklib.events import Status
+from tasklib.readiness.health import Verdict, verdict
 
 
 class Sense(Enum):
@@ -87,13 +92,13 @@ CHORE = Vocabulary("backup* snapshot* checkpoint* savepoint* archiv* maintenance
 
 
 def words(name: str) -> list[str]:
-    """Split a name in any letter case, so that NotReady, not_ready and NOT READY give the same words."""
+    """Splits a name in any letter case, so that NotReady, not_ready and NOT READY give the same words."""
     spaced = " ".join(WORD.findall(name)).lower()
     return PHRASE.sub(lambda phrase: phrase[0].replace(" ", ""), spaced).split()
 
 
 def sense(name: str) -> Sense | None:
-    """Return what a name says about health, or None if the vocabulary does not know."""
+    """Returns what a name says about health, or None if the vocabulary does not know."""
     parts = words(VENDOR_PREFIX.sub("", name))
     if not parts:
         return None
@@ -107,7 +112,7 @@ def is_positive(*parts: str) -> bool:
 
 
 def error_sense(parts: list[str]) -> Sense | None:
-    """Return the sense of the first word of error, if any. A negated one, as in NoErrors, is good."""
+    """Returns the sense of the first word of error, if any. A negated one, as in NoErrors, is good."""
     for before, word in pairwise(["", *parts]):
         if FAILED.has(word) or TROUBLE.has(word) or (TROUBLE_NOUNS.has(word) and not is_positive(parts[-1])):
             if NEGATION.has(before):
@@ -117,7 +122,7 @@ def error_sense(parts: list[str]) -> Sense | None:
 
 
 def negated_sense(parts: list[str]) -> Sense | None:
-    """Return the sense of a negated name: NotReady lacks something, but NotPaused and NoWarnings do not."""
+    """Returns the sense of a negated name: NotReady lacks something, but NotPaused and NoWarnings do not."""
     last = parts[-1]
     if PAUSED.has(last) or BUSY.has(last) or LACKING.has(last) or last in ("required", "needed"):
         return None
@@ -125,7 +130,7 @@ def negated_sense(parts: list[str]) -> Sense | None:
 
 
 def plain_sense(parts: list[str]) -> Sense | None:
-    """Return the sense of the first row that fits: WaitingForReady is busy, ProvisioningComplete done."""
+    """Returns the sense of the first row that fits: WaitingForReady is busy, ProvisioningComplete done."""
     first, last = parts[0], parts[-1]
     undone = [word.removeprefix("un") for word in parts if word.startswith("un")]
     order = (
@@ -140,3 +145,53 @@ def plain_sense(parts: list[str]) -> Sense | None:
         (DONE.has(*parts) or GOOD.has(*parts), Sense.GOOD),
     )
     return next((meaning for matches, meaning in order if matches), None)
+
+
+class Rank(IntEnum):
+    """How much a sign weighs. The ranks are listed strongest first, and the strongest sign decides."""
+
+    STALE = auto()  # The status describes an earlier spec, so even a failure may be out of date.
+    FAILED = auto()  # The controller has given up.
+    PAUSED = auto()
+    BROKEN = auto()  # A phase names an error, which the controller may retry.
+    NOT_READY = auto()  # The object as a whole is not ready.
+    READY = auto()  # The object as a whole is ready, whatever its parts say.
+    PART_NOT_READY = auto()
+    PART_READY = auto()
+    HINT = auto()  # Something suggests that it is not ready. This counts only if nothing else does.
+
+
+STATUS: dict[Rank, Status] = {
+    Rank.FAILED: "failed",
+    Rank.PAUSED: "suspended",
+    Rank.READY: "ready",
+    Rank.PART_READY: "ready",
+}
+
+
+@dataclass(frozen=True)
+class Sign:
+    """One piece of evidence about a custom resource."""
+
+    rank: Rank
+    message: str
+    #: The message starts with the name of the field that it is about.
+    names_field: bool = False
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict(STATUS.get(self.rank, "progressing"), self.message)
+
+
+def as_part(signs: Iterable[Sign], *, vital: bool = False) -> Iterator[Sign]:
+    """Weakens what a part says of itself into evidence about the whole object.
+
+    A part never fails or pauses the whole. Only the error of a `vital` part outweighs Ready=True.
+    """
+    for sign in signs:
+        if vital and sign.rank in (Rank.FAILED, Rank.BROKEN):
+            yield replace(sign, rank=Rank.BROKEN)
+        elif sign.rank is Rank.READY:
+            yield replace(sign, rank=Rank.PART_READY)
+        elif sign.rank is not Rank.PAUSED:
+            yield replace(sign, rank=max(sign.rank, Rank.PART_NOT_READY))

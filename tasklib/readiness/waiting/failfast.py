@@ -41,7 +41,7 @@ ClientFor = Callable[[str], Client | None]
 
 
 def does_work(step: ResourceStep) -> bool:
-    """Tell whether the step changes a resource. A component's does not, and `replace` only pairs two."""
+    """Tells whether the step changes a resource. A component's does not, and `replace` only pairs two."""
     return bool(step.provider) and not step.planning and step.op not in ("same", "replace")
 
 
@@ -50,7 +50,7 @@ def is_kubernetes_write(step: ResourceStep) -> bool:
 
 
 def written_by(step: ResourceStep, namespace: str | None) -> list[DeployedObject]:
-    """List the objects that the step writes.
+    """Lists the objects that the step writes.
 
     Until the step is done, a Helm release stands for its objects, and a server-made name is unknown.
     """
@@ -136,7 +136,7 @@ class FailFast:
         patience: float = math.inf,
         is_ignored: Callable[[DeployedObject], bool] = lambda _: False,
     ) -> None:
-        """A step that takes longer than `patience` is diagnosed, and goes on."""
+        """Takes the objects in state. A step that outlasts `patience` is diagnosed, and goes on."""
         self.notices = Notices(runtime, patience)
         self._runtime, self._fail_after = runtime, fail_after
         monitor = Monitor(runtime, settle=SETTLE, kinds=kinds)
@@ -160,7 +160,7 @@ class FailFast:
             self._steps.put((step, time.monotonic()))
 
     def verdict(self) -> list[Finding] | None:
-        """Return the diagnosis if Pulumi should be interrupted now, and otherwise None."""
+        """Returns the diagnosis if Pulumi should be interrupted now, and otherwise None."""
         verdict = self._verdict
         return verdict[1] if verdict and verdict[0] == self._observed else None
 
@@ -249,7 +249,7 @@ class _UpdateProgress:
                 self._releases[step.urn] = ReleaseProgress(written[0])
 
     def watch_more(self) -> None:
-        """Start watching slow steps. Once one fails, watch the whole stack, since any part may fix it."""
+        """Starts watching slow steps. Once one fails, all are watched, since any may fix it."""
         now = time.monotonic()
         slow = [step.urn for step, since in self._in_flight.values() if now - since > SLOW_STEP]
         failing = any(_trend(item) == "failing" and not item.advisory for item in self.awaited())
@@ -272,7 +272,7 @@ class _UpdateProgress:
                 self.monitor.note_progress(now)
 
     def in_flight(self) -> Iterator[tuple[ResourceStep, float, list[Item]]]:
-        """Yield each step that writes to a cluster, with how long it has run, and its items."""
+        """Yields each step that writes to a cluster, with how long it has run, and its items."""
         for step, since in self._in_flight.values():
             if is_kubernetes_write(step) and step.urn in self._items:
                 yield step, time.monotonic() - since, self._items[step.urn] or []
@@ -281,7 +281,7 @@ class _UpdateProgress:
         return [item for urn, _ in self._in_flight for item in self._items.get(urn) or ()]
 
     def is_stuck(self) -> bool:
-        """Tell whether we see the whole stack, and every step in flight fails or waits for one that does."""
+        """Tells whether we see the whole stack, and every step in flight fails or waits for one that does."""
         if any(self._items.get(urn) is None for urn in self._objects):
             return False
         trends: set[Trend | None] = set()
@@ -297,7 +297,7 @@ class _UpdateProgress:
         return trends - {"following"} == {"failing"}
 
     def to_report(self) -> list[Item]:
-        """List the items that are awaited or failing, without a release that only waits for its objects."""
+        """Lists the items that are awaited or failing, without a release that only waits for its objects."""
         everything = (item for items in self._items.values() for item in items or ())
         failing = [item for item in everything if _trend(item) == "failing"]
         awaited = (
@@ -343,7 +343,7 @@ def _release(step: ResourceStep, namespace: str | None) -> list[DeployedObject]:
 
 
 def _release_objects(step: ResourceStep, namespace: str | None) -> list[DeployedObject]:
-    """Wrap the step's outputs in a state of their own, so that the reader of states can list the objects."""
+    """Wraps the step's outputs in a state of their own, so that the reader of states can list the objects."""
     release = {
         "urn": step.urn,
         "type": RELEASE_TYPE,
@@ -357,13 +357,13 @@ def _release_objects(step: ResourceStep, namespace: str | None) -> list[Deployed
 
 
 def _as_awaited_pod(judge: Callable[[View], Health], view: View) -> Health:
-    """Judge a pod that has failed for good as failing. Pulumi waits on for it, though not for a Job."""
+    """Judges a pod that has failed for good as failing. Pulumi waits on for it, though not for a Job."""
     health = judge(view)
     return replace(health, trend="failing", at=ALWAYS) if health.trend == "final" else health
 
 
 def _identity(deployed: DeployedObject) -> tuple[str, str]:
-    """Identify an object by its URN, which outlasts a replacement, and within a release by its name too."""
+    """Identifies an object by its URN, which outlasts a replacement, and within a release by its name too."""
     return deployed.urn, deployed.label if deployed.in_release else ""
 
 

@@ -12,7 +12,7 @@ from tasklib.errors import TasklibError, first_few
 from tasklib.events import Finding, Verdicts, Warn
 from tasklib.kube.client import Client
 from tasklib.kube.errors import ApiError
-from tasklib.kube.pod_secrets import PodSecrets, why_not_shown
+from tasklib.kube.pod_logs import PodSecrets, why_not_shown
 from tasklib.readiness.cache import Cache, CacheEntry, NotLoaded, Poller, View
 from tasklib.readiness.diagnosis.related import PODS
 from tasklib.readiness.health import ALWAYS, Health, LogSource, pending
@@ -94,7 +94,7 @@ class Monitor:
         del self._views[item]
 
     def refresh(self) -> list[Item]:
-        """Wait briefly for changes. Judge again the items that they affect, and return those."""
+        """Waits briefly for changes. Judges again the items that they affect, and returns those."""
         now = time.monotonic()
         due = any(view.is_stale(set(), now) for view in self._views.values())
         touched = self.cache.receive(0 if due else TICK)
@@ -113,11 +113,11 @@ class Monitor:
             self.runtime.emit(Verdicts(tuple(changed)))
 
     def note_progress(self, moment: float) -> None:
-        """Record that something became ready, which may fix the items that are failing."""
+        """Records that something became ready, which may fix the items that are failing."""
         self._progress = max(self._progress, moment)
 
     def should_give_up(self, fail_after: float, deadline: float = math.inf) -> bool:
-        """Tell whether something has failed for that long while nothing progressed. Call it after `refresh`.
+        """Tells whether something has failed for that long while nothing progressed. Call it after `refresh`.
 
         Each failure must come from an attempt begun after the last progress: a pod that crashed for want
         of its database sits out its back-off looking just as broken once the database is up. But an
@@ -137,7 +137,7 @@ class Monitor:
         return waited >= fail_after and min(attempts) > self._progress
 
     def confirm(self, has_verdict: bool) -> bool:
-        """Tell whether the caller's verdict rests on data that was fetched after it was reached.
+        """Tells whether the caller's verdict rests on data that was fetched after it was reached.
 
         Call it after each `refresh`. The first look at a steady stack is its own evidence, and costs nothing.
         """
@@ -150,7 +150,7 @@ class Monitor:
         return not self.unconfirmed()
 
     def unconfirmed(self) -> list[Item]:
-        """Return the items for which `confirm` still waits. A slow one is asked again only if it passes."""
+        """Returns the items for which `confirm` still waits. A slow one is asked again only if it passes."""
         since = self._evidence_since or -math.inf
         return [
             item
@@ -191,7 +191,7 @@ class Monitor:
 
 
 def with_logs(items: Sequence[Item], runtime: Runtime) -> list[Finding]:
-    """Return each item's final finding, with the logs of its failing containers."""
+    """Returns each item's final finding, with the logs of its failing containers."""
     wanted = [(item, source) for item in items if item.health for source in item.health.logs]
     findings = {item: item.finding(last=True) for item in items}
     redactor, fetches = runtime.redactor, []
@@ -225,7 +225,7 @@ def _add(
 
 
 def _tail(client: Client, source: LogSource, redactor: Redactor) -> list[str]:
-    """Return the last lines of the log. If the container has restarted since, they are the other run's."""
+    """Returns the last lines of the log. If the container has restarted since, they are the other run's."""
     pod = {} if redactor.shows_logs else client.get(PODS.path(source.namespace, source.pod))
     secrets = PodSecrets(client, redactor)
     for previous in (source.previous, not source.previous):

@@ -48,7 +48,7 @@ class Subject:
 
 
 def find_crowded(subjects: Iterable[Subject]) -> set[Hashable]:
-    """Return the collections that hold several of the subjects. A single one is fetched by name instead."""
+    """Returns the collections that hold several of the subjects. A single one is fetched by name instead."""
     sizes = Counter(subject.collection for subject in subjects)
     return {collection for collection, size in sizes.items() if size > 1}
 
@@ -87,7 +87,7 @@ class Presence:
         return health if resource.namespaced else replace(health, namespaced=False)
 
     def _cleaned_up(self) -> Health | None:
-        """Judge a Job that was meant to vanish, by what was last seen of it."""
+        """Judges a Job that was meant to vanish, by what was last seen of it."""
         job = self.last_seen
         if (self._deployed.api_version, self._deployed.kind) != ("batch/v1", "Job"):
             return None
@@ -144,7 +144,7 @@ def absent(subject: Subject, crowded: set[Hashable]) -> Item:
 
 
 def _as_skipped(view: View, resource: ApiResource, obj: Json, health: Health) -> Health:
-    """Turn the health into a note, since the object need not be ready.
+    """Turns the health into a note, since the object need not be ready.
 
     That excuses no crash of a workload that should stay up, so a new one is watched while it settles.
     """
