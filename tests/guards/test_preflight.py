@@ -61,6 +61,21 @@ def autoscaler(target="web", **spec):
     return manifest("autoscaling/v2", "HorizontalPodAutoscaler", "scaler", spec=spec)
 
 
+def utilization(container):
+    metric = {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 70}}
+    return [{"type": "ContainerResource", "containerResource": metric | {"container": container}}]
+
+
+def mounting(**source):
+    mount = {"name": "v", "mountPath": "/v"}
+    return web(container(volumeMounts=[mount]), volumes=[{"name": "v", **source}])
+
+
+def bound_to(role):
+    reference, subject = {"kind": "ClusterRole", "name": role}, {"kind": "ServiceAccount", "name": "runner"}
+    return manifest(RBAC, "RoleBinding", "grant", roleRef=reference, subjects=[subject])
+
+
 def cron_job(*containers, **pod):
     spec = {"template": template("cron", *containers, restartPolicy="Never", **pod)}
     return manifest(
@@ -98,6 +113,10 @@ STATEFUL = with_spec(
     workload("db", container(volumeMounts=[{"name": "data", "mountPath": "/d"}]), kind="StatefulSet"),
     volumeClaimTemplates=[{"metadata": {"name": "data"}, "spec": claim("data", "")["spec"]}],
 )
+SIDECAR = HTTP | {"name": "proxy", "restartPolicy": "Always"}
+ROLLOUT = manifest("example.com/v1", "Rollout", "site", spec={"replicas": 0, "template": template("web")})
+POSTGRES = manifest("example.com/v1", "postgresql", "acid", spec={})
+GENERATED = manifest("v1", "Secret", "db", {"secret-generator.v1.mittwald.de/autogenerate": "password"})
 HIDDEN_CONTAINERS = web()
 HIDDEN_CONTAINERS["spec"]["template"]["spec"]["containers"] = SECRET
 OLD_CONFIG, ON_OLD = config_map("config-1", a="1"), web(reading("configMap", "config-1"))
@@ -149,6 +168,24 @@ BROKEN = {
     "no named port": Case([web(), TO_HTTP], REFUSED, "targets http, but its pods have no port of that name"),
     "nothing to scale": Case([autoscaler("api")], REFUSED, "Deployment api does not exist"),
     "no requests": Case([web(), autoscaler()], REFUSED, "the container web has no cpu request"),
+    "a sidecar with no requests": Case(
+        [web(sized("1"), initContainers=[SIDECAR]), autoscaler()], REFUSED, "the container proxy has no cpu"
+    ),
+    "a metric of no container": Case(
+        [web(sized("1")), autoscaler(metrics=utilization("app"))], REFUSED, "its pods have no container app"
+    ),
+    "another protocol": Case(
+        [web(HTTP), service("web", ports=[{"port": 80, "targetPort": "http", "protocol": "UDP"}])],
+        REFUSED,
+        "targets http/UDP, but its pods have no port of that name (they have http)",
+    ),
+    "projected": Case([mounting(projected={"sources": [{"secret": {"name": "db"}}]})], REFUSED, "Secret db"),
+    "Reloader supplies nothing": Case(
+        [web(reading("secret", "db"), annotations={"secret.reloader.stakater.com/reload": "db"})],
+        REFUSED,
+        "Secret db",
+    ),
+    "a reader supplies nothing": Case([bound_to("view"), NEEDS_DB], REFUSED, "Secret db"),
     "Secret removed": Case([NEEDS_DB], REFUSED, "Secret db is removed by this update", [DB, NEEDS_DB]),
     "key removed": Case(
         [secret("db", "user"), READS_PASSWORD],
@@ -211,6 +248,22 @@ DOUBTFUL = {
     "operator in the stack": Case(
         [manifest(RBAC, "Role", "maker", rules=MAKES_SECRETS), NEEDS_DB], DOUBTED, "Role/maker may supply"
     ),
+    "operator with a built-in role": Case([bound_to("edit"), NEEDS_DB], DOUBTED, "RoleBinding/grant may"),
+    "operator's name within": Case(
+        [POSTGRES, web(reading("secret", "app.acid.credentials"))], DOUBTED, "postgresql/acid may", [POSTGRES]
+    ),
+    "asked for by annotation": Case(
+        [web(reading("secret", "db"), annotations={"operator.1password.io/item-name": "db"})],
+        DOUBTED,
+        "the controller that reads the annotation operator.1password.io/item-name",
+    ),
+    "generated key": Case(
+        [GENERATED | {"data": {"user": "eA=="}}, READS_PASSWORD],
+        DOUBTED,
+        "may fill it",
+        [secret("db", "user")],
+    ),
+    "nothing to scale yet": Case([web(replicas=0), autoscaler()], DOUBTED, "has no replicas"),
     "cert-manager": Case(
         [service("web"), ingress("web", annotations=ISSUED, tls=[{"secretName": "db"}]), NEEDS_DB],
         DOUBTED,
@@ -289,6 +342,16 @@ HEALTHY = {
     "one pod of a set": Case(
         [STATEFUL, service("db", selector={"app": "db", "statefulset.kubernetes.io/pod-name": "db-0"})]
     ),
+    "a sidecar's port": Case([web(initContainers=[SIDECAR]), TO_HTTP]),
+    "a ReplicaSet's pods": Case([web(HTTP, kind="ReplicaSet"), TO_HTTP]),
+    "an idle Rollout's pods": Case([ROLLOUT, service("web")], before=[ROLLOUT]),
+    "a metric of one container": Case(
+        [web(sized("1"), container(name="log")), autoscaler(metrics=utilization("web"))]
+    ),
+    "ExternalName": Case(
+        [service("api", type="ExternalName", externalName="a.example"), ingress("api", 443)]
+    ),
+    "no selector": Case([with_spec(TO_HTTP, selector={}), ingress("web")]),
     "pods outside the stack": Case([TO_HTTP], others=[web(HTTP)]),
     "a generated name moves on": Case([NEW_CONFIG, ON_NEW], before=[OLD_CONFIG, ON_OLD]),
     "both go": Case([], before=[DB, NEEDS_DB]),
@@ -368,6 +431,33 @@ def test_a_need_may_supply_it_until_it_is_deployed(cluster, namespace, resources
     assert list(judged(replace(facts, target=replace(facts.target, stack=stack)))) == [sort]
 
 
+def test_a_limit_range_that_comes_in_the_same_update_may_give_the_requests(cluster, namespace):
+    put(cluster, namespace, [])
+    after = [limit_range(defaultRequest={"cpu": "1"}), web(), autoscaler()]
+    assert list(judged(facts_of_update(cluster.client, namespace, [], after))) == [DOUBTED, UNCHECKED]
+
+
+def test_a_namespace_with_only_a_name_changes_no_rule(cluster, namespace):
+    put(cluster, namespace, [])
+    after = [manifest("v1", "Namespace", namespace), web(), autoscaler()]
+    assert list(judged(facts_of_update(cluster.client, namespace, [], after))) == [REFUSED]
+
+
+def test_replicas_that_were_first_raised_by_hand_need_no_more_room(cluster, namespace):
+    before, after = web(sized("500m")), web(sized("500m"), replicas=2)
+    put(cluster, namespace, [quota(cpu="1"), after])
+    eventually(lambda: cluster.get("resourcequota", "room", namespace)["status"]["used"] == {"cpu": "1"})
+    assert REFUSED not in judged(facts_of_update(cluster.client, namespace, [before], [after]))
+
+
+def test_a_key_that_moves_to_string_data_is_not_lost(cluster, namespace):
+    put(cluster, namespace, [DB, READS_PASSWORD])
+    db, reader = as_resource(DB, namespace), as_resource(READS_PASSWORD, namespace)
+    moved = {"data.password": {"diffKind": "delete"}, "stringData.password": {"diffKind": "add"}}
+    changes = preview_of(step("update", db, db, detailedDiff=moved), step("same", reader, reader))
+    assert judged(facts_of_update(cluster.client, namespace, [DB, READS_PASSWORD], [], changes=changes)) == {}
+
+
 def test_a_rollback_may_return_to_the_pods_that_still_run(cluster, namespace):
     put(cluster, namespace, [NEEDS_DB])
     stuck = web(nodeSelector={"no-such": "node"})
@@ -377,8 +467,11 @@ def test_a_rollback_may_return_to_the_pods_that_still_run(cluster, namespace):
     assert list(found) == [DOUBTED]
 
 
-def test_the_objects_of_a_new_provider_are_not_looked_for_on_the_stage_s_cluster(cluster, namespace):
-    elsewhere = provider("other", kubeconfig="other.yaml")
+@pytest.mark.parametrize("settings", [{"kubeconfig": "other.yaml"}, {"namespace": UNKNOWN}])
+def test_the_objects_of_a_new_provider_are_not_looked_for_on_the_stage_s_cluster(
+    cluster, namespace, settings
+):
+    elsewhere = provider("other", **settings)
     facts = facts_of_update(cluster.client, namespace, [], [])
     planned = as_resource(NEEDS_DB, namespace) | {"provider": f"{elsewhere['urn']}::1"}
     changes = preview_of(step("create", None, elsewhere), step("create", None, planned))

@@ -3,13 +3,13 @@
 It refuses only what is certain to fail. It warns of the rest, and lists what it could not look at.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
 from tasklib.errors import first_few, first_lines
 from tasklib.guards.interface import Facts, Guard, Objection
-from tasklib.guards.preflight import links, quota, scheduling, selection
+from tasklib.guards.preflight import capacity, links, selection
 from tasklib.guards.preflight.admission import Admission
 from tasklib.guards.preflight.outlook import Declared, Outlook, Prediction, find_outlooks
 from tasklib.guards.preflight.suppliers import Suppliers
@@ -37,53 +37,59 @@ def check(facts: Facts) -> Iterator[Objection]:
         for change in facts.changes.changing
         if change.new and type_of(change.urn) == RELEASE_TYPE
     ]
-    predictions, warnings, lacks_right = [], [], False
+    certain, doubtful, warnings, lacks_right = [], [], [], False
     for outlook in outlooks:
         suppliers = Suppliers(facts, outlook)
         admission = Admission(outlook, suppliers)
-        found = list(_predict(outlook, suppliers, admission))
-        predictions += [replace(one, doubt=one.doubt or _excuse(facts, outlook, one)) for one in found]
+        for prediction in _predict(outlook, suppliers, admission):
+            line = f"{prediction.subject.label} {prediction.message}"
+            if doubt := prediction.doubt or _excuse(facts, outlook, prediction):
+                doubtful.append(f"{line} (but {doubt})")
+            else:
+                certain.append(line)
         warnings += [f"{first_few(labels)}: {warning}" for warning, labels in admission.warnings.items()]
         unchecked += outlook.unchecked
         lacks_right |= admission.lacks_right
     if warnings:
-        yield Objection(f"The API server warns:{first_lines(warnings, MOST_LINES)}", "", stops="no run")
-    if doubts := _unique(
-        f"{_line(doubtful)} (but {doubtful.doubt})" for doubtful in predictions if doubtful.doubt
-    ):
-        yield Objection(f"This may fail:{first_lines(doubts, MOST_LINES)}", "", stops="no run")
+        yield _warning("The API server warns:", warnings)
+    if doubtful:
+        yield _warning("This may fail:", doubtful)
     # Once bootstrap has made the namespace and granted the rights, the run looks again.
     if unchecked and not (facts.needs_bootstrap and facts.intent.writes):
-        advice = _how_to_grant(facts) if lacks_right else ""
-        yield Objection(f"Not checked:{first_lines(_unique(unchecked), MOST_LINES)}", advice, stops="no run")
-    if certain := _unique(_line(prediction) for prediction in predictions if not prediction.doubt):
-        message = f"{certain[0]}.{first_lines(certain[1:], MOST_LINES)}"
-        yield Objection(message, "The update would fail. Mend the program, or first create what it needs.")
+        yield _warning("Not checked:", unchecked, _how_to_grant(facts) if lacks_right else "")
+    if certain:
+        first, *others = dict.fromkeys(certain)
+        advice = "The update would fail. Mend the program, or first create what it needs."
+        yield Objection(f"{first}.{first_lines(others, MOST_LINES)}", advice)
+
+
+def _warning(heading: str, lines: list[str], advice: str = "") -> Objection:
+    return Objection(heading + first_lines(list(dict.fromkeys(lines)), MOST_LINES), advice, stops="no run")
 
 
 def _predict(outlook: Outlook, suppliers: Suppliers, admission: Admission) -> Iterator[Prediction]:
-    """The dry runs come first, since the other checks go by the pods that they give."""
-    denials = list(_or_unchecked(outlook, admission.check()))
+    """Runs every check. The dry runs come first, since the others go by the pods that those give."""
+    denials: list[Prediction] = []
+    with outlook.or_unchecked():
+        denials += admission.check()
     for declared in outlook.declared.values():
-        yield from _or_unchecked(outlook, links.check_holder(outlook, suppliers, declared))
-        yield from _or_unchecked(outlook, scheduling.check_workload(outlook, declared))
-        if declared.address[:2] == ("", "Service"):
-            yield from _or_unchecked(outlook, selection.check_service(outlook, suppliers, declared))
-        elif declared.address[:2] == ("autoscaling", "HorizontalPodAutoscaler"):
-            yield from _or_unchecked(outlook, selection.check_autoscaler(outlook, suppliers, declared))
+        with outlook.or_unchecked():
+            yield from links.check_holder(outlook, suppliers, declared)
+        with outlook.or_unchecked():
+            if declared.address.group_kind == ("", "Service"):
+                yield from selection.check_service(outlook, suppliers, declared)
+            elif declared.address.group_kind == ("autoscaling", "HorizontalPodAutoscaler"):
+                yield from selection.check_autoscaler(outlook, suppliers, declared)
+            else:
+                yield from capacity.check_nodes(outlook, declared)
     for namespace in links.list_namespaces_at_risk(outlook):
-        yield from _or_unchecked(outlook, links.check_running_pods(outlook, suppliers, namespace))
+        with outlook.or_unchecked():
+            yield from links.check_running_pods(outlook, suppliers, namespace)
     yield from denials
     for namespace in sorted({declared.address.namespace or "" for declared in outlook.changing}):
-        for excess in _or_unchecked(outlook, quota.check_totals(outlook, namespace)):
-            yield replace(excess, doubt=admission.doubt_about_rules(excess.subject))
-
-
-def _or_unchecked(outlook: Outlook, predictions: Iterator[Prediction]) -> Iterator[Prediction]:
-    try:
-        yield from predictions
-    except Unreadable as unreadable:
-        outlook.unchecked.append(str(unreadable))
+        with outlook.or_unchecked():
+            for excess in capacity.check_quota(outlook, namespace):
+                yield replace(excess, doubt=admission.doubt_about_rules(excess.subject))
 
 
 def _excuse(facts: Facts, outlook: Outlook, prediction: Prediction) -> str | None:
@@ -116,14 +122,6 @@ def _how_to_grant(facts: Facts) -> str:
     if not (stack.service_account and facts.target.manages_kubeconfig):
         return "An administrator can grant you `create` on pods in that namespace."
     return f"An administrator grants the right with: {stack.command('kube.bootstrap')}"
-
-
-def _line(prediction: Prediction) -> str:
-    return f"{prediction.subject.label} {prediction.message}"
-
-
-def _unique(lines: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(lines))
 
 
 GUARD = Guard("preflight", check, "changes")

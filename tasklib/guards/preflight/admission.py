@@ -12,14 +12,14 @@ from dataclasses import dataclass
 from http import HTTPStatus
 
 from tasklib.errors import first_few
-from tasklib.guards.preflight import quota
-from tasklib.guards.preflight.outlook import Declared, Outlook, Prediction, address_of, is_concealed
+from tasklib.guards.preflight import capacity
+from tasklib.guards.preflight.outlook import Address, Declared, Outlook, Prediction, address_of, is_concealed
 from tasklib.guards.preflight.suppliers import Suppliers
 from tasklib.kube.client import Json
 from tasklib.kube.errors import ApiError
 from tasklib.kube.fields import Fields, mapping, mappings, text
 from tasklib.kube.reader import DryRun, Unreadable
-from tasklib.kube.references import is_running, references_of, template_of
+from tasklib.kube.references import Reference, is_running, references_of, template_of
 
 PARALLEL_REQUESTS = 8
 #: The API server refuses a pod for which one of these is missing. Each is named by these fields.
@@ -28,19 +28,24 @@ LOOKED_UP = {
     "PriorityClass": ("priorityClassName",),
     "RuntimeClass": ("runtimeClassName",),
 }
-#: An object of one of these kinds changes which pods are admitted.
-RULES = {
+#: An object of one of these kinds changes which defaults and sidecars a pod gets.
+MUTATING = {
     "LimitRange",
     "MutatingAdmissionPolicy",
     "MutatingAdmissionPolicyBinding",
     "MutatingWebhookConfiguration",
     "Namespace",
+}
+#: An object of one of these kinds changes which pods are admitted.
+RULES = {
+    *MUTATING,
     "ResourceQuota",
     "ValidatingAdmissionPolicy",
     "ValidatingAdmissionPolicyBinding",
     "ValidatingWebhookConfiguration",
 }
 OWNERS = {"CronJob": "Job", "Deployment": "ReplicaSet"}
+DENIALS = (HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
 # These are the API server's own words.
 NO_RIGHT = 'cannot create resource "pods"'
 NOT_YET = re.compile(r"error looking up service account|status unknown for quota|is being terminated")
@@ -69,6 +74,7 @@ class Admission:
         self.warnings: dict[str, list[str]] = {}
         #: Whether the stack's identity may not create pods.
         self.lacks_right = False
+        self._changing_rules = _list_changing_rules(outlook)
         self._untried: dict[str, list[str]] = {}
 
     def check(self) -> Iterator[Prediction]:
@@ -84,13 +90,15 @@ class Admission:
             for declared, warnings in zip(others, pool.map(self._list_warnings, others), strict=True):
                 self._note(declared, warnings)
         for trial, answer in zip(trials, answers, strict=True):
-            self._note(trial.workload, answer.warnings)
-            if answer.stored:
-                outlook.admitted[trial.workload.address] = answer.stored
-                if rule := self._find_changing_rule(trial.workload):
-                    self._skip(trial.workload, f"under what this update makes of {rule}")
-            elif found := self._judge(trial, answer):
-                yield found
+            workload = trial.workload
+            self._note(workload, answer.warnings)
+            if not answer.stored:
+                yield from self._judge(trial, answer)
+                continue
+            if rule := self._find_changing_rule(workload):
+                self._skip(workload, f"under what this update makes of {rule}")
+            if not self._find_changing_rule(workload, MUTATING):
+                outlook.admitted[workload.address] = answer.stored
         outlook.unchecked += [
             f"whether the pods of {first_few(labels)} are admitted, {why}"
             for why, labels in self._untried.items()
@@ -105,21 +113,18 @@ class Admission:
             self._skip(workload, "since a secret or unknown value is in the template")
             return None
         pod = pod_of(body, template, workload.address.namespace)
-        absent = [
-            field
-            for reference in references_of(pod)
-            if reference.kind in LOOKED_UP
-            and self._is_absent(reference.api_version, reference.kind, workload, reference.name)
-            for field in LOOKED_UP[reference.kind]
-        ]
+        absent: list[str] = []
+        for reference in references_of(pod):
+            if reference.kind in LOOKED_UP and self._is_absent(reference, workload.address.namespace):
+                absent += LOOKED_UP[reference.kind]
         pod["spec"] = {field: value for field, value in pod["spec"].items() if field not in absent}
         return Trial(workload, pod, bool(absent))
 
-    def _is_absent(self, api_version: str, kind: str, workload: Declared, name: str) -> bool:
-        """If it is never to come either, the check of the references says so."""
-        address = address_of(api_version, kind, workload.address.namespace, name)
+    def _is_absent(self, reference: Reference, namespace: str | None) -> bool:
+        """Tells whether it is missing now. If it is never to come, the check of the references says so."""
+        address = address_of(reference.api_version, reference.kind, namespace, reference.name)
         try:
-            return self._outlook.reader.find(api_version, *address[1:]) is None
+            return self._outlook.find_live(reference.api_version, address) is None
         except Unreadable:
             return address in self._outlook.declared
 
@@ -129,20 +134,18 @@ class Admission:
         return DryRun()
 
     def _list_warnings(self, declared: Declared) -> Sequence[str]:
-        """The preview has made the same dry run and reported any error, but it drops the warnings."""
+        """Repeats the preview's dry run, which has reported any error but has dropped the warnings."""
         with suppress(Unreadable):
             return self._outlook.reader.try_applying(declared.inputs).warnings
         return ()
 
-    def _judge(self, trial: Trial, answer: DryRun) -> Prediction | None:
+    def _judge(self, trial: Trial, answer: DryRun) -> Iterator[Prediction]:
         workload, error = trial.workload, answer.error
         if not isinstance(error, ApiError):
             self._skip(workload, "since the API server did not answer")
-            return None
+            return
         said = " ".join(ABOUT_THE_POD.sub("", error.detail).split())
-        is_denial = error.status in (HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY) or POLICY.search(
-            said
-        )
+        is_denial = error.status in DENIALS or POLICY.search(said)
         if NO_RIGHT in said:
             self.lacks_right = True
             self._skip(workload, "since a dry run takes the right to create pods")
@@ -152,33 +155,27 @@ class Admission:
             self._skip(workload, f"since the API server answered: {said}")
         else:
             is_for_anyone = bool(WHOEVER_ASKS.search(said))
-            doubt = self.doubt_about_rules(workload) or (
-                None if is_for_anyone else self._doubt_about(trial, said)
-            )
-            return Prediction(workload, f"cannot create pods: {said}", doubt, stops_pods=is_for_anyone)
-        return None
+            doubt = self.doubt_about_rules(workload)
+            if not (doubt or is_for_anyone):
+                doubt = self._doubt_about(trial, said)
+            yield Prediction(workload, f"cannot create pods: {said}", doubt, stops_pods=is_for_anyone)
 
     def doubt_about_rules(self, workload: Declared) -> str | None:
         rule = self._find_changing_rule(workload) or self._suppliers.of_anything
         return f"{rule} may change the rules" if rule else None
 
-    def _find_changing_rule(self, workload: Declared) -> str | None:
-        namespace = workload.address.namespace
-        for address in sorted(self._outlook.touched, key=str) if self._outlook.touched_kinds & RULES else ():
-            applies = (
-                address.name == namespace
-                if address.kind == "Namespace"
-                else address.namespace in (None, namespace)
-            )
-            if address.kind in RULES and applies:
-                return f"{address.kind}/{address.name}"
+    def _find_changing_rule(self, workload: Declared, kinds: set[str] = RULES) -> str | None:
+        for rule in self._changing_rules:
+            scope = rule.name if rule.kind == "Namespace" else rule.namespace
+            if rule.kind in kinds and scope in (None, workload.address.namespace):
+                return f"{rule.kind}/{rule.name}"
         return None
 
     def _doubt_about(self, trial: Trial, said: str) -> str | None:
-        """A controller makes the real pods, and a policy may treat that otherwise than it does us."""
+        """Says why a denial is not certain. A controller makes the real pods, and it may fare better."""
         outlook, workload = self._outlook, trial.workload
         if "exceeded quota" in said:
-            return quota.doubt_about_room(outlook, workload)
+            return capacity.doubt_about_room(outlook, workload)
         policy = POLICY.search(said)
         if not policy or trial.is_adapted:
             return "the real pods may fare otherwise than this dry run"
@@ -190,7 +187,7 @@ class Admission:
                 minds_the_sender = re.search(r"userInfo|authorizer", json.dumps(found["spec"]))
                 return "the policy depends on who creates a pod" if minds_the_sender else None
         needs = [(reference.kind, reference.name) for reference in references_of(trial.pod)]
-        if any(address[1::2] in needs for address in outlook.touched):
+        if any((address.kind, address.name) in needs for address in outlook.touched):
             return "the policy may look at what this update brings"
         return "it denies us a pod that runs already" if self._denies_what_runs(workload, policy[0]) else None
 
@@ -211,6 +208,18 @@ class Admission:
         self._untried.setdefault(why, []).append(workload.label)
 
 
+def _list_changing_rules(outlook: Outlook) -> list[Address]:
+    """Leaves out a new Namespace that has only a name, as when the program declares bootstrap's."""
+    bare = {
+        declared.address
+        for declared in outlook.changing
+        if declared.kind == "Namespace"
+        and declared.change.op == "create"
+        and not any(mapping(declared.inputs, "metadata", part) for part in ("labels", "annotations"))
+    }
+    return sorted((rule for rule in outlook.touched - bare if rule.kind in RULES), key=str)
+
+
 def pod_of(workload: Fields, template: Fields, namespace: str | None) -> Json:
     """Makes the pod as the workload's controller would: with an owner, and a volume for each claim."""
     kind, name, spec = text(workload, "kind"), text(workload, "metadata", "name"), mapping(template, "spec")
@@ -219,17 +228,12 @@ def pod_of(workload: Fields, template: Fields, namespace: str | None) -> Json:
         *(volume for volume in mappings(spec, "volumes") if volume.get("name") not in claims),
         *({"name": claim, "persistentVolumeClaim": {"claimName": f"{claim}-{name}-0"}} for claim in claims),
     ]
-    owner = {
-        "apiVersion": workload["apiVersion"],
-        "kind": OWNERS.get(kind, kind),
-        "name": name,
-        "uid": "dry-run",
-    }
+    owner = {"apiVersion": workload["apiVersion"], "kind": OWNERS.get(kind, kind), "name": name}
     metadata = {
         "generateName": f"{name}-",
         "namespace": namespace,
         "labels": mapping(template, "metadata", "labels"),
         "annotations": mapping(template, "metadata", "annotations"),
-        "ownerReferences": [] if kind == "Pod" else [{**owner, "controller": True}],
+        "ownerReferences": [] if kind == "Pod" else [{**owner, "uid": "dry-run", "controller": True}],
     }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {**spec, "volumes": volumes}}

@@ -5,18 +5,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from tasklib.guards.preflight.outlook import (
-    Address,
-    Declared,
-    Outlook,
-    Prediction,
-    address_of,
-    is_concealed,
-)
+from tasklib.guards.preflight.outlook import Address, Declared, Outlook, Prediction, address_of, is_concealed
 from tasklib.guards.preflight.suppliers import Suppliers
 from tasklib.helm.policy import KEEP, POLICY
 from tasklib.kube.client import Json
-from tasklib.kube.fields import at, condition, mappings, text
+from tasklib.kube.fields import at, condition, mapping, mappings, text
 from tasklib.kube.reader import Unreadable
 from tasklib.kube.references import (
     CLASSES,
@@ -36,7 +29,8 @@ NEEDED_KINDS = {"ConfigMap", "PersistentVolumeClaim", "Secret", "ServiceAccount"
 
 
 def check_holder(outlook: Outlook, suppliers: Suppliers, holder: Declared) -> Iterator[Prediction]:
-    if not has_references(*holder.address[:2]) or not (holder.changes or _is_at_risk(outlook, holder)):
+    """Follows those of the object's references that are new, or whose target the update touches."""
+    if not has_references(*holder.address.group_kind) or not (holder.changes or _is_at_risk(outlook, holder)):
         return
     body = outlook.body(holder)
     if holder.kind in ("Job", "Pod") and not holder.rolls and _has_ended(outlook.live(holder) or {}):
@@ -50,11 +44,9 @@ def check_holder(outlook: Outlook, suppliers: Suppliers, holder: Declared) -> It
         is_affected = is_new or target in outlook.touched or (holder.makes_pods and reference.stops_pods)
         if reference.optional or not is_affected:
             continue
-        try:
+        with outlook.or_unchecked():
             if found := _follow(outlook, suppliers, holder, reference, target):
                 yield replace(found, doubt=found.doubt or _doubt_about(outlook, holder, reference, target))
-        except Unreadable as unreadable:
-            outlook.unchecked.append(str(unreadable))
 
 
 def check_running_pods(outlook: Outlook, suppliers: Suppliers, namespace: str) -> Iterator[Prediction]:
@@ -84,7 +76,7 @@ def list_namespaces_at_risk(outlook: Outlook) -> list[str]:
 
 
 def _is_at_risk(outlook: Outlook, holder: Declared) -> bool:
-    """Saves fetching an unchanged workload when nothing of a kind that it could need is touched."""
+    """Tells whether the update touches a kind that the object could need. If not, it is never fetched."""
     needs = {*NEEDED_KINDS, "Service"} if holder.is_workload else outlook.touched_kinds
     return not outlook.touched_kinds.isdisjoint(needs)
 
@@ -109,10 +101,12 @@ def _follow(
         keys = outlook.list_keys(target)
         if not (lacking := [key for key in reference.keys if key not in keys]):
             return None
-        had_it = lacking[0] in keys_in(outlook.reader.find("v1", *target[1:]) or {})
-        problem = f"{reference.label} {'loses its' if had_it else 'has no'} key {lacking[0]}"
-        hint = "".join(f"; it has {key}" for key in _closest(lacking[0], keys))
-        doubt = None if keys or had_it else "a controller may fill it"
+        key = lacking[0]
+        had_it = key in keys_in(outlook.find_live("v1", target) or {})
+        problem = f"{reference.label} {'loses its' if had_it else 'has no'} key {key}"
+        hint = f"; it has {close}" if (close := _closest(key, keys)) else ""
+        is_asked_for = any(key in str(value) for value in _list_requests(found))
+        doubt = "a controller may fill it" if is_asked_for or not (keys or had_it) else None
     elif reference.port is not None and is_concealed(at(found, "spec", "ports")):
         raise Unreadable(f"the ports of {reference.label}, which are a secret or not known yet")
     elif not (problem := port_problem(reference, found) or ""):
@@ -125,18 +119,22 @@ def _follow(
     return Prediction(holder, message, doubt, stops_pods=reference.stops_pods and holder.makes_pods)
 
 
+def _list_requests(source: Json) -> list[object]:
+    """Lists what the annotations of a ConfigMap or Secret ask a generator to fill in."""
+    annotations = mapping(source, "metadata", "annotations")
+    return [value for name, value in annotations.items() if "generat" in name]
+
+
 def _doubt_about(outlook: Outlook, holder: Declared, reference: Reference, target: Address) -> str | None:
     """Says why the holder may work although the reference is broken."""
     if not reference.definite:
         return "it can run without"
     if holder.may_change_unseen:
         return "its Helm release changes too"
-    live = outlook.reader.find(reference.api_version, *target[1:]) if target in outlook.removed else None
+    live = outlook.find_live(reference.api_version, target) if target in outlook.removed else None
     if text(live, "metadata", "annotations", POLICY) == KEEP:
         return "Helm may keep it"
-    if reference.kind == "IngressClass" and not outlook.reader.list_all(
-        reference.api_version, reference.kind
-    ):
+    if target.kind == "IngressClass" and not outlook.reader.list_all(reference.api_version, target.kind):
         return "this cluster has no IngressClass, and some controllers need none"
     if reference.kind == "StorageClass":
         return _doubt_about_storage(outlook, holder, reference.name)
@@ -144,7 +142,7 @@ def _doubt_about(outlook: Outlook, holder: Declared, reference: Reference, targe
 
 
 def _doubt_about_storage(outlook: Outlook, holder: Declared, name: str) -> str | None:
-    """A class is needed only to provision a volume. One that is made by hand may name any class."""
+    """Says why a missing class may not matter. A volume that exists, or is made by hand, needs none."""
     is_new_claim = holder.kind == "PersistentVolumeClaim" and holder.change.op == "replace"
     if not is_new_claim and (holder.change.op != "create" or outlook.live(holder)):
         return "the volumes that it has keep working"
@@ -170,23 +168,24 @@ def _doubt_about_pods(outlook: Outlook, holder: Declared) -> str | None:
 
 
 def _near_miss(outlook: Outlook, reference: Reference, target: Address) -> str:
-    own = {address.name for address in outlook.declared if address[:3] == target[:3]} - {target.name}
-    if close := _closest(target.name, own):
-        return f"; this stack has {close[0]}"
-    if elsewhere := [other for other in outlook.declared if other[1::2] == target[1::2] and other != target]:
-        return f"; this stack has it in the namespace {elsewhere[0].namespace}"
+    """Names the object that may have been meant, as the end of a sentence."""
+    alike = [other for other in outlook.declared if other.group_kind == target.group_kind and other != target]
+    if close := _closest(target.name, {other.name for other in alike if other.namespace == target.namespace}):
+        return f"; this stack has {close}"
+    if elsewhere := [other.namespace for other in alike if other.name == target.name]:
+        return f"; this stack has it in the namespace {elsewhere[0]}"
     with suppress(Unreadable):
         live = outlook.reader.list_all(reference.api_version, target.kind, target.namespace)
         names = {obj["metadata"]["name"] for obj in live} - {address.name for address in outlook.removed}
         if close := _closest(target.name, names):
-            return f"; the cluster has {close[0]}"
+            return f"; the cluster has {close}"
     return ""
 
 
-def _closest(wanted: str, names: set[str]) -> list[str]:
-    """Pulumi adds a suffix to a name that it generates, so a longer name counts as close."""
+def _closest(wanted: str, names: set[str]) -> str | None:
+    """Finds the most similar name. Pulumi adds a suffix to one that it generates, so a longer one counts."""
     longer = sorted((name for name in names if name.startswith(wanted)), key=lambda name: (len(name), name))
-    return longer[:1] or difflib.get_close_matches(wanted, sorted(names), n=1, cutoff=LIKENESS)
+    return next(iter(longer or difflib.get_close_matches(wanted, sorted(names), cutoff=LIKENESS)), None)
 
 
 def _hides_references(workload: Json) -> bool:

@@ -3,7 +3,8 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -30,6 +31,8 @@ WORKLOADS = {
     ("batch", "CronJob"),
     ("batch", "Job"),
 }
+TEMPLATE_FIELDS = ("spec.template", "spec.jobTemplate")
+DATA_FIELDS = ("data", "binaryData", "stringData")
 #: Pulumi spells a key like `data.name` or `data["a.b"]`.
 KEY_FIELD = re.compile(r'(?:data|binaryData|stringData)(?:\.(.+)|\["(.+)"\])')
 
@@ -39,6 +42,10 @@ class Address(NamedTuple):
     kind: str
     namespace: str | None
     name: str
+
+    @property
+    def group_kind(self) -> tuple[str, str]:
+        return self.group, self.kind
 
 
 def address_of(api_version: str, kind: str, namespace: str | None, name: str) -> Address:
@@ -76,10 +83,9 @@ class Declared:
 
     @property
     def gets_generated_name(self) -> bool:
-        """Such a name differs in each run, so it means nothing to a reader."""
-        return (
-            self.change.op in ("create", "replace") and self.changes and not has_fixed_name(self.change.new)
-        )
+        """Whether Pulumi makes up its name. Such a name differs in each run, so it tells a reader nothing."""
+        is_new = self.changes and self.change.op in ("create", "replace")
+        return is_new and not has_fixed_name(self.change.new)
 
     @property
     def changes(self) -> bool:
@@ -92,7 +98,7 @@ class Declared:
 
     @property
     def is_workload(self) -> bool:
-        return self.address[:2] in WORKLOADS
+        return self.address.group_kind in WORKLOADS
 
     @cached_property
     def before(self) -> Json:
@@ -103,9 +109,7 @@ class Declared:
         """Whether the workload is new or gets another template."""
         if not (self.changes and self.is_workload):
             return False
-        in_template = any(
-            path.startswith(("spec.template", "spec.jobTemplate")) for path in self.change.fields
-        )
+        in_template = any(path.startswith(TEMPLATE_FIELDS) for path in self.change.fields)
         differs = self.kind != "Pod" and template_of(self.before) != template_of(self.inputs)
         return self.change.op != "update" or in_template or differs
 
@@ -130,7 +134,7 @@ class Declared:
             return set()
         # Pulumi names no fields of what it creates, or replaces only along with something else.
         paths = self.change.fields
-        if (not paths and self.change.op != "update") or {"data", "binaryData", "stringData"} & set(paths):
+        if (not paths and self.change.op != "update") or set(DATA_FIELDS) & set(paths):
             return None
         return _keys_at(paths)
 
@@ -175,8 +179,20 @@ class Outlook:
     def touched_kinds(self) -> set[str]:
         return {address.kind for address in self.touched}
 
+    @contextmanager
+    def or_unchecked(self) -> Iterator[None]:
+        """Ends a check that cannot read what it needs, and lists that as not checked."""
+        try:
+            yield
+        except Unreadable as unreadable:
+            self.unchecked.append(str(unreadable))
+
+    def find_live(self, api_version: str, address: Address) -> Json | None:
+        """Finds the object as it is before the update."""
+        return self.reader.find(api_version, address.kind, address.namespace, address.name)
+
     def live(self, declared: Declared) -> Json | None:
-        return self.reader.find(declared.api_version, *declared.address[1:])
+        return self.find_live(declared.api_version, declared.address)
 
     def body(self, declared: Declared) -> Json:
         """Gives the object as it will be. The cluster has a template that a preview hides, if that stays."""
@@ -192,24 +208,24 @@ class Outlook:
         declared = self.declared.get(address)
         if declared and declared.changes:
             return declared.inputs
-        return None if address in self.removed else self.reader.find(api_version, *address[1:])
+        return None if address in self.removed else self.find_live(api_version, address)
 
     def list_keys(self, address: Address) -> set[str]:
         """Lists the keys that a ConfigMap or Secret will have. Those that others have added count too."""
-        live = set(keys_in(self.reader.find("v1", *address[1:]) or {}))
+        live = set(keys_in(self.find_live("v1", address) or {}))
         declared = self.declared.get(address)
         if not (declared and declared.changes):
             return live
-        if all(
-            isinstance(declared.inputs.get(part) or {}, dict) for part in ("data", "binaryData", "stringData")
-        ):
-            return set(keys_in(declared.inputs)) | (live - set(keys_in(declared.before)) - _dropped(declared))
-        former = self.reader.find(
-            "v1", address.kind, address.namespace, text(declared.before, "metadata", "name")
-        )
-        if (changed := declared.list_changed_keys()) is None or former is None:
+        change, before = declared.change, declared.before
+        dropped = _keys_at(change.deleted_fields)
+        if all(isinstance(declared.inputs.get(part) or {}, dict) for part in DATA_FIELDS):
+            return set(keys_in(declared.inputs)) | (live - set(keys_in(before)) - dropped)
+        former = self.find_live("v1", address._replace(name=text(before, "metadata", "name")))
+        if declared.list_changed_keys() is None or former is None:
             raise Unreadable(f"the keys of {address.kind} {address.name}, which a preview hides")
-        return (set(keys_in(former)) | changed) - _dropped(declared)
+        # A key that moves from `data` to `stringData` is both dropped and written.
+        written = _keys_at(set(change.fields) - set(change.deleted_fields))
+        return (set(keys_in(former)) - dropped) | written
 
     def list_pods(self, namespace: str | None) -> list[tuple[Address, Json]]:
         """Lists the live pods, each with the address of what runs it."""
@@ -233,9 +249,13 @@ class Outlook:
             for group, kind in sorted(WORKLOADS - {("", "Pod")}):
                 for live in self.reader.list_all(f"{group}/v1", kind, namespace):
                     found[Address(group, kind, namespace, live["metadata"]["name"])] = template_of(live)
-            for declared in self.changing:
-                if declared.is_workload and declared.address.namespace == namespace:
-                    found[declared.address] = template_of(self.body(declared))
+            for address, declared in self.declared.items():
+                if address.namespace != namespace:
+                    continue
+                if declared.is_workload and declared.changes:
+                    found[address] = template_of(self.body(declared))
+                elif not declared.is_workload and (template := template_of(declared.inputs)):
+                    found[address] = template  # A ReplicaSet has one, and so has an Argo Rollout.
             self._templates[namespace] = {key: found[key] for key in found if key not in self.removed}
         return self._templates[namespace]
 
@@ -264,11 +284,8 @@ def find_outlooks(facts: Facts) -> tuple[list[Outlook], list[str]]:
     going = {removal.urn for removal in facts.removals}
     for deployed in facts.objects:
         address = address_of(*deployed.address)
-        if (
-            deployed.urn in going
-            and (outlook := outlook_of(deployed.provider))
-            and address not in outlook.declared
-        ):
+        outlook = outlook_of(deployed.provider) if deployed.urn in going else None
+        if outlook and address not in outlook.declared:
             outlook.removed.add(address)
     return list(outlooks.values()), unplaced
 
@@ -297,9 +314,8 @@ def _list_declared(facts: Facts) -> Iterator[tuple[Change, str, list[Declared]]]
 
 def _declared_by(change: Change) -> list[Declared]:
     token, inputs = type_of(change.urn), inputs_of(change.new)
-    if not (token.startswith("kubernetes:") and change.new.get("custom")) or token.endswith(
-        ("Patch", "List")
-    ):
+    is_kubernetes = token.startswith("kubernetes:") and change.new.get("custom")
+    if not is_kubernetes or token.endswith(("Patch", "List")):
         return []
     api_version, kind = kind_from_type(token)
     name, namespace = text(inputs, "metadata", "name"), text(inputs, "metadata", "namespace")
@@ -325,10 +341,12 @@ def _settings_of(facts: Facts, provider: str) -> Mapping[str, Any]:
 
 
 def _leads_somewhere_known(facts: Facts, provider: str) -> bool:
-    """We connect as state says, so a provider with other settings could be taken for the wrong cluster."""
+    """Tells whether we reach the provider's cluster when we connect as state says."""
     if is_default_provider(provider):
         return True
     recorded, settings = facts.state.providers.get(provider), _settings_of(facts, provider)
+    if UNKNOWN in json.dumps(settings):  # Such a provider fills in no object's namespace in a preview.
+        return False
     wanted = [settings.get(key) for key in ("kubeconfig", "context", "cluster")]
     if recorded is None:
         is_portable = wanted[0] in (None, facts.target.portable_kubeconfig) and not any(wanted[1:])
@@ -344,9 +362,5 @@ def _address_of_workload(pod: Json) -> Address:
     return Address(group, kind, pod["metadata"]["namespace"], name)
 
 
-def _keys_at(paths: tuple[str, ...]) -> set[str]:
+def _keys_at(paths: Iterable[str]) -> set[str]:
     return {found[1] or found[2] for found in map(KEY_FIELD.fullmatch, paths) if found}
-
-
-def _dropped(source: Declared) -> set[str]:
-    return _keys_at(source.change.deleted_fields)

@@ -15,7 +15,7 @@ from tasklib.guards.preflight.suppliers import Suppliers
 from tasklib.kube.fields import Fields, at, mapping, mappings, text
 from tasklib.kube.quantities import lasting_containers, requests_of
 from tasklib.kube.reader import Unreadable
-from tasklib.kube.references import containers_of, template_of
+from tasklib.kube.references import containers_of, is_idle, template_of
 
 #: Controllers add these labels to pods, so no template has them.
 ADDED_LABELS = (
@@ -27,6 +27,7 @@ SHOWN_LABELS = 3
 
 
 def check_service(outlook: Outlook, suppliers: Suppliers, service: Declared) -> Iterator[Prediction]:
+    """Checks that the selector matches some pod, and that those pods have each named port."""
     namespace = service.address.namespace
     if not (service.changes or any(kind in outlook.touched_kinds for _, kind in WORKLOADS)):
         return
@@ -45,7 +46,6 @@ def check_service(outlook: Outlook, suppliers: Suppliers, service: Declared) -> 
     )
     if not ((service.changes and is_affected) or had_pods or not outlook.touched.isdisjoint(selected)):
         return
-    doubt = "its Helm release changes too" if service.may_change_unseen else None
     # A pod that stays may have got labels that its template lacks.
     selected += [
         owner
@@ -56,15 +56,15 @@ def check_service(outlook: Outlook, suppliers: Suppliers, service: Declared) -> 
         problems = [] if spec.get("clusterIP") == "None" else _check_ports(outlook, spec, selected)
     else:
         problems = [_explain_no_match(wanted, templates)]
-    for problem, own_doubt in problems:
-        pods = Address("", "Pod", namespace, service.address.name)
-        yield Prediction(
-            service, f"cannot work: {problem}", doubt or own_doubt or suppliers.doubt_about(pods, service)
-        )
+    for problem, doubt in problems:
+        if service.may_change_unseen:
+            doubt = "its Helm release changes too"
+        pods = service.address._replace(kind="Pod")
+        yield Prediction(service, f"cannot work: {problem}", doubt or suppliers.doubt_about(pods, service))
 
 
 def check_autoscaler(outlook: Outlook, suppliers: Suppliers, autoscaler: Declared) -> Iterator[Prediction]:
-    """A utilization is a share of the requests, and has no value if a container has none."""
+    """Checks that the containers have requests, since a utilization is a share of those."""
     if not (autoscaler.changes or any(kind in outlook.touched_kinds for _, kind in WORKLOADS)):
         return
     spec = mapping(outlook.body(autoscaler), "spec")
@@ -78,11 +78,14 @@ def check_autoscaler(outlook: Outlook, suppliers: Suppliers, autoscaler: Declare
     if is_concealed(spec.get("metrics")) or workload.may_change_unseen:
         raise Unreadable(f"the requests that {autoscaler.label} divides by, which the preview does not show")
     real = outlook.list_pod_specs(workload)
-    pods = real or [mapping(template_of(outlook.body(workload)), "spec")]
+    body = outlook.body(workload)
+    pod = real[-1] if real else mapping(template_of(body), "spec")
     metrics = mappings(spec, "metrics") or [CPU_UTILIZATION]
-    problems = [problem for metric in metrics if (problem := _lacking_request(metric, pods[-1]))]
+    problems = [problem for metric in metrics if (problem := _lacking_request(metric, pod))]
     doubt = suppliers.of_anything and f"{suppliers.of_anything} may supply it"
-    if not real:
+    if is_idle(body):
+        doubt = "it does nothing while that has no replicas"
+    elif not real:
         doubt = "a LimitRange or a webhook may supply it"
     elif len(problems) < len(metrics):
         doubt = "it can still scale up by its other metrics"
@@ -100,20 +103,16 @@ def _explain_no_match(selector: Fields, templates: dict[Address, Fields]) -> tup
         labels = mapping(template, "metadata", "labels")
         shared = selector.keys() & labels.keys()
         offered |= {f"{label}={labels[label]}" for label in shared}
+        agrees = all(labels[label] == selector[label] for label in shared)
+        # A database labels its leader while it runs, for which it needs an account of its own.
+        has_account = text(template, "spec", "serviceAccountName") not in ("", "default")
         if is_concealed(template.get("metadata")) or not template:
             doubt = "a secret or unknown value hides the labels of a workload"
-        elif all(labels[label] == selector[label] for label in shared) and _may_label_itself(
-            template, shared
-        ):
+        elif agrees and (shared or has_account):
             doubt = "a pod may get the other labels while it runs"
     wanted = ",".join(f"{label}={value}" for label, value in selector.items())
     hint = f"; pods here have {', '.join(sorted(offered)[:SHOWN_LABELS])}" if offered else ""
     return f"no pod matches its selector {wanted}{hint}", doubt
-
-
-def _may_label_itself(template: Fields, matching_labels: set[str]) -> bool:
-    """A database marks its leader so, for which it needs an account of its own."""
-    return bool(matching_labels) or text(template, "spec", "serviceAccountName") not in ("", "default")
 
 
 def _check_ports(outlook: Outlook, service: Fields, selected: list[Address]) -> list[tuple[str, str | None]]:
@@ -124,16 +123,20 @@ def _check_ports(outlook: Outlook, service: Fields, selected: list[Address]) -> 
         real = outlook.list_pod_specs(declared or Declared.foreign(address))
         specs += [*real, mapping(outlook.list_templates(address.namespace)[address], "spec")]
         doubt = doubt if real else "a webhook may add a container that has it"
-    ports = [
-        port for spec in specs for container in containers_of(spec) for port in mappings(container, "ports")
-    ]
-    names = {text(port, "name") for port in ports} - {""}
-    hint = f" (they have {', '.join(sorted(names))})" if names else ""
+    containers = [container for spec in specs for container in containers_of(spec)]
+    ports = [port for container in containers for port in mappings(container, "ports") if text(port, "name")]
+    offered = {_spell_port(port, "name") for port in ports}
+    hint = f" (they have {', '.join(sorted(offered))})" if offered else ""
     return [
         (f"port {port.get('port')} targets {target}, but its pods have no port of that name{hint}", doubt)
         for port in mappings(service, "ports")
-        if (target := text(port, "targetPort")) and target not in names
+        if text(port, "targetPort") and (target := _spell_port(port, "targetPort")) not in offered
     ]
+
+
+def _spell_port(port: Fields, field: str) -> str:
+    """Gives the port's name, with its protocol unless that is TCP. Both have to match."""
+    return f"{text(port, field)}/{text(port, 'protocol') or 'TCP'}".removesuffix("/TCP")
 
 
 def _lacking_request(metric: Fields, pod_spec: Fields) -> str | None:
@@ -141,7 +144,10 @@ def _lacking_request(metric: Fields, pod_spec: Fields) -> str | None:
     resource, only = text(source, "name"), text(source, "container")
     if text(source, "target", "type") != "Utilization" or at(pod_spec, "resources", "requests", resource):
         return None
-    for container in lasting_containers(pod_spec):
-        if only in ("", container.get("name")) and resource not in requests_of(container):
-            return f"the container {container.get('name')} has no {resource} request to measure against"
+    containers = {text(container, "name"): container for container in lasting_containers(pod_spec)}
+    for name in [only] if only else containers:
+        if name not in containers:
+            return f"its pods have no container {name}"
+        if resource not in requests_of(containers[name]):
+            return f"the container {name} has no {resource} request to measure against"
     return None

@@ -14,10 +14,17 @@ from tasklib.kube.fields import BUILT_IN_GROUPS, mapping, mappings, text
 from tasklib.kube.reader import Unreadable
 from tasklib.kube.references import SECRETS_STORE, template_of
 
+SOURCES = ("ConfigMap", "Secret")
 #: With an annotation that holds one of these, an Ingress has cert-manager make its certificates.
 ISSUERS = ("cert-manager.io/", "kubernetes.io/tls-acme")
 #: The controllers that copy an object into new namespaces mark it with such a label or annotation.
-COPIERS = re.compile(r"reflector|replicat|kubed|kyverno|secretgen|clustersecret|external-secrets|trust\.cert")
+COPIERS = re.compile(
+    r"reflector|replicat|kubed|kyverno|secretgen|clustersecret|external-secrets|trust\.cert|hnc\.x-k8s"
+)
+#: These annotations may hold the name of a ConfigMap or Secret without asking for it to be made.
+MERE_MENTIONS = re.compile(r"reloader|helm\.sh/|kubectl\.kubernetes\.io/")
+#: Every cluster has these ClusterRoles, with which a workload may create what it likes in a namespace.
+WRITING_ROLES = ("edit", "admin", "cluster-admin")
 
 
 class Suppliers:
@@ -29,16 +36,14 @@ class Suppliers:
         """Tells whether the cluster, bootstrap or a StatefulSet surely makes it."""
         stack = self._facts.target.stack
         is_account = wanted == ("", "ServiceAccount", stack.namespace, stack.service_account)
-        is_everywhere = (
-            f"{_plural(wanted)}/{wanted.name}" in tenancy.ADDED_EVERYWHERE | tenancy.SIGNS_OF_OPENSHIFT
-        )
+        everywhere = tenancy.ADDED_EVERYWHERE | tenancy.SIGNS_OF_OPENSHIFT
         is_claim = wanted.kind == "PersistentVolumeClaim" and any(
             wanted.name.startswith(f"{text(claim, 'metadata', 'name')}-{declared.address.name}-")
             for declared in self._outlook.declared.values()
             if declared.kind == "StatefulSet"
             for claim in mappings(declared.inputs, "spec", "volumeClaimTemplates")
         )
-        return is_account or is_everywhere or is_claim
+        return is_account or is_claim or f"{_plural(wanted)}/{wanted.name}" in everywhere
 
     def doubt_about(self, wanted: Address, needed_by: Declared) -> str | None:
         """Names what may supply the object. Nothing can supply what it needs itself in order to start."""
@@ -74,9 +79,11 @@ class Suppliers:
         for declared in self._outlook.declared.values():
             if _may_make(declared, wanted):
                 yield declared.label
+            elif wanted.kind in SOURCES and (annotation := _find_request(declared, wanted.name)):
+                yield f"the controller that reads the annotation {annotation}"
             elif wanted.kind == "Secret" and self._mounts_secrets_store(declared, wanted.namespace):
                 yield "the Secrets Store CSI driver"
-        if wanted.kind in ("ConfigMap", "Secret") and wanted not in self._outlook.removed:
+        if wanted.kind in SOURCES and wanted not in self._outlook.removed:
             for metadata in self._outlook.reader.list_namesakes("v1", wanted.kind, wanted.name):
                 marks = (*mapping(metadata, "labels"), *mapping(metadata, "annotations"))
                 if any(map(COPIERS.search, marks)):
@@ -85,20 +92,26 @@ class Suppliers:
     def _mounts_secrets_store(self, declared: Declared, namespace: str | None) -> bool:
         if declared.is_workload and declared.address.namespace == namespace:
             with suppress(Unreadable):
-                volumes = mappings(
-                    template_of(declared.inputs or self._outlook.body(declared)), "spec", "volumes"
-                )
+                template = template_of(declared.inputs or self._outlook.body(declared))
+                volumes = mappings(template, "spec", "volumes")
                 return any(text(volume, "csi", "driver") == SECRETS_STORE for volume in volumes)
         return False
 
 
+def _find_request(declared: Declared, name: str) -> str | None:
+    """Finds an annotation that names an object, as those do that ask OpenShift or 1Password for a Secret."""
+    for holder in (declared.inputs, template_of(declared.inputs)):
+        for annotation, value in mapping(holder, "metadata", "annotations").items():
+            if value == name and not MERE_MENTIONS.search(annotation):
+                return annotation
+    return None
+
+
 def _may_make(declared: Declared, wanted: Address) -> bool:
     inputs, annotations = declared.inputs, mapping(declared.inputs, "metadata", "annotations")
-    if wanted.name in annotations.values():  # This is how a Service asks OpenShift for a certificate.
-        return True
     if declared.address.group not in BUILT_IN_GROUPS:
         # An operator names what it makes after the custom resource, or as that says.
-        return wanted.name.startswith(declared.address.name) or json.dumps(wanted.name) in json.dumps(inputs)
+        return declared.address.name in wanted.name or json.dumps(wanted.name) in json.dumps(inputs)
     match declared.kind:
         case "Job" | "Pod":
             return declared.changes
@@ -107,6 +120,9 @@ def _may_make(declared: Declared, wanted: Address) -> bool:
         case "Role" | "ClusterRole":  # The workload that gets this right is an operator.
             rules = [dict(rule) for rule in mappings(inputs, "rules")]
             return roles.allows(rules, "create", wanted.group, _plural(wanted))
+        case "RoleBinding" | "ClusterRoleBinding":
+            subjects = [subject.get("kind") for subject in mappings(inputs, "subjects")]
+            return "ServiceAccount" in subjects and text(inputs, "roleRef", "name") in WRITING_ROLES
         case "Ingress":
             is_issued = any(name.startswith(ISSUERS) for name in annotations)
             secrets = [text(entry, "secretName") for entry in mappings(inputs, "spec", "tls")]
