@@ -10,6 +10,7 @@ from typing import Any
 
 from tasklib.advice.causes import Cause, Trouble, troubles_of_findings
 from tasklib.advice.headline import headline_of
+from tasklib.advice.next_steps import longer_than
 from tasklib.advice.remedies import remedy_for
 from tasklib.config.stack import Stack
 from tasklib.config.values import format_duration
@@ -161,7 +162,7 @@ class Verifier:
         if troubles:
             return NotReady(message, hint, commands)
         if any(finding.status == "progressing" for finding in failing):
-            longer = Options(strict=self._options.strict, timeout=self._longer_timeout)
+            longer = Options(strict=self._options.strict, timeout=longer_than(self.timeout))
             again = self._stack.argv("pulumi.verify", *longer.as_flags())
             return NotReady(message, "It may only need more time.", [again])
         return NotReady(
@@ -171,7 +172,7 @@ class Verifier:
     def overdue(self, urns: Collection[str]) -> Overdue:
         """Makes the error for a deadline that has passed. `name_cause` then says what was not ready."""
         waited = f"Stopped Pulumi after it had waited {format_duration(self.timeout)}"
-        again = [AGAIN, *Options(timeout=self._longer_timeout).as_flags()]
+        again = [AGAIN, *Options(timeout=longer_than(self.timeout)).as_flags()]
         message = f"{waited} for {first_few([label_of(urn) for urn in urns])}."
         error = Overdue(message, "It may only need more time.", [again])
         error.urns = urns
@@ -228,10 +229,6 @@ class Verifier:
             f"{first['resource']}: {first_few(first['fields'])} has no effect: its CRD has no such field"
         )
         return ChangesFound(shortened(message, self._runtime.redactor), *remedy_for(self._stack, troubles))
-
-    @property
-    def _longer_timeout(self) -> float:
-        return max(600, 2 * self.timeout)
 
     def _way_on(self, subject: Subject, finding: Finding) -> str:
         """Says how to get past a finalizer. A person has to choose that, as it may leave cloud resources."""

@@ -75,6 +75,32 @@ def test_a_deadline_names_the_label_that_no_node_has_and_offers_a_longer_one(rep
     assert error["commands"] == [["inv", "pulumi.up", "app", "dev", "--timeout", "10m"]]
 
 
+def test_a_missing_class_is_named_and_not_taken_for_slowness(live_repo):
+    repo = live_repo
+    backend = {"service": {"name": "outside", "port": {"number": 80}}}
+    outside = {"metadata": {"name": "outside"}, "spec": {"type": "ExternalName", "externalName": "a.example"}}
+    door = {"metadata": {"name": "door"}, "spec": {"ingressClassName": "absent", "defaultBackend": backend}}
+    repo.declare(
+        resource("v1", "Service", "outside", outside),
+        resource("networking.k8s.io/v1", "Ingress", "door", door),
+    )
+    ran = repo.inv(UP, "--allow", "preflight", "--timeout", "3s", expect=5)
+    assert closing_line(ran) == "Ingress/door: no address: IngressClass absent does not exist"
+    assert "more time" not in ran.json["error"]["hint"] and "3s" not in ran.json["error"]["commands"][-1]
+
+    # There is no deadline here, so only failing fast ends the run. A pending claim must not turn that off.
+    spare = manifests.claim("spare", "")
+    spare["metadata"]["annotations"] = {"pulumi.com/skipAwait": "true"}
+    claims = spare, manifests.claim("disk", "absent")
+    repo.declare(
+        *(resource("v1", "PersistentVolumeClaim", claim["metadata"]["name"], claim) for claim in claims)
+    )
+    repo.configure(fail_after="1s")
+    ran = repo.inv(UP, "--allow", "preflight", expect=5)
+    assert closing_line(ran).startswith("PersistentVolumeClaim/disk: not bound: StorageClass absent does not")
+    assert "Stopped Pulumi" in ran.json["error"]["hint"]
+
+
 def test_changes_by_hand_fail_until_they_are_put_back_and_recreate_can_be_chosen(repo):
     def declare(image, **spec):
         web = deployment("web", container={"image": image}, metadata={"name": "web"})

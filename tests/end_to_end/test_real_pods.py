@@ -59,6 +59,23 @@ def test_a_container_that_dies_soon_after_it_is_ready_fails_although_pulumi_succ
     assert "2 created" in ran.out and "| DATABASE_URL is not set" in ran.out
 
 
+def test_an_identity_that_cannot_see_pods_passes_no_crash_even_with_skip_await(live_repo):
+    repo = live_repo
+    repo.inv("kube.bootstrap app dev")
+    [role] = repo.cluster.list("role", repo.namespace)
+    blind = [rule for rule in role["rules"] if "pods" not in rule["resources"]]
+    repo.cluster.patch("role", role["metadata"]["name"], repo.namespace, {"rules": blind})
+    repo.configure(bootstrap="manual", settle="3s")
+
+    def deploy(script, timeout, **options):
+        repo.declare(deployment("web", script, metadata={"annotations": {"pulumi.com/skipAwait": "true"}}))
+        return repo.inv(f"pulumi.up app dev --allow rights --timeout {timeout} --json", **options).json
+
+    crashed = deploy(CRASH, "10s", expect=5)
+    assert crashed["verdict"] == "not-ready" and "no permission to read its pods" in str(crashed["readiness"])
+    assert deploy(WORKS, "2m")["verdict"] == "ready"
+
+
 @pytest.mark.pulumi_version
 def test_the_stacks_secrets_are_hidden_wherever_a_pod_says_them(live_repo):
     inputs = {

@@ -83,7 +83,7 @@ def judge_ingress(view: View, ingress: Json, own: Health) -> Health:
         return replace(own, message=message, evidence=(*own.evidence, *unseen))
     lack = replace(own, message=f"no address: IngressClass {name} does not exist")
     if view.is_within(PATIENCE, view.changed(ingress)):
-        return replace(lack, at_deadline=("failed", lack.message))
+        return replace(lack, trend="following", at_deadline=("failed", lack.message))
     return replace(lack, status="failed", trend="failing", at=ALWAYS)
 
 
