@@ -3,9 +3,9 @@
 import json
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Literal
 
@@ -53,39 +53,41 @@ ESCALATES = re.compile(
     r'(?P<cluster>cluster)?role(?:binding)?s\.\S+ "[^"]+" is forbidden: user "(?P<user>[^"]+)" .*? '
     r"permissions not currently held:(?P<rules>(?:\s*\{[^}]*\})+)"
 )
-UNHELD_RULE = re.compile(r"\{APIGroups:\[(.*?)\], Resources:\[(.*?)\],[^}]* Verbs:\[(.*?)\]\}")
+UNHELD_RULE = re.compile(
+    r"\{(?:APIGroups:\[(?P<groups>.*?)\], Resources|NonResourceURLs):\[(?P<resources>.*?)\], "
+    r"(?:ResourceNames:\[(?P<names>.*?)\], )?Verbs:\[(?P<verbs>.*?)\]\}"
+)
 
 
 @dataclass(frozen=True)
 class Missing:
     verb: str
     group: str
+    #: This may also be a path that is no resource, such as /metrics.
     resource: str
     #: None stands for the whole cluster.
     namespace: str | None
+    #: With this, the right is needed for one object only.
+    name: str | None = None
 
 
 def missing(client: Client, objects: Sequence[DeployedObject], verbs: Verbs) -> list[Missing]:
     """Lists the rights that the client lacks. A kind that the server does not offer yet is left out."""
     needed = list(dict.fromkeys(_needs(client, objects, verbs)))
-    rules = {scope: _rules(client, scope) for scope in {right.namespace for right, _ in needed}}
-    doubtful = [
-        (right, name)
-        for right, name in needed
-        if not roles.allows(rules[right.namespace], right.verb, right.group, right.resource, name)
-    ]
+    rules = {scope: _rules(client, scope) for scope in {right.namespace for right in needed}}
+    doubtful = [right for right in needed if not _is_allowed_by(rules[right.namespace], right)]
     # Rules show only RBAC, and a cloud's own authorizer may still say yes.
     with ThreadPoolExecutor(8) as pool:
-        in_general = list(dict.fromkeys(right for right, _ in doubtful))
+        in_general = list(dict.fromkeys(replace(right, name=None) for right in doubtful))
         allowed = list(pool.map(lambda right: _allowed(client, right), in_general))
     return [right for right, yes in zip(in_general, allowed, strict=True) if not yes]
 
 
 def refusal(missing: Sequence[Missing], stack: Stack, user: str) -> AccessError:
     lines = [
-        f"\n  {', '.join(verbs)} on {_qualified(resource, group)} "
-        + (f"in namespace {namespace}" if namespace else "in the whole cluster")
-        for (namespace, group, resource), verbs in _grouped(missing).items()
+        f"\n  {', '.join(verbs)} on {_qualified(right)} "
+        + (f"in namespace {right.namespace}" if right.namespace else "in the whole cluster")
+        for right, verbs in _grouped(missing).items()
     ]
     acts_as_account = stack.service_account and stack.manage_kubeconfig
     remedy = _bootstrap_remedy(missing, stack) if acts_as_account else _kubectl_remedy(missing, user)
@@ -104,9 +106,12 @@ def remedy_for_denials(errors: Mapping[str, str], stack: Stack) -> str | None:
             by_user.setdefault(user, []).append(right)
     remedies = []
     for user, rights in by_user.items():
-        wanted = list(dict.fromkeys(rights))
         is_ours = stack.service_account and user == account_user(home, stack.service_account)
-        remedies.append(_bootstrap_remedy(wanted, stack) if is_ours else _kubectl_remedy(wanted, user))
+        # `rbac:` has no place for a path.
+        if declarable := [right for right in rights if is_ours and not right.resource.startswith("/")]:
+            remedies.append(_bootstrap_remedy(declarable, stack))
+        if others := [right for right in rights if right not in declarable]:
+            remedies.append(_kubectl_remedy(others, user, "the rest" if declarable else "them"))
     return "\n".join(remedies) or None
 
 
@@ -122,16 +127,16 @@ def _denied(urn: str, text: str) -> Iterator[tuple[str, Missing]]:
 
 
 def _not_held(text: str, home: str) -> Iterator[tuple[str, Missing]]:
-    """The server does not name the namespace of the Role, so it is taken for the stack's."""
+    """Yields the user and each right that a refused role has. A Role counts as one in `home`."""
     for refused in ESCALATES.finditer(text):
-        for rule in UNHELD_RULE.findall(refused["rules"]):
-            for group, resource, verb in product(*(re.findall(r'"(.*?)"', names) for names in rule)):
-                yield refused["user"], Missing(verb, group, resource, None if refused["cluster"] else home)
+        scope = None if refused["cluster"] else home
+        for rule in UNHELD_RULE.finditer(refused["rules"]):
+            lists = (re.findall(r'"(.*?)"', quoted) or [""] for quoted in rule.groups(""))
+            for group, resource, name, verb in product(*lists):
+                yield refused["user"], Missing(verb, group, resource, scope, name or None)
 
 
-def _needs(
-    client: Client, objects: Sequence[DeployedObject], verbs: Verbs
-) -> Iterator[tuple[Missing, str | None]]:
+def _needs(client: Client, objects: Sequence[DeployedObject], verbs: Verbs) -> Iterator[Missing]:
     """Yields each right that is needed, with the object's name if a rule may be limited to that name."""
     kinds = {(deployed.api_version, deployed.kind) for deployed in objects}
     served = {kind: client.discovery.by_kind(*kind) for kind in kinds}
@@ -143,16 +148,16 @@ def _needs(
         scope = (deployed.namespace or "default") if resource.namespaced else None
         acting = "read" if deployed.external else verbs
         for verb in _own_verbs(deployed, acting):
-            yield Missing(verb, *kind, scope), None if verb in (*WATCH, "create") else deployed.name
+            yield Missing(verb, *kind, scope, None if verb in (*WATCH, "create") else deployed.name)
         watched = list(VERIFIED_WITH.get(kind, ())) if acting != "delete" else []
         if acting == "write" and not deployed.in_release:
             watched += AWAITED_WITH.get(kind, ())
             if scope:
                 watched.append(("", "events"))
-        yield from ((Missing(verb, *other, scope), None) for other in watched for verb in WATCH)
+        yield from (Missing(verb, *other, scope) for other in watched for verb in WATCH)
     if verbs != "read":
         for namespace in _release_namespaces(objects):
-            yield from ((Missing(verb, "", "secrets", namespace), None) for verb in HELM_RECORD)
+            yield from (Missing(verb, "", "secrets", namespace) for verb in HELM_RECORD)
 
 
 def _release_namespaces(objects: Sequence[DeployedObject]) -> list[str]:
@@ -189,17 +194,22 @@ def _allowed(client: Client, right: Missing) -> bool:
         return True  # We may not ask, which does not show that the right is missing.
 
 
-def _grouped(missing: Sequence[Missing]) -> dict[tuple[str | None, str, str], list[str]]:
-    groups: dict[tuple[str | None, str, str], list[str]] = {}
-    for right in missing:
-        groups.setdefault((right.namespace, right.group, right.resource), []).append(right.verb)
+def _is_allowed_by(rules: Iterable[Json], right: Missing) -> bool:
+    return roles.allows(rules, right.verb, right.group, right.resource, right.name)
+
+
+def _grouped(missing: Sequence[Missing]) -> dict[Missing, list[str]]:
+    """Collects the verbs of the rights that differ in nothing else."""
+    groups: dict[Missing, list[str]] = {}
+    for right in dict.fromkeys(missing):
+        groups.setdefault(replace(right, verb=""), []).append(right.verb)
     return groups
 
 
-def _qualified(resource: str, group: str) -> str:
-    """Spells a resource as kubectl does, such as `deployments.apps/scale`."""
-    plural, slash, subresource = resource.partition("/")
-    return f"{plural}.{group}{slash}{subresource}" if group else resource
+def _qualified(right: Missing) -> str:
+    """Spells the resource as kubectl does, such as `deployments.apps/scale`."""
+    plural, slash, subresource = right.resource.partition("/")
+    return f"{plural}.{right.group}{slash}{subresource}" if right.group else right.resource
 
 
 def _bootstrap_remedy(missing: Sequence[Missing], stack: Stack) -> str:
@@ -208,27 +218,26 @@ def _bootstrap_remedy(missing: Sequence[Missing], stack: Stack) -> str:
     unplanned = [
         right
         for right in missing
-        if not any(
-            roles.allows(planned.get(scope, ()), right.verb, right.group, right.resource)
-            for scope in (right.namespace, None)
-        )
+        if not _is_allowed_by([*planned.get(right.namespace, ()), *planned.get(None, ())], right)
     ]
     bootstrap = f"`{stack.command('kube.bootstrap')}` as an administrator"
     if not unplanned:
         return f"Run {bootstrap}."
-    lines = []
-    for (namespace, group, resource), verbs in _grouped(unplanned).items():
-        if not namespace:
-            where = ", cluster_wide: true"
-        else:
-            where = "" if namespace == home else f", namespace: {json.dumps(namespace)}"
-        lines.append(
-            f"\n    - {{api_groups: [{json.dumps(group)}], resources: [{_as_yaml(resource)}], "
-            f"verbs: [{', '.join(map(_as_yaml, verbs))}]{where}}}"
-        )
+    lines = [f"\n    - {_as_rule(right, verbs, home)}" for right, verbs in _grouped(unplanned).items()]
     # A list in stacks.yaml replaces the one that it would inherit, so a second one would take rights away.
     place = "the stack's present `rbac:`" if stack.rbac else "the project"
     return f"Add this to {place} in stacks.yaml, then run {bootstrap}:\n  rbac:{''.join(lines)}"
+
+
+def _as_rule(right: Missing, verbs: Sequence[str], home: str) -> str:
+    """Writes one item of `rbac:`."""
+    keys = [f"api_groups: [{json.dumps(right.group)}]", f"resources: [{_as_yaml(right.resource)}]"]
+    if right.name:
+        keys.append(f"resource_names: [{json.dumps(right.name)}]")
+    keys.append(f"verbs: [{', '.join(map(_as_yaml, verbs))}]")
+    if right.namespace != home:
+        keys.append(f"namespace: {json.dumps(right.namespace)}" if right.namespace else "cluster_wide: true")
+    return f"{{{', '.join(keys)}}}"
 
 
 def _as_yaml(word: str) -> str:
@@ -236,16 +245,20 @@ def _as_yaml(word: str) -> str:
     return json.dumps(word) if "*" in word else word
 
 
-def _kubectl_remedy(missing: Sequence[Missing], user: str) -> str:
+def _kubectl_remedy(missing: Sequence[Missing], user: str, what: str = "them") -> str:
     lines = []
-    for (namespace, group, resource), verbs in _grouped(missing).items():
-        if (group, resource) == roles.CRDS and "patch" in verbs:
+    for right, verbs in _grouped(missing).items():
+        if (right.group, right.resource) == roles.CRDS and "patch" in verbs:
             verbs.append("update")
-        kind, where = ("role", f" -n {namespace}") if namespace else ("clusterrole", "")
-        name = shlex.quote(f"{user}:{resource}:{'-'.join(verbs)}".replace("/", "-").replace("%", "-"))
-        granted = [f"--verb={','.join(verbs)}", f"--resource={_qualified(resource, group)}"]
+        kind, where = ("role", f" -n {right.namespace}") if right.namespace else ("clusterrole", "")
+        parts = filter(None, (user, right.resource, right.name, "-".join(verbs)))
+        name = shlex.quote(re.sub("[/%]", "-", ":".join(parts)))
+        flag = "--non-resource-url" if right.resource.startswith("/") else "--resource"
+        granted = [f"--verb={','.join(verbs)}", f"{flag}={_qualified(right)}"]
+        if right.name:
+            granted.append(f"--resource-name={right.name}")
         lines += [
             f"create {kind} {name}{where} {shlex.join(granted)}",
             f"create {kind}binding {name}{where} --{kind}={name} --user={shlex.quote(user)}",
         ]
-    return "An administrator can grant them with:" + "".join(f"\n  kubectl {line}" for line in lines)
+    return f"An administrator can grant {what} with:" + "".join(f"\n  kubectl {line}" for line in lines)

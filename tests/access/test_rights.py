@@ -1,4 +1,5 @@
 import shlex
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -9,6 +10,7 @@ from support.clusters import eventually
 from tasklib.access import rbac, rights, roles
 from tasklib.access.rights import Missing
 from tasklib.config.stack import RbacRule
+from tasklib.kube.errors import Forbidden
 from tasklib.pulumi.objects import DeployedObject
 
 USUAL_KINDS = {
@@ -198,9 +200,35 @@ def test_a_stack_that_keeps_its_own_kubeconfig_does_not_act_as_its_account():
     assert "--user=ci" in rights.refusal([Missing("get", "", "secrets", "shop")], stack, "ci").hint
 
 
-def test_the_commands_for_a_subresource_work(client, admin_file, environ, namespace):
-    scale = Missing("patch", "apps", "deployments/scale", namespace)
-    for line in rights.refusal([scale], access.stack(), rights.whoami(client)).hint.splitlines()[1:]:
+def test_what_a_refused_role_has_is_granted_and_no_more(cluster, client, web, admin_file, environ, namespace):
+    rules = [
+        {
+            "apiGroups": ["apps"],
+            "resources": ["deployments/scale"],
+            "resourceNames": ["web"],
+            "verbs": ["patch"],
+        },
+        {"nonResourceURLs": ["/metrics"], "verbs": ["get"]},
+    ]
+    role, path = {"metadata": {"name": namespace}, "rules": rules}, f"/apis/{roles.GROUP}/v1/clusterroles"
+    creates = RbacRule(("clusterroles",), ("create",), (roles.GROUP,), cluster_wide=True)
+    rbac.apply(cluster.client, replace(web, rbac=(creates,)), namespace)
+    with pytest.raises(Forbidden) as refused:
+        client.request("POST", path, role)
+    errors = {RELEASE: refused.value.detail}
+
+    _, _, rule, _, *commands = rights.remedy_for_denials(errors, web).splitlines()
+    assert yaml.safe_load(rule)[0]["resource_names"] == ["web"]
+    assert len(commands) == 2 and "--non-resource-url=/metrics" in commands[0]
+
+    for line in rights.remedy_for_denials(errors, access.stack()).splitlines()[1:]:
         result = access.kubectl({**environ, "KUBECONFIG": str(admin_file)}, *shlex.split(line)[1:])
         assert result.returncode == 0, result.stderr
-    eventually(lambda: access.can(client, "patch", "deployments/scale", namespace, "apps"))
+
+    def is_accepted():
+        with suppress(Forbidden):
+            return client.request("POST", f"{path}?dryRun=All", role)
+
+    eventually(is_accepted)
+    assert not access.can(client, "patch", "deployments/scale", namespace, "apps", "another")
+    rbac.remove(cluster.client, web, namespace)
