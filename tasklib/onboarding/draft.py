@@ -307,7 +307,7 @@ def scalar(text: str) -> str:
     """Writes text as YAML, in quotes unless every YAML reader takes it for this text."""
     if re.fullmatch(r"(?:[A-Za-z]|[.~]/|https://)[\w./-]*", text, re.ASCII) and text.lower() not in RESERVED:
         return text
-    return yaml.safe_dump(text, default_style='"', width=float("inf")).rstrip("\n")
+    return yaml.safe_dump(text, default_style='"', allow_unicode=True, width=float("inf")).rstrip("\n")
 
 
 def lift(stacks: Mapping[ProjectAndStage, Settings], defaults: Settings) -> Levels:

@@ -33,7 +33,8 @@ from tasklib.stack.state import StateStore
 from tasklib.stack.target import Target
 from tasklib.stages.deployed import REFERENCE_TYPE
 
-#: Tools keep their own files in these. Any other hidden folder, such as .infra, is the team's.
+#: Tools keep their own files in these, unless one is a project itself, as .pulumi may be.
+#: Any other hidden folder, such as .infra, is the team's.
 TOOL_FOLDERS = (
     *(".git", ".hg", ".jj", ".svn", ".cache", ".local", ".pulumi", ".kube"),
     *(".terraform", ".terragrunt-cache", ".gradle", ".m2"),
@@ -42,8 +43,8 @@ TOOL_FOLDERS = (
 )
 ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 SOURCE_SUFFIXES = (
-    *(".py", ".ts", ".js", ".mjs", ".go", ".cs", ".fs", ".vb", ".java", ".yaml", ".yml"),
-    *(".txt", ".toml", ".json", ".csproj", ".fsproj", ".vbproj", ".xml", ".gradle"),
+    *(".py", ".ts", ".mts", ".cts", ".js", ".mjs", ".cjs", ".go", ".cs", ".fs", ".vb", ".java", ".kt"),
+    *(".yaml", ".yml", ".txt", ".toml", ".json", ".csproj", ".fsproj", ".vbproj", ".xml", ".gradle"),
 )
 #: The SDK's name in any language, or a type token or config key of the provider.
 KUBERNETES = re.compile(rb"pulumi[-_/.:]kubernetes|\bkubernetes:\w", re.IGNORECASE)
@@ -54,7 +55,7 @@ OTHER_PROVIDER = re.compile(
     re.IGNORECASE,
 )
 #: A stack file with such a name, like Pulumi.sample.yaml or Pulumi.dev.example.yaml, is there to be copied.
-SAMPLE = re.compile(r"(^|[._-])(sample|example|template|tmpl|tpl|dist)$", re.IGNORECASE)
+SAMPLE = re.compile(r"(^|[._-])(sample|example|template|tmpl|tpl|dist)($|\.)", re.IGNORECASE)
 #: A program that handles a kubeconfig chooses its cluster itself, whatever stacks.yaml says.
 OWN_KUBECONFIG = re.compile(rb"kube_?config", re.IGNORECASE)
 FIRST_STAGE = "dev"
@@ -141,7 +142,7 @@ class SourceTree:
                 name
                 for name in folders
                 if (into_hidden or not name.startswith("."))
-                and name not in TOOL_FOLDERS
+                and (name not in TOOL_FOLDERS or _is_project(folder / name))
                 and folder / name not in self._ignored
             )
             yield folder, {name for name in files if folder / name not in self._ignored}
@@ -178,6 +179,10 @@ def stages_with_files(project: Project) -> list[str]:
     suffix = project.file.suffix
     files = sorted(project.config_dir.glob(f"Pulumi.*{suffix}"))
     return [file.name.removeprefix("Pulumi.").removesuffix(suffix) for file in files]
+
+
+def _is_project(folder: Path) -> bool:
+    return any(os.path.lexists(folder / name) for name in PROJECT_FILES)
 
 
 def _read_project(folder: Path) -> Project:

@@ -152,7 +152,8 @@ def test_a_cluster_project_and_its_readers_are_wired_up_from_state(bare):
 
 def test_finds_projects_of_any_kind_and_no_others(empty):
     project(empty, "infra/web", "web", {"no": {}, "1.10": {}, "sample": {}, "dev.example": {}})
-    project(empty, ".infra/hidden", "hidden", {"prod": {}})
+    project(empty, ".infra/hidden", "hidden", {"prod": {}, "sample.prod": {}})
+    project(empty, "api/.pulumi", "api", {"prod": {}})
     empty.write(".worktrees/other/.git", "gitdir: elsewhere")
     project(empty, "legacy/web", "web", {"prod": {}})
     project(empty, "infra/web/dns", "010", {"prod": {}}, uses="pulumi-aws")
@@ -177,6 +178,7 @@ def test_finds_projects_of_any_kind_and_no_others(empty):
     } == {
         "top/dev": (".", True),
         "hidden/prod": (".infra/hidden", True),
+        "api/prod": ("api/.pulumi", True),
         "infra-web/no": ("infra/web", True),
         "infra-web/1.10": ("infra/web", True),
         "010/prod": ("infra/web/dns", False),
@@ -185,7 +187,7 @@ def test_finds_projects_of_any_kind_and_no_others(empty):
     }
     assert all(each.protected for each in stacks.values()), "the backend has never heard of them"
     assert stacks["top/dev"].cluster.context == "CHANGE-ME", "nothing shows what it deploys"
-    assert ran.err.count("Left out a project") == ran.err.count("for a sample") == 2
+    assert (ran.err.count("Left out a project"), ran.err.count("for a sample")) == (2, 3)
     assert not empty.backend.exists()
 
 
