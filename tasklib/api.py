@@ -10,7 +10,9 @@ from tasklib.events import Finding, Observer
 from tasklib.options import Options
 from tasklib.results import Result
 from tasklib.runtime import Runtime
-from tasklib.stages import Job, Scope, Watcher, adopt_stage, promote_stage, run_stage
+from tasklib.stages import adopt_stage, promote_stage, run_stage
+from tasklib.stages.jobs import Job, Watcher
+from tasklib.stages.scope import Scope
 from tasklib.workflows import run
 
 __all__ = [

@@ -40,6 +40,17 @@ class Finding:
             return True
         return not strict and self.status in ("suspended", "unverified")
 
+    @property
+    def description(self) -> str:
+        """The message, with any address that it does not name."""
+        unsaid = [address for address in self.addresses if address not in self.message]
+        return self.message + (f" at {', '.join(unsaid)}" if unsaid else "")
+
+    @property
+    def explanation(self) -> list[str]:
+        """The lines that every view puts under a failure: the evidence, and then the logs."""
+        return [*self.evidence, *(f"| {line}" for line in self.logs)]
+
 
 @dataclass(frozen=True)
 class Step:

@@ -3,27 +3,18 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NotRequired, TypedDict
 
-from tasklib.errors import Failure
+from tasklib.errors import ChangesFound, Failure
 from tasklib.events import Effect, Finding, GuardFinding, ResourceDiff
 
 ReleaseVerdict = Literal["ready", "not-ready", "failed", "unverified"]
 JobState = Literal["done", "failed", "skipped"]
 
-
+BAD_VERDICTS = ("failed", "not-ready")
 #: JSON leaves out a field with this metadata while it is None.
 IF_SET = {"if_set": True}
-#: Every result has these fields. JSON shows them in a form of their own, or not at all.
-NOT_DETAILS = (
-    "command",
-    "stack",
-    "changes",
-    "outputs",
-    "readiness",
-    "error",
-    "job",
-    "secrets",
-    "is_simulated",
-)
+#: JSON shows these fields of every result in a form of their own, and has none of the private ones.
+COMMON = ("command", "stack", "changes", "outputs", "readiness", "error")
+PRIVATE = ("job", "secrets", "is_simulated")
 
 
 class ErrorText(TypedDict):
@@ -90,12 +81,18 @@ class Result:
         return self.error.exit_code if self.error else 0
 
     @property
+    def found_changes(self) -> bool:
+        """Whether its only error is that there are changes or drift, which is an answer and no failure."""
+        return self.exit_code == ChangesFound.exit_code
+
+    @property
     def details(self) -> dict[str, Any]:
         """The fields that not every result has, by name."""
         found = dict(vars(self.job)) if self.job else {}
         for declared in fields(self):
             value = getattr(self, declared.name)
-            if declared.name not in NOT_DETAILS and not (value is None and declared.metadata.get("if_set")):
+            is_unset = value is None and declared.metadata.get("if_set")
+            if not is_unset and declared.name not in (*COMMON, *PRIVATE):
                 found[declared.name] = [_as_json(row) for row in value] if isinstance(value, list) else value
         return found
 

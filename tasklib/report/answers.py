@@ -3,7 +3,7 @@
 import json
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterator, Sequence, Sized
 from datetime import UTC, datetime
 from typing import Any, TypedDict
 
@@ -11,8 +11,10 @@ import yaml
 
 from tasklib.errors import UsageError, counted, did_you_mean, first_lines
 from tasklib.events import Finding, Status
-from tasklib.report.text import columns, printable
+from tasklib.redaction import HIDDEN
+from tasklib.report.text import columns, one_line, printable
 from tasklib.results import (
+    BAD_VERDICTS,
     BootstrapResult,
     CheckResult,
     CompareResult,
@@ -146,7 +148,7 @@ def name(result: Result) -> str:
 
 def urns(result: UrnsResult) -> str:
     rows = [(row["selector"], row["id"] or "-", row["urn"]) for row in result.resources]
-    return printable("\n".join(columns(list(rows))))
+    return _table(rows)
 
 
 def outputs(result: OutputResult) -> str:
@@ -180,7 +182,7 @@ def table(result: ListResult) -> str:
         (row.stack or f"{row.project}/{row.stage}", row.cluster or "none", _last_update(row), _resources(row))
         for row in result.stacks
     ]
-    return printable("\n".join(columns([("STACK", "CLUSTER", "LAST UPDATE", "RESOURCES"), *rows])))
+    return _table([("STACK", "CLUSTER", "LAST UPDATE", "RESOURCES"), *rows])
 
 
 def tree(result: GraphResult) -> str:
@@ -243,7 +245,7 @@ def _ref(entry: GraphNode) -> str:
 
 def _last_update(row: ListRow) -> str:
     if row.last_update:
-        is_bad = row.verdict in ("failed", "not-ready")
+        is_bad = row.verdict in BAD_VERDICTS
         return format_time(row.last_update) + (f" ({row.verdict})" if is_bad else "")
     return "unreadable" if row.error else "never" if row.resources == 0 else "-"
 
@@ -271,10 +273,10 @@ def _release_cells(release: ReleaseRow) -> tuple[str, ...]:
     return (
         str(release["number"]),
         format_time(release["time"]),
-        _cell(release["by"]),
+        release["by"] or "-",
         _commit(release),
-        _cell(release["version"]),
-        _cell(release["verdict"]) + back,
+        release["version"] or "-",
+        (release["verdict"] or "-") + back,
     )
 
 
@@ -319,7 +321,7 @@ def _status_by_row(stacks: list[StatusRow], most: int) -> str:
 
 
 def _is_in_trouble(row: StatusRow) -> bool:
-    return bool(row.error) or row.ready is False or row.verdict in ("failed", "not-ready")
+    return bool(row.error) or row.ready is False or row.verdict in BAD_VERDICTS
 
 
 def _condition(row: StatusRow) -> str:
@@ -341,7 +343,7 @@ def _status(row: StatusRow) -> str:
         return "not deployed"
     state = "unknown" if row.error else {True: "ready", False: "NOT READY", None: None}[row.ready]
     # The old pods may be ready while the version that is named here never ran.
-    verdict = f"release {row.verdict}" if row.verdict in ("failed", "not-ready") and row.ready else None
+    verdict = f"release {row.verdict}" if row.verdict in BAD_VERDICTS and row.ready else None
     parts = (row.version, state, verdict, row.time and _age(row.time), row.by)
     return ", ".join(filter(None, parts)) or "-"
 
@@ -352,19 +354,15 @@ def _age(time: str) -> str:
 
 
 def _commit(release: ReleaseRow) -> str:
-    return _cell(release["commit"])[:8] + (" (dirty)" if release["dirty"] else "")
+    return (release["commit"] or "-")[:8] + (" (dirty)" if release["dirty"] else "")
 
 
 def _config_value(value: Any) -> str:
-    if value in (None, "[secret]"):
+    if value in (None, HIDDEN):
         return "(missing)" if value is None else "(secret, set)"
     return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
 
 
-def _cell(text: str | None) -> str:
-    return text or "-"
-
-
-def _table(rows: list[tuple[str, ...]]) -> str:
+def _table(rows: Sequence[tuple[str, ...]]) -> str:
     """Others wrote these values, so none may break a line."""
-    return "\n".join(columns([tuple(printable(cell).replace("\n", "\\n") for cell in row) for row in rows]))
+    return "\n".join(columns([tuple(map(one_line, row)) for row in rows]))

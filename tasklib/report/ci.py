@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from xml.etree.ElementTree import Element, SubElement
 from tasklib.redaction import Redactor, pieces
 from tasklib.report.markdown import markdown
 from tasklib.report.plain import write_line
-from tasklib.report.summary import changes_outputs, describe, name_of
+from tasklib.report.summary import changes_outputs, name_of
 from tasklib.report.text import in_github, printable, without_workflow_commands
 from tasklib.results import DriftResult, Result, StageResult, job_of
 from tasklib.stack.credentials import secrets_in
@@ -47,7 +47,7 @@ def publish(
         for line in _annotations(shareable, strict)[:MOST_ANNOTATIONS]:
             write_line(sys.stderr, line)
         _write(_named(environ, "GITHUB_STEP_SUMMARY"), f"{text}\n", "a")
-        set_outputs(_outputs(result, _redactor(result, environ)), environ)
+        set_outputs(_outputs(result, environ), environ)
     _write(report, text)
     if junit:
         _write(junit, as_junit(shareable, strict=strict))
@@ -68,27 +68,24 @@ def _without_logs(result: Result) -> Result:
 
 
 def _annotations(result: Result, strict: bool) -> list[str]:
-    """Each stack's error before any finding, so that one stack cannot use up the allowance."""
-    ran = [run for run in _stacks(result) if job_of(run).state != "skipped"]
-    troubled = sorted((run for run in ran if run.error), key=lambda run: run.exit_code == 6) or [result]
-    errors = [
-        _annotation(run, run.stack or run.command, [run.error.message, run.error.hint or ""])
-        for run in troubled
-        if run.error
-    ]
-    return errors + [line for run in troubled if run.error for line in _finding_annotations(run, strict)]
-
-
-def _finding_annotations(result: Result, strict: bool) -> Iterator[str]:
-    for finding in result.readiness:
-        if not finding.passes(strict):
-            yield _annotation(
-                result, f"{result.stack}: {finding.resource}", [describe(finding), *finding.evidence]
+    """Puts each stack's error before any finding, so that one stack cannot use up the allowance."""
+    troubled = [run for run in _stacks(result) if run.error and job_of(run).state != "skipped"]
+    errors, findings = [], []
+    for run in sorted(troubled, key=lambda run: run.found_changes) or [result]:
+        if run.error:
+            errors.append(
+                _annotation(run, run.stack or run.command, [run.error.message, run.error.hint or ""])
             )
+            findings += [
+                _annotation(run, f"{run.stack}: {finding.resource}", [finding.description, *finding.evidence])
+                for finding in run.readiness
+                if not finding.passes(strict)
+            ]
+    return errors + findings
 
 
 def _annotation(result: Result, title: str, lines: Sequence[str]) -> str:
-    level = "warning" if result.exit_code == 6 else "error"
+    level = "warning" if result.found_changes else "error"
     title, message = (
         without_workflow_commands(printable(text)) for text in (title, "\n".join(lines).strip())
     )
@@ -100,12 +97,6 @@ def _escaped(text: str) -> str:
     return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
 
 
-def _redactor(result: Result, environ: Mapping[str, str]) -> Redactor:
-    redactor = Redactor()
-    redactor.add([*secrets_in(environ), *(secret for run in _runs(result) for secret in run.secrets)])
-    return redactor
-
-
 def _stacks(result: Result) -> list[Result]:
     return result.stacks if isinstance(result, StageResult) else []
 
@@ -114,27 +105,22 @@ def _runs(result: Result) -> list[Result]:
     return _stacks(result) or [result]
 
 
-def _hidden(value: Any, redactor: Redactor) -> Any:
-    """Pulumi hides only the outputs that a program has marked as secret."""
-    if isinstance(value, dict):
-        return {redactor.hide(key): _hidden(item, redactor) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_hidden(item, redactor) for item in value]
-    text = redactor.hide(str(value))
-    return value if text == str(value) else text
-
-
-def _outputs(result: Result, redactor: Redactor) -> dict[str, Any]:
+def _outputs(result: Result, environ: Mapping[str, str]) -> dict[str, Any]:
+    # Pulumi hides only the outputs that a program has marked as secret.
+    redactor = Redactor()
+    redactor.add([*secrets_in(environ), *(secret for run in _runs(result) for secret in run.secrets)])
     outputs = {
         "ok": result.ok,
         "exit-code": result.exit_code,
         "changed": any(run.changes or changes_outputs(run) for run in _runs(result)),
         "changes": result.changes,
-        "outputs": _hidden(result.outputs, redactor),
+        "outputs": redactor.hide_in_value(result.outputs),
     }
     if isinstance(result, StageResult):
         own = {job_of(stack).project: stack for stack in result.stacks if job_of(stack).stage == result.stage}
-        outputs["outputs"] = {project: _hidden(stack.outputs, redactor) for project, stack in own.items()}
+        outputs["outputs"] = {
+            project: redactor.hide_in_value(stack.outputs) for project, stack in own.items()
+        }
         outputs["states"] = {project: job_of(stack).state for project, stack in own.items()}
     return outputs
 
@@ -171,9 +157,8 @@ def _suite(result: Result, strict: bool) -> Element:
     for finding in result.readiness:
         case = _case(suite, name_of(finding, with_namespace=True))
         if finding.status != "ready":
-            evidence = [*finding.evidence, *(f"| {line}" for line in finding.logs)]
             tag = "skipped" if finding.passes(strict) else "failure"
-            _add(case, tag, f"{finding.status}: {describe(finding)}", evidence)
+            _add(case, tag, f"{finding.status}: {finding.description}", finding.explanation)
     if isinstance(result, DriftResult):
         for row in result.drift:
             _add(

@@ -1,13 +1,13 @@
 """Shows a diff on the terminal, and takes out of a result the values that a report should not have."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from tasklib.errors import counted
 from tasklib.events import ChangedField, Diff, ResourceDiff
 from tasklib.pulumi.urn import type_of
-from tasklib.report.text import Line
+from tasklib.report.text import Line, one_line
 from tasklib.results import EngineResult, Result, StageResult
 
 #: Each operation has Pulumi's own mark, and a style.
@@ -22,39 +22,41 @@ MOST_FIELDS = 20
 #: Every field of a workload's pods starts with this.
 POD_SPEC = re.compile(r"^spec\.(jobTemplate\.spec\.)?template\.spec\.")
 
+#: This keeps the text of others from acting on the view that shows it.
+Quote = Callable[[str], str]
+
 
 def diff_lines(diff: Diff) -> Iterator[Line]:
     for resource in diff.resources:
         mark, style = OPERATIONS.get(resource["op"], ("=", ""))
-        why = f", since {resource['reason']}" if "reason" in resource else ""
-        yield Line(f"  {mark:2} {resource['op']} {resource['resource']}{_provider_of(resource)}{why}", style)
-        shown, rest = first_fields(resource["fields"], MOST_FIELDS)
-        for field in shown:
-            values = " → ".join(values_of(field, resource["op"]))
-            yield Line(f"       {short_path(field)}{': ' * bool(values)}{values}")
-        if rest:
-            yield Line(f"       … and {counted(rest, 'more field')}; --verbose shows all", "dim")
+        yield Line(f"  {mark:2} {describe_resource(resource, one_line)}", style)
+        yield from (Line(f"       {text}") for text in describe_fields(resource, one_line, MOST_FIELDS))
+        if rest := resource["fields"][MOST_FIELDS:]:
+            yield Line(f"       … and {counted(len(rest), 'more field')}; --verbose shows all", "dim")
     if diff.effects:
         yield Line("Effect:", "bold")
     for effect in diff.effects:
-        yield Line(f"  {effect['resource']} {effect['message']}", EFFECT_STYLES.get(effect["kind"], ""))
+        text = one_line(f"{effect['resource']} {effect['message']}")
+        yield Line(f"  {text}", EFFECT_STYLES.get(effect["kind"], ""))
 
 
-def first_fields(fields: Sequence[ChangedField], most: int) -> tuple[list[ChangedField], int]:
-    """Returns those to show, and how many are left. An image is the last to be left out."""
-    return sorted(fields, key=lambda field: not field["public"])[:most], max(len(fields) - most, 0)
+def describe_resource(resource: ResourceDiff, quote: Quote) -> str:
+    package = type_of(resource["urn"]).partition(":")[0]
+    provider = "" if package in ("kubernetes", "pulumi") else f" ({package})"
+    why = f", since {quote(resource['reason'])}" if "reason" in resource else ""
+    return f"{resource['op']} {quote(resource['resource'] + provider)}{why}"
 
 
-def short_path(field: ChangedField) -> str:
-    return POD_SPEC.sub("", field["path"])
-
-
-def values_of(field: ChangedField, op: str) -> list[str]:
-    """Gives the old and the new value, only the new one for a new resource, or none if the field has none."""
-    if "new" not in field:
-        return []
-    values = [field["new"]] if op == "create" else [field["old"], field["new"]]
-    return ["(none)" if value is None else value for value in values]
+def describe_fields(resource: ResourceDiff, quote: Quote, most: int) -> Iterator[str]:
+    """Gives the first fields as old → new. An image is the last to be left out."""
+    ordered = sorted(resource["fields"], key=lambda field: not (field["public"] and "new" in field))
+    for field in ordered[:most]:
+        path = quote(POD_SPEC.sub("", field["path"]))
+        if "new" not in field:
+            yield path
+            continue
+        values = [field["new"]] if resource["op"] == "create" else [field["old"], field["new"]]
+        yield f"{path}: {' → '.join(quote('(none)' if value is None else value) for value in values)}"
 
 
 def with_public_values(result: Result) -> Result:
@@ -68,8 +70,3 @@ def with_public_values(result: Result) -> Result:
         return field if field["public"] else {"path": field["path"], "public": False}
 
     return replace(result, diff=[{**row, "fields": list(map(public, row["fields"]))} for row in result.diff])
-
-
-def _provider_of(resource: ResourceDiff) -> str:
-    package = type_of(resource["urn"]).partition(":")[0]
-    return "" if package in ("kubernetes", "pulumi") else f" ({package})"

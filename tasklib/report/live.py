@@ -17,7 +17,7 @@ from tasklib import terminal
 from tasklib.events import Event, Finding, OutputLine, Progress, ResourceStep, Verdicts
 from tasklib.pulumi.urn import label_of
 from tasklib.report.plain import PlainView, ProgressRows
-from tasklib.report.summary import STYLES, describe
+from tasklib.report.summary import STYLES
 from tasklib.report.text import Line, printable
 
 SPARE_LINES = 4
@@ -33,6 +33,32 @@ class Row:
     style: str = ""
     busy: bool = False
     since: float = field(default_factory=time.monotonic)
+
+
+class ResourceRows(dict[str, Row]):
+    """Has a row for each resource that Pulumi works on, or that has a verdict."""
+
+    def follow(self, event: Event) -> None:
+        if isinstance(event, ResourceStep):
+            self._follow_step(event)
+        elif isinstance(event, Verdicts):
+            for finding in event.findings:
+                self._follow_verdict(finding)
+
+    def _follow_step(self, step: ResourceStep) -> None:
+        if step.planning or not step.provider or (step.op == "same" and step.urn not in self):
+            return
+        row = self.setdefault(step.urn, Row(label_of(step.urn)))
+        row.step, row.busy = step.op, step.phase == "started"
+        if step.phase != "started":
+            row.style = "red" if step.phase == "failed" else "green"
+
+    def _follow_verdict(self, finding: Finding) -> None:
+        # The objects of a Helm release share its URN, and checks have none.
+        own = finding.urn if finding.urn and "helm.sh/v3:Release::" not in finding.urn else None
+        row = self.setdefault(own or f"{finding.namespace} {finding.resource}", Row(""))
+        row.name, row.text = finding.resource, finding.description
+        row.busy, row.style = finding.status == "progressing", STYLES[finding.status]
 
 
 class LiveDisplay:
@@ -92,7 +118,7 @@ class LiveView(PlainView):
     def __init__(self, environ: Mapping[str, str], *, stdout_is_reserved: bool) -> None:
         super().__init__(environ, stdout_is_reserved=stdout_is_reserved)
         self.console = QuietConsole(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
-        self._rows: dict[str, Row] = {}
+        self._rows = ResourceRows()
         self._bars: dict[str, Progress] = {}
         self._progress_rows = ProgressRows(shows_steps=False)
         self._display = LiveDisplay(self.console, self.render)
@@ -103,11 +129,8 @@ class LiveView(PlainView):
                 case OutputLine(text):
                     if not event.is_detail and self._progress_rows.is_news(text):
                         self._print(Text.from_ansi(printable(text, keep_color=True)))
-                case ResourceStep():
-                    self._follow_step(event)
-                case Verdicts(findings):
-                    for finding in findings:
-                        self._follow_verdict(finding)
+                case ResourceStep() | Verdicts():
+                    self._rows.follow(event)
                 case Progress(label, done, total):
                     self._bars[label] = event
                     if done >= total:
@@ -141,18 +164,3 @@ class LiveView(PlainView):
     def _print(self, text: Text) -> None:
         with suppress(OSError):  # The terminal has gone.
             self.console.print(text)
-
-    def _follow_step(self, step: ResourceStep) -> None:
-        if step.planning or not step.provider or (step.op == "same" and step.urn not in self._rows):
-            return
-        row = self._rows.setdefault(step.urn, Row(label_of(step.urn)))
-        row.step, row.busy = step.op, step.phase == "started"
-        if step.phase != "started":
-            row.style = "red" if step.phase == "failed" else "green"
-
-    def _follow_verdict(self, finding: Finding) -> None:
-        # The objects of a Helm release share its URN, and checks have none.
-        own = finding.urn if finding.urn and "helm.sh/v3:Release::" not in finding.urn else None
-        row = self._rows.setdefault(own or f"{finding.namespace} {finding.resource}", Row(""))
-        row.name, row.text = finding.resource, describe(finding)
-        row.busy, row.style = finding.status == "progressing", STYLES[finding.status]

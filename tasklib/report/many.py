@@ -1,41 +1,40 @@
-"""Shows a run of many stacks: each stack's output in one piece and in a log file, and a summary of all."""
+"""Shows a run of many stacks: each stack's output in one piece and in a log file."""
 
 import os
 import shutil
 import tempfile
 import time
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
-from tasklib.events import Event, Observer, OutputLine, ResourceStep, Step, Verdicts, Warn
+from rich.console import RenderableType
+
+from tasklib.config.stack import StackRef
+from tasklib.events import Event, Observer, OutputLine, Step, Warn
 from tasklib.files import private_dir, state_dir
-from tasklib.pulumi.urn import label_of
+from tasklib.report.live import LiveDisplay, LiveView, ResourceRows, Row
 from tasklib.report.plain import PlainView
 from tasklib.report.summary import (
+    STATE_STYLES,
     action_lines,
     closing_lines,
-    describe,
-    error_lines,
-    finding_lines,
-    headline,
+    outcome,
     refusal_lines,
-    say_running,
-    simulation_lines,
     summary_lines,
 )
-from tasklib.report.text import Line, columns, printable
-from tasklib.results import Result, StageResult, job_of
+from tasklib.report.text import Line, printable
+from tasklib.results import Result, job_of
 from tasklib.runtime import once
 from tasklib.stages.jobs import Job, Watcher
 
 KEPT_RUNS = 20
 #: A run that is younger than this may still be going on.
 KEPT_SECONDS = 24 * 3600
-
-STATE_STYLES = {"done": "green", "failed": "red", "skipped": "yellow"}
+#: The output of these tasks is the answer, so it is shown whole even when all went well.
+ANSWERING = ("diff", "drift")
 
 
 def new_log_folder() -> Path:
@@ -55,42 +54,35 @@ class StackLog(PlainView):
         self.path = path
         self.lines: list[str] = []
         self.warnings: list[Warn] = []
-        #: This says in a few words what the stack is busy with.
-        self.activity = ""
         self._step = ""
-        self._busy: dict[str, str] = {}
+        self._rows = ResourceRows()
         self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
 
     @property
     def can_ask(self) -> bool:
         return False
 
+    @property
+    def activity(self) -> str:
+        """Says in a few words what the stack is busy with. Another thread asks, so this works on a copy."""
+        for row in list(self._rows.values()):
+            if row.busy or row.style == "red":
+                return f"{row.name}: {row.text}" if row.text else f"{row.step} {row.name}"
+        return self._step
+
     def emit(self, event: Event) -> None:
         with self._lock:
             super().emit(event)
-            self._follow(event)
-            self.activity = next(iter(self._busy.values()), self._step)
+            self._rows.follow(event)
+            if isinstance(event, Warn):
+                self.warnings.append(event)
+            elif isinstance(event, Step):
+                self._step, self._rows = event.text, ResourceRows()
 
     def close(self) -> None:
         with self._lock:
             os.close(self._file)
             self._file = -1
-
-    def _follow(self, event: Event) -> None:
-        match event:
-            case Warn():
-                self.warnings.append(event)
-            case Step(text):
-                self._step, self._busy = text, {}
-            case ResourceStep(urn, op, "started", provider) if provider and op != "same":
-                self._busy[urn] = f"{op} {label_of(urn)}"
-            case ResourceStep(urn):
-                self._busy.pop(urn, None)
-            case Verdicts(findings):
-                for finding in findings:
-                    self._busy[finding.urn or finding.resource] = f"{finding.resource}: {describe(finding)}"
-                    if finding.passes():
-                        del self._busy[finding.urn or finding.resource]
 
     def _write(self, stream: TextIO, text: str) -> None:
         self.lines.append(text)
@@ -138,54 +130,53 @@ class StageView(Watcher):
         self.view.show([Line(f"--- {job.ref} {state}: {outcome(result)}", STATE_STYLES[state])])
 
 
-def stage_summary(result: Result) -> Iterator[Line]:
-    if not isinstance(result, StageResult):
-        return
-    rows: list[tuple[str, ...]] = []
-    for stack in result.stacks:
-        yield from _diagnosis(stack)
-        job = job_of(stack)
-        rows.append(
-            (job.state, job.ref, "" if job.state == "skipped" else f"{job.seconds:.0f}s", outcome(stack))
-        )
-    if rows:
-        yield Line("")
-    for stack, row in zip(result.stacks, columns(rows), strict=True):
-        yield Line(f"  {row}", "yellow" if stack.exit_code == 6 else STATE_STYLES[job_of(stack).state])
-    yield from simulation_lines(result.stacks)
-    if logs := [job.log for job in map(job_of, result.stacks) if job.log]:
-        yield Line(f"Logs: {Path(logs[0]).parent}", "dim")
-    if result.ok:
-        yield Line(f"{result.stage}: {tally(result)}", "bold green")
+class LiveStageView(StageView):
+    """On a terminal, one live table has a row for each stack of the run."""
+
+    def __init__(self, view: LiveView) -> None:
+        super().__init__(view)
+        self._display = LiveDisplay(view.console, self.render)
+        self._jobs: Sequence[Job] = ()
+        self._since: dict[StackRef, float] = {}
+        self._results: dict[StackRef, Result] = {}
+
+    @contextmanager
+    def watching(self, jobs: Sequence[Job]) -> Iterator[None]:
+        self._jobs, self._since, self._results = jobs, {}, {}
+        self.view.close()
+        self._display.start()
+        try:
+            yield
+        finally:
+            self._display.stop()
+
+    def show_start(self, job: Job, log: StackLog) -> None:
+        self._since[job.ref] = time.monotonic()
+
+    def show_end(self, job: Job, result: Result, log: StackLog | None) -> None:
+        self._results[job.ref] = result
+        if job.command in ANSWERING or job_of(result).state == "failed":
+            self._display.stop()  # The table would otherwise be redrawn under every line.
+            super().show_end(job, result, log)
+            self._display.start()
+        elif log:
+            for warning in log.warnings:
+                self.view.emit(replace(warning, text=f"{job.ref}: {warning.text}"))
+
+    def render(self) -> RenderableType:
+        """Where not all fit, those that run come before those that have ended or wait."""
+        return self._display.table([self._row(job) for job in self._jobs], lambda row: row.busy)
+
+    def _row(self, job: Job) -> Row:
+        name = str(job.ref)
+        if result := self._results.get(job.ref):
+            state = job_of(result).state
+            return Row(name, state, outcome(result), STATE_STYLES[state])
+        if (log := self.logs.get(job.name)) and (since := self._since.get(job.ref)):
+            return Row(name, job.command, log.activity, busy=True, since=since)
+        awaited = ", ".join(str(need) for need in job.after if need not in self._results)
+        return Row(name, "waiting", f"for {awaited or 'its turn'}", "dim")
 
 
-def tally(result: StageResult) -> str:
-    counts = Counter[str](job_of(stack).state for stack in result.stacks)
-    return (
-        ", ".join(f"{counts[state]} {state}" for state in STATE_STYLES if counts[state]) or "no stack chosen"
-    )
-
-
-def outcome(result: Result) -> str:
-    """Says in one line how a stack ended, and which release it runs now."""
-    if reason := job_of(result).reason:
-        ending = reason
-    elif result.error and not (result.command == "diff" and result.exit_code == 6):
-        ending = result.error.message.partition("\n")[0]
-    else:
-        ending = headline(result)
-    running = say_running(result)
-    return f"{ending.removesuffix('.')}. {running}" if running else ending
-
-
-def _diagnosis(result: Result) -> Iterator[Line]:
-    if job_of(result).state == "skipped":
-        return
-    if result.ok or (result.command, result.exit_code) == ("diff", 6):
-        lines = list(finding_lines([finding for finding in result.readiness if finding.addresses]))
-    else:
-        lines = [*summary_lines(result), *error_lines(result)]
-        if log := job_of(result).log:
-            lines.append(Line(f"log: {log}", "dim"))
-    if lines:
-        yield from (Line(""), Line(str(result.stack), "bold"), *lines)
+def watcher_for(view: PlainView) -> StageView:
+    return LiveStageView(view) if isinstance(view, LiveView) else StageView(view)

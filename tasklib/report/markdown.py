@@ -4,17 +4,17 @@ import re
 from collections.abc import Iterator, Sequence
 
 from tasklib.events import Finding, ResourceDiff
-from tasklib.report.diff import first_fields, short_path, values_of
-from tasklib.report.many import outcome, tally
+from tasklib.report.diff import describe_fields, describe_resource
 from tasklib.report.summary import (
     HEADLINES,
     actions_title,
-    describe,
     headline,
     name_of,
+    outcome,
     refusals,
     say_running,
     simulation_lines,
+    tally,
 )
 from tasklib.report.text import printable, without_workflow_commands
 from tasklib.results import ChangedResource, DriftResult, EngineResult, Result, StageResult, job_of
@@ -45,7 +45,7 @@ def markdown(result: Result, *, strict: bool = False) -> str:
 
 
 def code(text: str) -> str:
-    line = _clipped(" ".join(printable(text).split())) or "-"
+    line = _clipped(re.sub(r"[^\S ]", " ", printable(text)).strip()) or "-"
     ticks = _more_ticks_than(line, 1)
     return f"{ticks} {line} {ticks}" if "`" in line else f"`{line}`"
 
@@ -92,7 +92,7 @@ def _stack(result: Result, level: str, strict: bool) -> Iterator[str]:
         if not finding.passes(strict):
             yield f"**{finding.status}** {_finding(finding)}"
             if finding.evidence or finding.logs:
-                yield fenced([*finding.evidence, *(f"| {line}" for line in finding.logs)])
+                yield fenced(finding.explanation)
     if not result.job:
         yield from _addresses([result])
     if isinstance(result, EngineResult):
@@ -167,26 +167,22 @@ def _error(result: Result) -> Iterator[str]:
 
 
 def _finding(finding: Finding) -> str:
-    return f"{code(name_of(finding, with_namespace=True))}: {code(describe(finding))}"
+    return f"{code(name_of(finding, with_namespace=True))}: {code(finding.description)}"
 
 
 def _change(row: ChangedResource, previewed: ResourceDiff | None) -> str:
-    what = f"{row['op']} {code(row['resource'])}"
     if previewed:
-        what += _fields(previewed)
-    elif row["fields"]:
-        what += f": {code(', '.join(row['fields']))}"
+        what = describe_resource({**previewed, "op": row["op"]}, code) + _fields(previewed)
+    else:
+        fields = f": {code(', '.join(row['fields']))}" if row["fields"] else ""
+        what = f"{row['op']} {code(row['resource'])}{fields}"
     return f"**failed** to {what}" if row["failed"] else what
 
 
 def _fields(row: ResourceDiff) -> str:
-    shown, rest = first_fields(row["fields"], MOST_FIELDS)
-    lines = []
-    for field in shown:
-        values = " → ".join(map(code, values_of(field, row["op"])))
-        lines.append(f"{code(short_path(field))}: {values}" if values else code(short_path(field)))
-    if rest:
-        lines.append(f"… and {rest} more")
+    lines = list(describe_fields(row, code, MOST_FIELDS))
+    if rest := row["fields"][MOST_FIELDS:]:
+        lines.append(f"… and {len(rest)} more")
     return "".join(f"\n  - {line}" for line in lines)
 
 
@@ -201,7 +197,7 @@ def _mark(result: Result) -> str:
         return "⏭️"
     if result.ok and any(map(refusals, result.stacks if isinstance(result, StageResult) else [result])):
         return "⚠️"
-    return {0: "✅", 6: "⚠️"}.get(result.exit_code, "❌")
+    return "✅" if result.ok else "⚠️" if result.found_changes else "❌"
 
 
 def _clipped(line: str, longest: int = LONGEST_LINE) -> str:

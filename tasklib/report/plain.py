@@ -12,7 +12,6 @@ from typing import TextIO
 from tasklib.errors import UsageError
 from tasklib.events import Diff, Event, Finding, OutputLine, Planned, Progress, Verdicts
 from tasklib.report.diff import diff_lines
-from tasklib.report.summary import describe
 from tasklib.report.text import Line, in_github, message_lines, printable, without_workflow_commands
 
 ROW = re.compile(r" [ +\-~><=]{2} (?P<resource>[^\s:]+:[^\s:]*:[^\s:]+ (?!\()\S*).*")
@@ -114,7 +113,7 @@ class PlainView:
 
     def _news(self, finding: Finding) -> Line | None:
         """What is ready at the first look waits for the summary."""
-        key, text = (finding.resource, finding.namespace), f"  {finding.resource}: {describe(finding)}"
+        key, text = (finding.resource, finding.namespace), f"  {finding.resource}: {finding.description}"
         if (finding.passes() and key not in self._waiting) or self._waiting.get(key) == text:
             return None
         self._waiting[key] = text

@@ -2,10 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from tasklib.events import Finding, GuardFinding
+from tasklib.report.onboarding import doctor_lines, init_lines
 from tasklib.report.text import Line, columns, hint_lines
-from tasklib.results import DeployResult, DriftResult, EngineResult, InitResult, Result
+from tasklib.results import (
+    DeployResult,
+    DoctorResult,
+    DriftResult,
+    EngineResult,
+    InitResult,
+    Result,
+    StageResult,
+    job_of,
+)
 
 STYLES = {
     "ready": "green",
@@ -14,6 +25,7 @@ STYLES = {
     "suspended": "blue",
     "unverified": "blue",
 }
+STATE_STYLES = {"done": "green", "failed": "red", "skipped": "yellow"}
 #: Beyond this many, objects that are simply ready are only counted.
 LISTED = 30
 HEADLINES = {
@@ -28,11 +40,21 @@ HEADLINES = {
 }
 
 SIMULATED = "The sandbox only simulates pods: no container has run there."
-FILE_ACTIONS = {"create": "Wrote", "append": "Added a line to"}
-DEPLOYED = {True: "deployed", False: "not deployed", None: "may be deployed"}
 
 
-def summary_lines(result: Result) -> Iterator[Line]:
+def summary_lines(result: Result, *, verbose: bool = False) -> Iterator[Line]:
+    """Sums up a run of any task. Its error is left to `closing_lines`."""
+    match result:
+        case StageResult():
+            return _stage_lines(result)
+        case DoctorResult():
+            return doctor_lines(result, verbose=verbose)
+        case InitResult():
+            return init_lines(result)
+    return _stack_lines(result)
+
+
+def _stack_lines(result: Result) -> Iterator[Line]:
     yield from action_lines(result)
     yield from finding_lines(result.readiness, gone=result.command == "destroy")
     if not result.job:  # A run of a stage says it once for all its stacks.
@@ -45,6 +67,57 @@ def summary_lines(result: Result) -> Iterator[Line]:
     yield from refusal_lines(result)
     if result.ok and result.command in HEADLINES:
         yield Line(f"{result.stack}: {headline(result)}", "bold yellow" if refusals(result) else "bold green")
+
+
+def _stage_lines(result: StageResult) -> Iterator[Line]:
+    rows: list[tuple[str, ...]] = []
+    for stack in result.stacks:
+        yield from _diagnosis(stack)
+        job = job_of(stack)
+        rows.append(
+            (job.state, job.ref, "" if job.state == "skipped" else f"{job.seconds:.0f}s", outcome(stack))
+        )
+    if rows:
+        yield Line("")
+    for stack, row in zip(result.stacks, columns(rows), strict=True):
+        yield Line(f"  {row}", "yellow" if stack.found_changes else STATE_STYLES[job_of(stack).state])
+    yield from simulation_lines(result.stacks)
+    if logs := [job.log for job in map(job_of, result.stacks) if job.log]:
+        yield Line(f"Logs: {Path(logs[0]).parent}", "dim")
+    if result.ok:
+        yield Line(f"{result.stage}: {tally(result)}", "bold green")
+
+
+def _diagnosis(result: Result) -> Iterator[Line]:
+    if job_of(result).state == "skipped":
+        return
+    if result.ok or (result.command == "diff" and result.found_changes):
+        lines = list(finding_lines([finding for finding in result.readiness if finding.addresses]))
+    else:
+        lines = [*summary_lines(result), *error_lines(result)]
+        if log := job_of(result).log:
+            lines.append(Line(f"log: {log}", "dim"))
+    if lines:
+        yield from (Line(""), Line(str(result.stack), "bold"), *lines)
+
+
+def tally(result: StageResult) -> str:
+    counts = Counter[str](job_of(stack).state for stack in result.stacks)
+    return (
+        ", ".join(f"{counts[state]} {state}" for state in STATE_STYLES if counts[state]) or "no stack chosen"
+    )
+
+
+def outcome(result: Result) -> str:
+    """Says in one line how a stack ended, and which release it runs now."""
+    if reason := job_of(result).reason:
+        ending = reason
+    elif result.error and not (result.command == "diff" and result.found_changes):
+        ending = result.error.message.partition("\n")[0]
+    else:
+        ending = headline(result)
+    running = say_running(result)
+    return f"{ending.removesuffix('.')}. {running}" if running else ending
 
 
 def simulation_lines(results: Sequence[Result]) -> list[Line]:
@@ -125,54 +198,14 @@ def finding_lines(findings: Sequence[Finding], *, gone: bool = False) -> Iterato
     shown = [finding for finding in findings if not brief or finding.status != "ready" or finding.addresses]
     shown.sort(key=lambda finding: (not finding.passes(), finding.status == "failed"))
     several = len({finding.namespace for finding in findings} - {None}) > 1
-    rows = columns([(finding.status, name_of(finding, several), describe(finding)) for finding in shown])
+    rows = columns([(finding.status, name_of(finding, several), finding.description) for finding in shown])
     for finding, row in zip(shown, rows, strict=True):
         yield Line(f"  {row}", "dim" if finding.advisory else STYLES[finding.status])
         if finding.status != "ready":
             if finding.urn and not finding.passes():
                 yield Line(f"      {finding.urn}", "dim")
-            yield from (Line(f"      {line}") for line in finding.evidence)
-            yield from (Line(f"      | {line}") for line in finding.logs)
+            yield from (Line(f"      {line}") for line in finding.explanation)
 
 
 def name_of(finding: Finding, with_namespace: bool) -> str:
     return finding.resource + (f" ({finding.namespace})" if with_namespace and finding.namespace else "")
-
-
-def describe(finding: Finding) -> str:
-    unsaid = [address for address in finding.addresses if address not in finding.message]
-    return finding.message + (f" at {', '.join(unsaid)}" if unsaid else "")
-
-
-def init_lines(result: InitResult) -> Iterator[Line]:
-    stacks = result.stacks
-    rows: list[tuple[str, ...]] = [
-        (
-            f"{stack['project']}/{stack['stage']}",
-            f"cluster {stack['cluster']}",
-            f"namespace {stack['namespace']}" if stack["namespace"] else "",
-            DEPLOYED[stack["deployed"]] + (", protected" if stack["protected"] else ""),
-        )
-        for stack in stacks
-    ]
-    for stack, row in zip(stacks, columns(rows), strict=True):
-        yield Line(f"  {row}")
-        if stack["guess"]:
-            yield Line(f"      {'OPEN' if stack['open'] else 'GUESS'}: {stack['guess']}", "yellow")
-    written = [file for file in result.files if file["action"] in FILE_ACTIONS]
-    yield from (Line(f"{FILE_ACTIONS[file['action']]} {file['path']}.") for file in written)
-    if not result.ok:
-        return
-    doctor = f"{'inv' if result.mounted else 'invoke-pulumi'} doctor"
-    if not any(file["path"] == "stacks.yaml" for file in written):
-        yield Line(f"Next: {doctor}", "bold")
-    elif not stacks:
-        yield Line("No Pulumi project was found. stacks.yaml shows how to add one.", "bold")
-    else:
-        chores = []
-        if any(stack["open"] for stack in stacks):
-            chores.append("fill in each CHANGE-ME")
-        if any(stack["guess"] and not stack["open"] for stack in stacks):
-            chores.append("check each GUESS")
-        first = f"{' and '.join(chores)} in" if chores else "read"
-        yield Line(f"Next: {first} stacks.yaml, then run: {doctor}", "bold")

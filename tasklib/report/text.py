@@ -30,6 +30,11 @@ def printable(text: str, *, keep_color: bool = False) -> str:
     return re.sub(f"{COLOR}|[{CONTROL}]", shown, text)
 
 
+def one_line(text: str) -> str:
+    """Works like `printable`, where a line break would pass for a line of ours."""
+    return printable(text).replace("\n", "\\n")
+
+
 def in_github(environ: Mapping[str, str]) -> bool:
     return environ.get("GITHUB_ACTIONS") == "true"
 

@@ -1,26 +1,20 @@
 """`stacks.adopt` bootstraps each stack of a stage, and moves it to the portable kubeconfig."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 from tasklib import workflows
-from tasklib.config.stack import StackRef
-from tasklib.config.workspace import Workspace
 from tasklib.deploy.questions import Question, are_protected, asking
 from tasklib.deploy.session import Session
 from tasklib.errors import TasklibError
-from tasklib.events import Note, Observer
+from tasklib.events import Note
 from tasklib.files import write_atomically
 from tasklib.migration.declaration import SETTING, with_managed
 from tasklib.migration.move import Move
-from tasklib.options import Options
 from tasklib.results import BootstrapResult, MoveResult, Result, StageResult, job_of
 from tasklib.runtime import Action, Runtime
-from tasklib.stages.jobs import Job, Watcher
-from tasklib.stages.scope import Scope, choose
-from tasklib.stages.stage import DEFAULT_JOBS, StageRun, spans_clusters
-from tasklib.stages.worker import perform
+from tasklib.stages.jobs import Job
+from tasklib.stages.stage import StageRun, spans_clusters
 
 
 @dataclass(frozen=True)
@@ -38,44 +32,29 @@ class Adoption:
         return not (self.bootstraps or self.moves or self.is_unmanaged)
 
 
-def adopt_stage(
-    workspace: Workspace,
-    stage: str,
-    options: Options | None = None,
-    runtime: Runtime | None = None,
-    *,
-    scope: Scope | None = None,
-    jobs: int = DEFAULT_JOBS,
-    confirm: Collection[str] = (),
-    watcher: Watcher | None = None,
-) -> StageResult:
-    """Does what `stacks.adopt` does. A failure is raised, with each stack's result in its `result`."""
-    options, runtime, scope = options or Options(), runtime or Runtime(), scope or Scope()
-    with runtime.recording(StageResult("stacks.adopt", stage=stage)) as result:
-        run = StageRun(workspace, stage, options, runtime, jobs, confirm, watcher or Watcher())
-        result.stacks = StageAdoption(run, scope).adopt()
-        run.conclude(result, ["inv", "stacks.adopt", stage, *options.as_flags(scope.as_flags())])
-    return result
+def adopt(run: StageRun, result: StageResult) -> None:
+    result.stacks = StageAdoption(run).adopt()
+    run.conclude(result)
 
 
 class StageAdoption:
-    def __init__(self, run: StageRun, scope: Scope) -> None:
+    def __init__(self, run: StageRun) -> None:
         self._run, self._runtime, self._path = run, run.runtime, run.workspace.path
-        # A move changes no resource, so no stack has to wait for another.
-        chosen = choose(run.workspace, run.stage, scope, run.runtime)
-        self._jobs = [replace(job, after=()) for job in run.plan("adopt", chosen)]
+        self._jobs = run.plan("adopt", run.choose())
         self._options = replace(run.options, spans_clusters=spans_clusters(job.stack for job in self._jobs))
-        self._adoptions: dict[StackRef, Adoption] = {}
+        self._adoptions = {job.ref: self._inspect(job) for job in self._jobs}
 
     def adopt(self) -> list[Result]:
-        """stacks.yaml changes last, so that a stack whose move is refused can be deployed as before."""
-        self._adoptions = {job.ref: self._inspect(job) for job in self._jobs}
+        """Asks, and adopts each stack.
+
+        stacks.yaml changes last, so that a stack whose move is refused can be deployed as before.
+        """
         due = [job for job in self._jobs if not self._adoptions[job.ref].is_done]
         self._edit_stacks_file(due)  # A file that cannot be edited is found before anything is moved.
         if not self._runtime.dry:
             for job in due:
                 self._runtime.emit(Note("\n  - ".join([f"For {job.name}, this will:", *self._describe(job)])))
-        if asked := self._run.to_ask_about(due):
+        if asked := self._run.to_ask_about(due, always=True):
             protected = [job.name for job in asked if job.stack.protected]
             question = Question(f"{are_protected(protected)}. Go on?" if protected else "Go on?")
             self._runtime.carry_out(*asking(question, self._runtime))
@@ -115,16 +94,10 @@ class StageAdoption:
             steps.append(f"set {SETTING}: true for it in {self._path.name}")
         return steps
 
-    def _adopt_one(self, job: Job, observer: Observer) -> Result:
-        if self._adoptions[job.ref].is_done:
-            return job.skipped("it is adopted already" if job.stack.cluster else "it has no cluster")
-        result = perform(job, observer, self._runtime, partial(self._work, job))
-        if result.ok:
-            job_of(result).reason = "adopted; no resource was touched"
-        return result
-
-    def _work(self, job: Job, runtime: Runtime) -> Result:
+    def _adopt_one(self, job: Job, runtime: Runtime) -> Result:
         adoption = self._adoptions[job.ref]
+        if adoption.is_done:
+            return job.skipped("it is adopted already" if job.stack.cluster else "it has no cluster")
         with runtime.recording(MoveResult("adopt")) as result:
             if runtime.dry:
                 runtime.carry_out(*map(Action, self._describe(job)))
@@ -137,6 +110,7 @@ class StageAdoption:
                 with self._open(job, runtime) as session:
                     workflows.perform("pulumi.set-kubeconfig", session, result)
             result.changed |= bool(bootstrapped.changed) or adoption.is_unmanaged
+        job_of(job.label(result)).reason = "adopted; no resource was touched"
         return result
 
     def _edit_stacks_file(self, jobs: Sequence[Job]) -> str | None:

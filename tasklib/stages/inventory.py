@@ -27,6 +27,7 @@ from tasklib.results import (
     ListResult,
     ListRow,
     MatrixResult,
+    Result,
     StatusResult,
     StatusRow,
     WaveEntry,
@@ -41,6 +42,8 @@ from tasklib.stages.scope import Scope, choose
 
 #: Pulumi Cloud gives the time of an update in whole seconds.
 SLACK = timedelta(seconds=1)
+#: GitHub refuses a matrix of more jobs.
+WIDEST_WAVE = 256
 
 
 def list_stacks(workspace: Workspace, stage: str | None = None, runtime: Runtime | None = None) -> ListResult:
@@ -149,12 +152,12 @@ def matrix(
     for job in jobs:
         entry = WaveEntry(project=job.ref.project, stage=stage, stack=job.name, chosen=job.chosen)
         levels[depth[job.ref] - 1].append(entry)
-    most = 256  # GitHub refuses a matrix of more jobs.
-    waves = [level[start : start + most] for level in levels for start in range(0, len(level), most)]
-    count = len(waves)
-    if max_waves is not None and count > max_waves:
+    waves = [
+        level[start : start + WIDEST_WAVE] for level in levels for start in range(0, len(level), WIDEST_WAVE)
+    ]
+    if max_waves is not None and len(waves) > max_waves:
         raise UsageError(
-            f"Stage {stage} takes {count} waves, and --max-waves allows {max_waves}.",
+            f"Stage {stage} takes {len(waves)} waves, and --max-waves allows {max_waves}.",
             "Add a job for each further wave to the workflow, and raise --max-waves.",
         )
     return MatrixResult("stacks.matrix", stage=stage, waves=waves)
@@ -195,8 +198,9 @@ class StatusTable:
     def _fill_in(self, row: StatusRow, stack: Stack) -> None:
         # Nobody is asked for a passphrase, and nothing that a workload says is shown.
         quiet = replace(self._runtime, observer=Silent(), redactor=Redactor())
+        options = Options(spans_clusters=len(self._clusters) > 1)
         try:
-            with Session(stack, Options(spans_clusters=len(self._clusters) > 1), quiet) as session:
+            with quiet.recording(Result("status")), Session(stack, options, quiet) as session:
                 row.stack = session.target.name
                 if stack.cluster is None:
                     _add_from_backend(row, session.state, session.releases, Record())
@@ -206,8 +210,7 @@ class StatusTable:
                 except Forbidden:  # The user may only be allowed to act as the stack's account.
                     self._add_from_cluster(row, session, session.connect().default_client())
         except TasklibError as error:
-            hide = quiet.redactor.hide
-            row.error = {"message": hide(error.message), "hint": error.hint and hide(error.hint)}
+            row.error = error_text(error)
 
     def _add_from_cluster(self, row: StatusRow, session: Session, client: Client) -> None:
         record = session.releases.read_record_as_user(client)

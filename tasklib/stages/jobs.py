@@ -1,20 +1,23 @@
 """Plans a run of many stacks, and runs its jobs side by side, each once its needs have ended well."""
 
 import signal
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from graphlib import TopologicalSorter
 from heapq import heappop, heappush
 from typing import Any
 
 from tasklib.config.ancestry import Ancestry
 from tasklib.config.stack import Stack, StackRef
-from tasklib.errors import ChangesFound, Interrupted, NotReady, TasklibError
+from tasklib.errors import Interrupted, NotReady, Refused, TasklibError
 from tasklib.events import Observer, Silent
 from tasklib.guards.pending import InUse
 from tasklib.pulumi.config_keys import KeyPath
+from tasklib.redaction import Redactor
 from tasklib.results import JobReport, Result, job_of, new_result
 from tasklib.runtime import Cancellation, Runtime
 from tasklib.stack.target import locate
@@ -23,6 +26,8 @@ from tasklib.stack.target import locate
 WAKE_SECONDS = 0.2
 #: These commands take a stack before those that it needs. Each is given with what it does to one.
 REVERSED = {"destroy": "destroyed", "rollback": "rolled back"}
+#: These commands change no resource, so no stack has to wait for another.
+UNORDERED = ("adopt", "check")
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ class Job:
     stack: Stack
     #: This is the stack's qualified name.
     name: str
-    #: This is up, diff, destroy, verify, drift, promote, rollback or adopt.
+    #: This is up, diff, destroy, verify, drift, promote, rollback, adopt or check (of a promotion).
     command: str
     #: Says why the stack is part of the run.
     chosen: str
@@ -57,7 +62,7 @@ class Job:
         result.job = JobReport(self.ref.project, self.ref.stage, self.chosen, "done")
         if isinstance(result.error, InUse):
             result.job.state, result.job.reason = "skipped", "it has just been updated"
-        elif result.exit_code not in (0, ChangesFound.exit_code):
+        elif not (result.ok or result.found_changes):
             result.job.state = "failed"
         return result
 
@@ -72,7 +77,7 @@ class Job:
         return result
 
 
-Work = Callable[[Job, Observer], Result]
+Work = Callable[[Job, Runtime], Result]
 
 
 class Watcher:
@@ -101,7 +106,9 @@ def plan(
                 reasons.setdefault(need, f"needed by {ref.project}, so only verified")
     reasons |= chosen
     after = needs = ancestry.nearest(reasons, among=reasons)
-    if command in REVERSED:
+    if command in UNORDERED:
+        after = {ref: [] for ref in reasons}
+    elif command in REVERSED:
         after = {ref: [] for ref in reversed(needs)}
         for ref in needs:
             for need in needs[ref]:
@@ -120,10 +127,12 @@ def plan(
 
 def run_jobs(
     jobs: Sequence[Job],
-    work: Work,
+    work: Callable[[Job, Observer], Result],
     limit: int,
     watcher: Watcher,
     cancellation: Cancellation,
+    *,
+    stops_at_failure: bool = False,
 ) -> list[Result]:
     """Returns a result for every job, even after an interrupt. Of the jobs that can start, the first does."""
     position = {job.ref: index for index, job in enumerate(jobs)}
@@ -154,6 +163,8 @@ def run_jobs(
                 elif cause := next((causes[ref] for ref in job.after if ref in causes), None):
                     causes[job.ref] = cause
                     end(job, _held_back(job, cause, results[cause]))
+                elif causes and stops_at_failure:
+                    end(job, job.skipped("another stack has failed", Refused.exit_code))
                 else:
                     running[pool.submit(work, job, watcher.started(job))] = job
                 continue
@@ -172,3 +183,15 @@ def _held_back(job: Job, cause: StackRef, failure: Result) -> Result:
         return job.skipped(f"{cause}, which needs it, was not {REVERSED[job.command]}", failure.exit_code)
     problem = "is not ready" if isinstance(failure.error, NotReady) else "failed"
     return job.skipped(f"it needs {cause}, which {problem}", failure.exit_code)
+
+
+def perform(work: Work, runtime: Runtime, job: Job, observer: Observer) -> Result:
+    """Does a job's work with a runtime of its own, and turns any failure into its result."""
+    began = time.monotonic()
+    # Each stack has a redactor of its own, so that none waits while another's secrets are decrypted.
+    runtime = replace(runtime, observer=observer, redactor=Redactor())
+    result = runtime.result_of(job.task, partial(work, job, runtime))
+    if result.job is None:
+        job.label(result)
+    job_of(result).seconds = round(time.monotonic() - began, 1)
+    return result

@@ -1,51 +1,41 @@
 """Runs one job of a stage: the workflow of one stack, in a session of its own."""
 
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from tasklib import workflows
-from tasklib.config.stack import StackRef
+from tasklib.config.ancestry import Ancestry
+from tasklib.config.stack import Stack, StackRef
 from tasklib.config.workspace import Workspace
 from tasklib.deploy.session import Session
-from tasklib.errors import (
-    ChangesFound,
-    TasklibError,
-)
-from tasklib.events import Observer, Warn
+from tasklib.errors import ChangesFound, TasklibError, UsageError
+from tasklib.events import Warn
 from tasklib.options import Options
-from tasklib.redaction import Redactor
-from tasklib.results import Result, job_of, new_result
+from tasklib.pulumi.state import State, inputs_of
+from tasklib.redaction import HIDDEN
+from tasklib.results import Result, new_result
 from tasklib.runtime import Runtime
 from tasklib.stack.state import read_state
-from tasklib.stages.deployed import undeclared_references
+from tasklib.stack.target import locate
 from tasklib.stages.jobs import Job
 
+REFERENCE_TYPE = "pulumi:pulumi:StackReference"
 VERIFY_OPTIONS = ("timeout", "settle", "strict", "fail_fast", "show_secrets", "spans_clusters")
 
 
 @dataclass(frozen=True)
 class Worker:
-    """It confirms each stack itself, so it is only for jobs whose questions are settled."""
+    """Runs jobs whose questions are settled, so it confirms each stack itself."""
 
     workspace: Workspace
     options: Options
-    runtime: Runtime
-    #: These are the workflow's own arguments.
-    arguments: Mapping[str, object] = field(default_factory=dict)
     #: The jobs of these stacks fail at once, with the error of their build.
     failed_builds: Mapping[StackRef, TasklibError] = field(default_factory=dict)
-    #: This runs as a job starts, and may raise.
-    precondition: Callable[[Runtime], None] = lambda _: None
 
-    def __call__(self, job: Job, observer: Observer) -> Result:
-        return perform(job, observer, self.runtime, partial(self._run, job))
-
-    def _run(self, job: Job, runtime: Runtime) -> Result:
+    def __call__(self, job: Job, runtime: Runtime, **arguments: object) -> Result:
+        """Runs the job's workflow, with these arguments of its own."""
         if job.ref in self.failed_builds:
             raise self.failed_builds[job.ref]
-        self.precondition(runtime)
         options = replace(self.options, confirm=job.name if job.writes else None)
         # In `stacks.up`, a need that is only verified takes none of the other flags.
         if job.command == "verify":
@@ -56,10 +46,11 @@ class Worker:
         ):
             if not runtime.dry and (skipped := self._look_first(job, session)):
                 return skipped
-            shared = {"workspace": self.workspace} if job.command == "up" else {}
+            if job.command == "up":
+                arguments["workspace"] = self.workspace
             if job.command == "diff" and job.promoted:
                 session = session.derive(session.target, options, lambda file: file.with_values(job.promoted))
-            workflows.perform(job.task, session, result, **shared, **self.arguments)
+            workflows.perform(job.task, session, result, **arguments)
         return result
 
     def _look_first(self, job: Job, session: Session) -> Result | None:
@@ -67,7 +58,7 @@ class Worker:
         if job.command in ("verify", "rollback"):
             return None
         state, runtime = session.state.read(), session.runtime
-        for warning in undeclared_references(self.workspace, job.stack, state, runtime):
+        for warning in _undeclared_references(self.workspace, job.stack, state, runtime):
             runtime.emit(warning)
         if job.command == "diff":
             return self._without_upstream(job, runtime)
@@ -89,13 +80,31 @@ class Worker:
         return None
 
 
-def perform(job: Job, observer: Observer, runtime: Runtime, work: Callable[[Runtime], Result]) -> Result:
-    """Does a job's work with a runtime of its own, and turns any failure into its result."""
-    began = time.monotonic()
-    # Each stack has a redactor of its own, so that none waits while another's secrets are decrypted.
-    runtime = replace(runtime, observer=observer, redactor=Redactor())
-    result = runtime.result_of(job.task, partial(work, runtime))
-    if result.job is None:
-        job.label(result)
-    job_of(result).seconds = round(time.monotonic() - began, 1)
-    return result
+def _undeclared_references(
+    workspace: Workspace, stack: Stack, state: State, runtime: Runtime
+) -> Iterator[Warn]:
+    """Warns of a StackReference to a stack of this workspace that `needs` does not lead to."""
+    for resource in state.resources:
+        if resource["type"] != REFERENCE_TYPE:
+            continue
+        name = str(inputs_of(resource).get("name") or resource.get("id") or HIDDEN)
+        ref = _referenced(workspace, stack, name, runtime)
+        if ref and ref != stack.ref and ref not in Ancestry(workspace).of(stack.ref):
+            entry = ref.project if ref.stage == stack.stage else ref
+            yield Warn(
+                f"{stack.ref} has a StackReference to {name}, but its `needs` lack it.",
+                f"Add {entry} to projects.{stack.project}.needs, or the two may run in either order.",
+            )
+
+
+def _referenced(workspace: Workspace, stack: Stack, name: str, runtime: Runtime) -> StackRef | None:
+    """The name is `org/project/stack` or, within the stack's own project, `org/stack` or `stack`."""
+    parts = name.split("/")
+    for project in workspace.projects if len(parts) == 3 else [stack.project]:
+        try:
+            other = workspace.resolve(project, parts[-1])
+            if len(parts) == 1 or locate(other, runtime).name.split("/")[: len(parts) - 1] == parts[:-1]:
+                return other.ref
+        except UsageError:
+            continue  # It has no such stage, or is not in this checkout.
+    return None

@@ -9,16 +9,17 @@ if TYPE_CHECKING:
     from tasklib.config import stack as stack
     from tasklib.deploy import session as session
     from tasklib.report import answers as answers
-    from tasklib.report import checks as checks
     from tasklib.report import ci as ci
     from tasklib.report import many as many
-    from tasklib.report import summary as summary
+    from tasklib.stages import inventory as inventory
+    from tasklib.stages import scope as scope
     from tasklib.workflows import sandboxes as sandboxes
 else:
     PACKAGES = {
         **dict.fromkeys(("stages", "workflows"), "tasklib"),
         "session": "tasklib.deploy",
-        **dict.fromkeys(("answers", "checks", "ci", "many", "summary"), "tasklib.report"),
+        **dict.fromkeys(("answers", "ci", "many"), "tasklib.report"),
+        **dict.fromkeys(("inventory", "scope"), "tasklib.stages"),
         "stack": "tasklib.config",
         "sandboxes": "tasklib.workflows",
     }

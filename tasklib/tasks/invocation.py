@@ -6,7 +6,7 @@ import re
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import fields
 from pathlib import Path
@@ -22,7 +22,7 @@ from tasklib.report.answers import document
 from tasklib.report.diff import with_public_values
 from tasklib.report.plain import PlainView, stand_in_for_closed_streams
 from tasklib.report.summary import closing_lines, error_lines, summary_lines
-from tasklib.report.text import Line, in_github
+from tasklib.report.text import in_github
 from tasklib.results import Result, new_result
 from tasklib.runtime import Runtime, once
 from tasklib.stack.state import StateStore
@@ -38,9 +38,8 @@ class Invocation:
         stand_in_for_closed_streams()
         self.task = task
         self.flags = flags
-        #: A task sets this if its standard output is an answer, and not a summary. Both take its own result.
+        #: A task sets this if its standard output is an answer, and not a summary.
         self.answer: Callable[[Any], str] | None = None
-        self.summary: Callable[[Any], Iterable[Line]] = summary_lines
         self.environ = dict(os.environ)
         self.view = self._choose_view()
         color = self.on_terminal and not self.environ.get("NO_COLOR")
@@ -139,7 +138,7 @@ class Invocation:
         if self.runtime.dry:
             result.planned = [vars(event) for event in self.view.planned]
         elif not self.answer:
-            self.view.show(self.summary(result))
+            self.view.show(summary_lines(result, verbose=self.view.verbose))
         try:
             if self.flags.get("json"):
                 text = json.dumps(document(self._as_reported(result)), indent=2)

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 )
 def bootstrap(call: Invocation) -> Result:
     """Create the stack's namespace, ServiceAccount, Role and binding."""
-
     call.answer = deferred.answers.manifests
     return call.on_stack(print_only=call["print"])
 
@@ -51,7 +50,6 @@ def logout(call: Invocation) -> Result:
 )
 def env(call: Invocation) -> Result:
     """Print a command that sets KUBECONFIG to the stack's kubeconfig."""
-
     login_shell = call.environ.get("SHELL", "").rpartition("/")[2]
     call.answer = deferred.answers.exporter(
         call["shell"] or (login_shell if login_shell in ("fish", "pwsh") else "sh")
@@ -70,7 +68,6 @@ def env(call: Invocation) -> Result:
 )
 def mint(call: Invocation) -> Result:
     """Write a standalone kubeconfig with a fresh token inside."""
-
     if not call["out"]:
         raise UsageError(
             "The kubeconfig will hold a token, so say where it goes.", "Add --out FILE, or --out -."

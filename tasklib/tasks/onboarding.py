@@ -5,12 +5,10 @@ from __future__ import annotations
 import os
 import select
 import sys
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tasklib.errors import UsageError
-from tasklib.tasks import deferred
 from tasklib.tasks.surface import Flags, task
 
 if TYPE_CHECKING:
@@ -25,10 +23,8 @@ EVERY_CHECK: Flags = {"verbose": (False, "List every check, and not only what is
 @task("init", shared=["json"])
 def init(call: Invocation) -> Result:
     """Write stacks.yaml and tasks.py for this repository."""
-
     from tasklib.onboarding.init import init
 
-    call.summary = deferred.summary.init_lines
     return init(Path.cwd(), call.runtime)
 
 
@@ -45,7 +41,6 @@ def doctor(call: Invocation) -> Result:
     """Check this machine's tools and access; change nothing."""
     from tasklib.onboarding.doctor import chosen_stacks, doctor
 
-    call.summary = partial(deferred.checks.doctor_lines, verbose=call["verbose"])
     return doctor(chosen_stacks(call.load_workspace(), call["stage"], call["project"]), call.runtime)
 
 
@@ -54,7 +49,6 @@ def onboard(call: Invocation) -> Result:
     """Make this machine ready for a stage; deploy nothing."""
     from tasklib.onboarding import doctor, onboard
 
-    call.summary = partial(deferred.checks.doctor_lines, verbose=call["verbose"])
     stacks = doctor.chosen_stacks(call.load_workspace(), call["stage"], call["project"])
     # With --json, standard output is not a login command's to write on.
     lends_terminal = call.view.can_ask and not call["json"]
@@ -63,7 +57,6 @@ def onboard(call: Invocation) -> Result:
 
 def _piped_line() -> str | None:
     """Unlike `Invocation.piped_text`, this never waits for the pipe to be closed."""
-
     if sys.stdin is None or sys.stdin.isatty() or not select.select([sys.stdin], [], [], PIPE_PATIENCE)[0]:
         return None
     try:

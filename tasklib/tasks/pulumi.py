@@ -12,25 +12,11 @@ if TYPE_CHECKING:
     from tasklib.results import Result
     from tasklib.tasks.invocation import Invocation
 
+#: Every task that deploys one stack takes these.
+DEPLOY = ("refresh", "preview", "skip-preview", *READINESS, "confirm", "yes", *ENGINE)
 
-@task(
-    "pulumi.up",
-    STACK,
-    [
-        "replace",
-        *SELECTORS,
-        "refresh",
-        "preview",
-        "skip-preview",
-        "plan",
-        "verify",
-        *READINESS,
-        *RELEASE,
-        "confirm",
-        "yes",
-        *ENGINE,
-    ],
-)
+
+@task("pulumi.up", STACK, ["replace", *SELECTORS, "plan", "verify", *RELEASE, *DEPLOY])
 def up(call: Invocation) -> Result:
     """Deploy a stack, and succeed only if it works.
 
@@ -81,25 +67,7 @@ def history(call: Invocation) -> Result:
     return call.on_stack()
 
 
-@task(
-    "pulumi.rollback",
-    STACK,
-    [
-        "to",
-        "config-only",
-        "rerun-jobs",
-        "target",
-        "exclude",
-        "replace",
-        "refresh",
-        "preview",
-        "skip-preview",
-        *READINESS,
-        "confirm",
-        "yes",
-        *ENGINE,
-    ],
-)
+@task("pulumi.rollback", STACK, ["to", "config-only", "rerun-jobs", "target", "exclude", "replace", *DEPLOY])
 def rollback(call: Invocation) -> Result:
     """Deploy the last ready release before the current one again."""
     return call.on_stack()
@@ -108,17 +76,7 @@ def rollback(call: Invocation) -> Result:
 @task(
     "pulumi.promote",
     ("project", "source", "stage"),
-    [
-        "refresh",
-        "preview",
-        "skip-preview",
-        "verify",
-        *READINESS,
-        "rollback-on-failure",
-        "confirm",
-        "yes",
-        *ENGINE,
-    ],
+    ["verify", "rollback-on-failure", *DEPLOY],
     {"source": (None, "The stage that runs the version."), "stage": (None, "The stage to deploy it to.")},
 )
 def promote(call: Invocation) -> Result:
@@ -136,7 +94,6 @@ def compare(call: Invocation) -> Result:
 @task("pulumi.name", STACK, ["json"])
 def name(call: Invocation) -> Result:
     """Print the stack's qualified name."""
-
     call.answer = deferred.answers.name
     return call.on_stack()
 
@@ -144,7 +101,6 @@ def name(call: Invocation) -> Result:
 @task("pulumi.urns", STACK, ["json"], {"match": (None, "List only the resources of this selector.")})
 def urns(call: Invocation) -> Result:
     """List the stack's resources: the shortest selector, the live name and the URN."""
-
     call.answer = deferred.answers.urns
     return call.on_stack(match=call["match"])
 
@@ -157,7 +113,6 @@ def urns(call: Invocation) -> Result:
 )
 def output(call: Invocation) -> Result:
     """Print the stack's outputs."""
-
     call.answer = deferred.answers.outputs
     return call.on_stack(key=call["key"], show_secrets=call["show_secrets"])
 
@@ -175,7 +130,6 @@ def output(call: Invocation) -> Result:
 )
 def set_value(call: Invocation) -> Result:
     """Write one value into the stack file."""
-
     value = call["value"]
     if call["secret"] and value not in (None, "-"):
         raise UsageError(

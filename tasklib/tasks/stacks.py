@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING
 
 from tasklib.config.values import parse_duration
@@ -14,7 +12,7 @@ from tasklib.tasks.surface import ENGINE, READINESS, RELEASE, REPORTS, Flags, ta
 
 if TYPE_CHECKING:
     from tasklib.results import Result
-    from tasklib.stages import Scope, Watcher
+    from tasklib.stages.scope import Scope
     from tasklib.tasks.invocation import Invocation
 
 
@@ -58,13 +56,13 @@ def up(call: Invocation) -> Result:
 )
 def promote(call: Invocation) -> Result:
     """Deploy the versions that are ready at one stage to another."""
-    return _for_stacks(call, partial(deferred.stages.promote_stage, call.load_workspace(), call["source"]))
+    return _on_stage(call, source=call["source"])
 
 
 @task("stacks.adopt", STAGE, ["yes", "allow", "json"], WRITE)
 def adopt(call: Invocation) -> Result:
     """Bootstrap a stage's stacks, and move them to the portable kubeconfig."""
-    return _for_stacks(call, partial(deferred.stages.adopt_stage, call.load_workspace()))
+    return _on_stage(call)
 
 
 @task("stacks.diff", STAGE, ["refresh", "exit-code", "strict", *ENGINE], RUN)
@@ -85,17 +83,7 @@ def prune(call: Invocation) -> Result:
     # Elsewhere a bare number means seconds, but here it would more likely be meant as days.
     if not re.search(r"[a-z]|^0$", str(call["older_than"] or "")):
         raise UsageError("--older-than needs an age with its unit.", "Write it like --older-than 7d.")
-    return deferred.stages.prune(
-        call.load_workspace(),
-        call["pattern"],
-        call.options(confirm=None),
-        call.runtime,
-        older_than=call.parsed("older_than", parse_duration),
-        keep=_listed(call["keep"]),
-        jobs=_count(call, "jobs") or deferred.stages.DEFAULT_JOBS,
-        confirm=call["confirm"],
-        watcher=_watcher(call),
-    )
+    return _on_stage(call, older_than=call.parsed("older_than", parse_duration), keep=_listed(call["keep"]))
 
 
 @task("stacks.verify", STAGE, [*READINESS, "verbose", *REPORTS, "json"], RUN)
@@ -114,28 +102,28 @@ def drift(call: Invocation) -> Result:
 def list_(call: Invocation) -> Result:
     """List stacks: cluster, last update and resources."""
     call.answer = deferred.answers.table
-    return deferred.stages.list_stacks(call.load_workspace(), call["stage"], call.runtime)
+    return deferred.inventory.list_stacks(call.load_workspace(), call["stage"], call.runtime)
 
 
 @task("stacks.status", shared=["all", "json"], own=ONE_STAGE)
 def status(call: Invocation) -> Result:
     """Show each stack's version, and whether it is ready now."""
     call.answer = lambda result: deferred.answers.status(result, whole=call["all"])
-    return deferred.stages.show_status(call.load_workspace(), call["stage"], call.runtime)
+    return deferred.inventory.show_status(call.load_workspace(), call["stage"], call.runtime)
 
 
 @task("stacks.graph", shared=["json"], own={**ONE_STAGE, "mermaid": (False, "Print a Mermaid flowchart.")})
 def graph(call: Invocation) -> Result:
     """Show which stack needs which, as a tree or Mermaid."""
     call.answer = deferred.answers.mermaid if call["mermaid"] else deferred.answers.tree
-    return deferred.stages.graph(call.load_workspace(), call["stage"])
+    return deferred.inventory.graph(call.load_workspace(), call["stage"])
 
 
 @task("stacks.check", shared=["json"], own={"strict": (False, "Fail on a warning too.")})
 def check(call: Invocation) -> Result:
     """Validate stacks.yaml. Needs no cluster or backend."""
     call.answer = deferred.answers.validity
-    return deferred.stages.check(call.load_workspace(), call.runtime, strict=call["strict"])
+    return deferred.inventory.check(call.load_workspace(), call.runtime, strict=call["strict"])
 
 
 @task("stacks.matrix", STAGE, ["json"], {**SCOPE, "max-waves": (None, "Fail if it takes more waves.")})
@@ -143,7 +131,7 @@ def matrix(call: Invocation) -> Result:
     """Print a stage's dependency waves for a CI matrix."""
     call.answer = deferred.answers.waves
     limit = _count(call, "max_waves")
-    result = deferred.stages.matrix(
+    result = deferred.inventory.matrix(
         call.load_workspace(), call["stage"], call.runtime, scope=_scope(call), max_waves=limit
     )
     if not call.runtime.dry:
@@ -151,34 +139,24 @@ def matrix(call: Invocation) -> Result:
     return result
 
 
-def _watcher(call: Invocation) -> Watcher:
-    call.summary = deferred.many.stage_summary
-    if call.is_live:
-        from tasklib.report.many_live import LiveStageView  # Rich is slow to load.
-
-        return LiveStageView(call.view)
-    return deferred.many.StageView(call.view)
-
-
-def _on_stage(call: Invocation) -> Result:
-    return _for_stacks(call, partial(deferred.stages.run_stage, call.task, call.load_workspace()))
-
-
-def _for_stacks(call: Invocation, run: Callable[..., Result]) -> Result:
-    """Gives a workflow the stage, and the flags that every task on a stage has."""
-    return run(
-        call["stage"],
+def _on_stage(call: Invocation, **arguments: object) -> Result:
+    """Runs this task's workflow on the stage, or the pattern of stages, that the command line names."""
+    return deferred.stages.run_stage(
+        call.task,
+        call.load_workspace(),
+        call["pattern" if "pattern" in call.flags else "stage"],
         call.options(confirm=None),
         call.runtime,
-        scope=_scope(call),
+        scope=_scope(call) if "only" in call.flags else None,
         jobs=_count(call, "jobs") or deferred.stages.DEFAULT_JOBS,
         confirm=call.flags.get("confirm", ()),
-        watcher=_watcher(call),
+        watcher=deferred.many.watcher_for(call.view),
+        **arguments,
     )
 
 
 def _scope(call: Invocation) -> Scope:
-    return deferred.stages.Scope(
+    return deferred.scope.Scope(
         _listed(call["only"]), call["changed"], call["with_needs"], call["with_dependents"]
     )
 

@@ -11,7 +11,6 @@ from tasklib.results import Result, new_result
 from tasklib.runtime import Runtime
 from tasklib.workflows import (
     engine,
-    history,
     kube,
     login,
     logs,
@@ -33,10 +32,10 @@ WORKFLOWS: dict[str, Callable[..., None]] = {
     "pulumi.refresh": engine.refresh,
     "pulumi.drift": engine.drift,
     "pulumi.verify": verify.verify,
-    "pulumi.history": history.history,
+    "pulumi.history": lookups.history,
     "pulumi.rollback": up.rollback,
     "pulumi.promote": promote.promote,
-    "pulumi.compare": history.compare,
+    "pulumi.compare": lookups.compare,
     "pulumi.name": lookups.name,
     "pulumi.urns": lookups.urns,
     "pulumi.output": lookups.output,

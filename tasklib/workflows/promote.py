@@ -23,7 +23,7 @@ from tasklib.releases.program import Revision
 from tasklib.releases.record import Record
 from tasklib.results import PromoteResult, Result
 from tasklib.runtime import Action, Runtime
-from tasklib.stack.config import PLACEMENT_KEYS
+from tasklib.stack.config import PLACEMENT_KEYS, StackConfig
 from tasklib.stack.connection import Connection
 from tasklib.stack.target import Target
 from tasklib.workflows.up import deploying
@@ -41,10 +41,7 @@ def promote(session: Session, result: PromoteResult, source: Stack) -> None:
         raise UsageError(
             f"Both stages are {stack.stage}.", "Name the stage that runs the version, then the next."
         )
-    # Maps each key here to the key that it is copied from.
-    keys = {session.config.file_key(stack.version_key): parse_key(source.version_key, project)}
-    for key in stack.promote:
-        keys[session.config.file_key(key)] = parse_key(key, project)
+    keys = map_keys(target, session.config, source)
     request = resolve(
         target, options, "up", "up", DEPLOY, question_for(target, options, runtime, "Apply this?")
     )
@@ -59,14 +56,8 @@ def promote(session: Session, result: PromoteResult, source: Stack) -> None:
         if secret := [spell_key(key, project) for key in keys if holds_secret(value_at(config, key))]:
             raise UsageError(f"{stack.ref} has a secret in {first_few(secret)}.", OWN_SECRETS)
         result.source = source.stage
-        settle = USUAL_SETTLE if source.settle is None else source.settle
-        checking = Options(
-            timeout=max(options.timeout or 0, settle + GRACE),
-            strict=options.strict,
-            spans_clusters=source.cluster != stack.cluster,
-        )
-        release = find_ready_release(source, list(keys.values()), checking, runtime)
-        values = {key: value_at(release.config, theirs) for key, theirs in keys.items()}
+        checking = replace(options, spans_clusters=source.cluster != stack.cluster)
+        release, values = read_ready_values(source, keys, checking, runtime)
         result.promoted = {spell_key(key, project): value for key, value in values.items()}
         listed = ", ".join(f"{key} {plain_text(value)}" for key, value in result.promoted.items())
         runtime.emit(Note(f"Promoting {listed} from release {release.number} of {source.ref}."))
@@ -84,9 +75,20 @@ def promote(session: Session, result: PromoteResult, source: Stack) -> None:
     runtime.carry_out(Action(f"check that {source.ref} is ready", run, outline=outline))
 
 
-def find_ready_release(source: Stack, keys: list[KeyPath], options: Options, runtime: Runtime) -> Release:
-    """Returns the source's last release, once it is sure that its values for the keys run and are ready."""
-    with Session(source, options, runtime) as other:
+def map_keys(target: Target, config: StackConfig, source: Stack) -> dict[KeyPath, KeyPath]:
+    """Maps each key that a promotion writes to the source's key that it is copied from."""
+    pairs = [(target.stack.version_key, source.version_key), *((key, key) for key in target.stack.promote)]
+    return {config.file_key(ours): parse_key(theirs, target.project.name) for ours, theirs in pairs}
+
+
+def read_ready_values(
+    source: Stack, keys: Mapping[KeyPath, KeyPath], options: Options, runtime: Runtime
+) -> tuple[Release, dict[KeyPath, Any]]:
+    """Returns the source's last release and the values to copy, once those are known to run and be ready."""
+    settle = USUAL_SETTLE if source.settle is None else source.settle
+    timeout = max(options.timeout or 0, settle + GRACE)
+    checking = Options(timeout=timeout, strict=options.strict, spans_clusters=options.spans_clusters)
+    with Session(source, checking, runtime) as other:
         other.start_sandbox()
         releases, name = read_releases(other), other.target.name
         # After a failed update the old pods may be ready, though the version in the config never ran.
@@ -106,20 +108,20 @@ def find_ready_release(source: Stack, keys: list[KeyPath], options: Options, run
         if not releases:
             raise Refused(f"Pulumi's history has no update of {name}.", "Deploy it first.")
         release = releases[-1]
-        values = [_value_of(other.target, release, key) for key in keys]
-        if may_be_partial(releases, other.releases.read_record(), keys):
+        values = {ours: _value_of(other.target, release, theirs) for ours, theirs in keys.items()}
+        if may_be_partial(releases, other.releases.read_record(), list(keys.values())):
             raise Refused(
                 f"Release {release.number} of {name} may have been deployed only in part, as with --target, "
                 "so its version may not be the one that runs.",
                 f"Deploy all of it with `{source.command('pulumi.up')}`, then promote.",
             )
         for deployed, image in _find_replaced_images(other.state.named_objects(), other.connect):
-            if any(isinstance(value, str) and value in image for value in values):
+            if any(isinstance(value, str) and value in image for value in values.values()):
                 raise Refused(
                     f"{deployed.label} of {name} no longer runs {image}: something else has changed it.",
                     f"`{source.command('pulumi.drift')}` shows how. Deploy what should run, then promote.",
                 )
-    return release
+    return release, values
 
 
 def may_be_partial(releases: Sequence[Release], record: Record, keys: list[KeyPath]) -> bool:

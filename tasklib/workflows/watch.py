@@ -62,7 +62,7 @@ def _keep_deploying(target: Target, options: Options, runtime: Runtime) -> None:
             if number == 0 and not isinstance(error, PulumiError | NotReady):
                 raise
             for finding in error.result.readiness if error.result else ():
-                lines = [f"{finding.resource}: {finding.message}", *finding.evidence, *finding.logs]
+                lines = [f"{finding.resource}: {finding.description}", *finding.explanation]
                 runtime.emit(Note("\n    ".join(lines)))
             runtime.emit(Warn(error.message, error.hint))
         except OSError as error:  # The program's folder may have gone in the middle of the update.

@@ -9,15 +9,14 @@ from hypothesis import strategies as st
 from support.facts import facts_of, preview_of, recorded, step, urn
 
 from tasklib.deploy.diff import describe_changes, list_messages
+from tasklib.deploy.field_changes import UNKNOWN
 from tasklib.errors import NotReady
 from tasklib.events import Finding, OutputLine, Warn
 from tasklib.guards.interface import PREVIEW, Guard, Objection
 from tasklib.guards.review import Review
-from tasklib.pulumi.field_changes import UNKNOWN
 from tasklib.pulumi.state import SECRET_KEY, SECRET_SIGNATURE
 from tasklib.report.answers import document
 from tasklib.report.diff import diff_lines, with_public_values
-from tasklib.report.many import stage_summary
 from tasklib.report.markdown import markdown
 from tasklib.report.summary import closing_lines, summary_lines
 from tasklib.results import DeployResult, EngineResult, JobReport, StageResult
@@ -54,6 +53,10 @@ def env(**values):
     return {"env": [{"name": name, "value": value} for name, value in values.items()]}
 
 
+def ports(*numbers):
+    return {"ports": [{"port": number} for number in numbers]}
+
+
 @pytest.mark.parametrize(
     ("old", "new", "expected"),
     [
@@ -66,9 +69,28 @@ def env(**values):
         (env(B="b", C="c"), env(A="a", B="b", C="c"), ["env[A].value: (none) → a"]),
         (env(A="a", B="b"), env(B="b", A="a"), ['env: "in the order A, B" → "in the order B, A"']),
         ({"ports": [{"port": 1}]}, {"ports": [{"port": 2}]}, ["ports[0].port: 1 → 2"]),
+        (ports(1, 2), ports(3, 1, 2), ["ports[0].port: (none) → 3"]),
+        (ports(1, 2, 3), ports(2, 3), ["ports[0].port: 1 → (none)"]),
+        (ports(1, 2), ports(2, 1), ['ports: "in the order 0, 1" → "in the order 1, 0"']),
+        (env(A="a"), {"env": env(A="a")["env"] * 2}, ["env[1].name: (none) → A", "env[1].value: (none) → a"]),
+        (env(__A="a"), env(__A="b"), ["env[__A].value: a → b"]),
         ({"args": ["a", "b"]}, {"args": ["a"]}, ['args: ["a", "b"] → ["a"]']),
         ({"host": "a"}, {"host": UNKNOWN}, ["host: a → (known after the update)"]),
         ({"conf": "a\nb\nc\n"}, {"conf": "a\nB\nc\n"}, ["conf, line 2: b → B"]),
+        ({"conf": "a\nb\nc"}, {"conf": "x\na\nb"}, ["conf, line 1: (none) → x", "conf, line 3: c → (none)"]),
+        (
+            {"conf": "a\n"},
+            {"conf": "a\n" + "b\n" * 300},
+            [*(f"conf, line {number}: (none) → b" for number in range(2, 7)), "conf, 295 more lines"],
+        ),
+        (
+            {"conf": "size: 1\npassword: open-sesame"},
+            {"conf": "size: 2\npassword: open-sesame"},
+            ['conf, line 1: "size: 1" → "size: 2"'],
+        ),
+        ({"arn": "aws:secret:a"}, {"arn": "aws:secret:b"}, ["arn: aws:secret:a → aws:secret:b"]),
+        ({"maxToken": 100}, {"maxToken": 200}, ["maxToken: 100 → 200"]),
+        ({"ink": "a\x1b[31m"}, {"ink": "a\x1b[32m"}, [r'ink: "a\u001b[31m" → "a\u001b[32m"']),
         ({"x": "a" * 500 + "1"}, {"x": "a" * 500 + "2"}, [f"x: …{'a' * 20}1 → …{'a' * 20}2"]),
         ({"__defaults": ["a"]}, {"__defaults": ["b"]}, []),
     ],
@@ -80,7 +102,7 @@ def test_each_changed_field_has_its_old_and_its_new_value(old, new, expected):
 def test_a_field_that_only_the_provider_sees_changing_is_named():
     old = resource({"size": "small", "chart": {"a": 1}}) | {"outputs": {"size": "large"}}
     diff = diff_of(step("update", old, resource(old["inputs"]), diffs=["size", "chart"]))
-    assert lines_of(diff)[1:] == ["chart", "size: large → small"]
+    assert lines_of(diff)[1:] == ["size: large → small", "chart"]
 
 
 @pytest.mark.parametrize(
@@ -98,6 +120,24 @@ def test_a_field_that_only_the_provider_sees_changing_is_named():
         ({"masterPassword": "open-sesame"}, {"masterPassword": "x"}, []),
         ({"kubeconfig": "open-sesame"}, {"kubeconfig": "x"}, []),
         ({"url": "db://me:open-sesame@a"}, {"url": "db://me:open-sesame@b"}, []),
+        ({"password": 12345678}, {"password": 87654321}, []),
+        ({"args": ["--password=open-sesame"]}, {"args": ["-v"]}, []),
+        ({"args": ["-v"]}, {"args": ["--db-password", "open-sesame"]}, []),
+        ({"url": "https://a/?token=open-sesame"}, {"url": "https://a/"}, []),
+        ({"conf": "[db]\npassword = open-sesame"}, {"conf": "[db]\npassword = x"}, []),
+        ({"conf": '{\n"apiKey":"open-sesame"\n}'}, {"conf": '{\n"apiKey":"x"\n}'}, []),
+        ({"pem": "-----BEGIN PRIVATE KEY-----\na"}, {"pem": "-----BEGIN PRIVATE KEY-----\nb"}, []),
+        *(
+            ({"values": text % "open-sesame"}, {"values": text % "x"}, [])
+            for text in (
+                "env:\n- name: DB_PASSWORD\n  value: %s",
+                "token: |\n  %s\nsize: 1",
+                "kind: Secret\ndata:\n  a: %s",
+            )
+        ),
+        ({"values": "env:\n- name: TOKEN\n  value: open-sesame"}, {"values": "x"}, []),
+        (*({"extra": [{"kind": "Secret", "data": {"a": text}}]} for text in ("b3Blbg==", "eA==")), []),
+        ({"password": {"value": "open-sesame"}}, {"password": {"value": "x"}}, []),
         (env(API_KEY="open-sesame"), env(API_KEY="x"), []),
         ({"extra": "x"}, {"extra": [{"name": "TOKEN", "value": "open-sesame"}]}, []),
         ({"extra": [{"stringData": {"a": "open-sesame"}}]}, {"extra": [{"stringData": {"a": "x"}}]}, []),
@@ -115,6 +155,23 @@ def test_a_secrets_data_and_a_components_inputs_are_never_shown():
         resource({"yaml": text}, "kubernetes:yaml/v2:ConfigGroup") | {"custom": False} for text in "ab"
     )
     assert lines_of(diff_of(step("update", old, new))) == ["~  update ConfigGroup/db"]
+
+
+def test_a_key_that_leaves_a_secret_is_shown_as_gone():
+    login = resource({"data": SECRET}, "kubernetes:core/v1:Secret")
+    kinds = {"data.a": {"diffKind": "update"}, "data.b": {"diffKind": "delete"}}
+    diff = diff_of(step("update", login, login, detailedDiff=kinds))
+    assert lines_of(diff)[1:] == ["data.a: [secret] → [secret]", "data.b: [secret] → (none)"]
+
+
+def test_a_name_adds_no_line_and_the_report_says_what_the_terminal_does():
+    old, new = (resource({"text": text}, name="db\nEffect:") for text in ("a b", "a  b"))
+    diff = diff_of(step("update", old, new))
+    assert lines_of(diff) == [r"~  update Instance/db\nEffect: (aws)", 'text: "a b" → "a  b"']
+
+    rows = [diff.resources[0] | {"fields": [], "failed": False}]
+    report = markdown(EngineResult("diff", diff=diff.resources, resources=rows))
+    assert '- update `Instance/db Effect: (aws)`\n  - `text`: `"a b"` → `"a  b"`' in report
 
 
 keys = st.sampled_from(["name", "value", "image", "a", "b.c"])
@@ -302,7 +359,7 @@ def test_the_last_line_and_the_top_of_the_report_say_what_runs(known, expected, 
 
     result.job = JobReport("web", "dev", "", "failed" if error else "done", seconds=1)
     stage = StageResult("stacks.up", stage="dev", stacks=[result])
-    assert any("web/dev" in line.text and line.text.endswith(expected) for line in stage_summary(stage))
+    assert any("web/dev" in line.text and line.text.endswith(expected) for line in summary_lines(stage))
     assert expected in markdown(stage).split("\n\n")[1]
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from tasklib.errors import AccessError
 from tasklib.report import answers
-from tasklib.report.checks import doctor_lines
+from tasklib.report.onboarding import doctor_lines
 from tasklib.results import DoctorCheck, DoctorResult, HistoryResult, StatusResult, StatusRow
 
 

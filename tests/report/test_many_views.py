@@ -6,7 +6,7 @@ import pytest
 from support.stacks_yaml import HEAD, workspace
 
 from tasklib.report import answers, many
-from tasklib.stages import graph
+from tasklib.stages.inventory import graph
 
 DIAMOND = f"""{HEAD}projects:
   end: {{}}

@@ -10,7 +10,6 @@ from rich.console import Console
 from tasklib.events import Finding, OutputLine, ResourceStep, Verdicts
 from tasklib.report import answers
 from tasklib.report.live import LiveView
-from tasklib.report.many import stage_summary
 from tasklib.report.markdown import markdown
 from tasklib.report.plain import PlainView
 from tasklib.report.summary import SIMULATED, summary_lines
@@ -111,6 +110,6 @@ def test_each_view_says_once_that_a_verdict_is_from_the_sandbox(command, is_simu
     stage = StageResult(f"stacks.{command}", stage="dev", stacks=stacks)
 
     printed = [
-        "\n".join(line.text for line in lines) for lines in (summary_lines(alone), stage_summary(stage))
+        "\n".join(line.text for line in lines) for lines in (summary_lines(alone), summary_lines(stage))
     ]
     assert [text.count(SIMULATED) for text in (*printed, markdown(alone), markdown(stage))] == [times] * 4

@@ -7,6 +7,7 @@ from contextlib import suppress
 import pytest
 from support.stacks_yaml import problems, workspace
 
+from tasklib.api import Scope, Watcher
 from tasklib.config.ancestry import Ancestry
 from tasklib.config.names import is_watched
 from tasklib.config.workspace import ConfigError, parse
@@ -14,7 +15,7 @@ from tasklib.errors import PulumiError
 from tasklib.report.answers import mermaid, tree
 from tasklib.results import Result
 from tasklib.runtime import Cancellation, Runtime
-from tasklib.stages import Scope, Watcher, graph, matrix
+from tasklib.stages.inventory import graph, matrix
 from tasklib.stages.jobs import plan, run_jobs
 from tasklib.stages.scope import choose
 

@@ -10,8 +10,7 @@ from tasklib.config.names import is_watched
 from tasklib.errors import UsageError
 from tasklib.events import Silent
 from tasklib.runtime import Runtime
-from tasklib.stages import Scope
-from tasklib.stages.scope import choose
+from tasklib.stages.scope import Scope, choose
 
 STACKS = """
 clusters: {eu: {context: eu}}

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tasklib.api import Job, Scope, Watcher, run_stage
 from tasklib.config import workspace as stacks_file
 from tasklib.config.ancestry import Ancestry
 from tasklib.config.stack import Stack, StackRef
@@ -16,11 +17,10 @@ from tasklib.events import Silent
 from tasklib.options import Options
 from tasklib.results import Result
 from tasklib.runtime import Cancellation, Runtime
-from tasklib.stages import Job, Scope, Watcher, matrix, run_stage
-from tasklib.stages.consent import list_confirmed
+from tasklib.stages.inventory import matrix
 from tasklib.stages.jobs import plan, run_jobs
 from tasklib.stages.scope import choose
-from tasklib.stages.stage import verdict
+from tasklib.stages.stage import list_confirmed, verdict
 from tasklib.workflows import WORKFLOWS
 
 RUNTIME = Runtime(environ={})
@@ -255,3 +255,15 @@ def test_after_a_signal_what_runs_is_awaited_and_nothing_starts():
 
     results = run_jobs([job(0), job(1)], work, 1, Watcher(), cancellation)
     assert [(each.details["state"], each.exit_code) for each in results] == [("done", 0), ("skipped", 143)]
+
+
+def test_a_run_that_stops_at_a_failure_starts_nothing_after_it():
+    def work(job, _observer):
+        return job.label(Result("up", error=PulumiError("no") if job.name == "1" else None))
+
+    results = run_jobs([job(n) for n in range(3)], work, 1, Watcher(), Cancellation(), stops_at_failure=True)
+    assert [(result.job.state, result.exit_code) for result in results] == [
+        ("done", 0),
+        ("failed", 1),
+        ("skipped", 4),
+    ]

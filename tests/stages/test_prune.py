@@ -11,7 +11,8 @@ from tasklib.errors import UsageError
 from tasklib.options import Options
 from tasklib.pulumi.state import State
 from tasklib.runtime import Runtime
-from tasklib.stages.prune import prune, reason_to_wait
+from tasklib.stages import run_stage
+from tasklib.stages.destroy import reason_to_wait
 
 OLD, NEVER = "2026-01-01T00:00:00.123456789Z", "0001-01-01T00:00:00Z"
 STACKS = (
@@ -46,7 +47,7 @@ def test_a_stage_is_as_young_as_its_youngest_stack(times, reason):
 def test_a_slip_that_could_remove_too_much_is_refused(tmp_path, pattern, keep, said):
     loaded = workspace.parse(STACKS, tmp_path / "stacks.yaml")
     with pytest.raises(UsageError, match=said):
-        prune(loaded, pattern, Options(yes=True), Runtime(), older_than=0, keep=keep)
+        run_stage("stacks.prune", loaded, pattern, Options(yes=True), Runtime(), older_than=0, keep=keep)
 
 
 def deploy_preview_stage(repo):

@@ -1,4 +1,4 @@
-"""The doctor's checks, for a person: each thing that is wrong once, and a count of the rest."""
+"""What `doctor`, `onboard` and `init` have found, for a person."""
 
 import re
 from collections import Counter, defaultdict
@@ -7,8 +7,8 @@ from itertools import groupby
 from textwrap import indent
 
 from tasklib.errors import counted, first_few
-from tasklib.report.text import Line
-from tasklib.results import CheckStatus, DoctorCheck, DoctorResult
+from tasklib.report.text import Line, columns
+from tasklib.results import CheckStatus, DoctorCheck, DoctorResult, InitResult
 
 CHECK_STYLES: dict[CheckStatus, str] = {
     "ok": "green",
@@ -21,9 +21,12 @@ CHECK_STYLES: dict[CheckStatus, str] = {
 NOTEWORTHY = ("pending", "warning", "failed")
 MOST_STACKS = 6
 MACHINE = "This machine"
+FILE_ACTIONS = {"create": "Wrote", "append": "Added a line to"}
+DEPLOYED = {True: "deployed", False: "not deployed", None: "may be deployed"}
 
 
 def doctor_lines(result: DoctorResult, *, verbose: bool = False) -> Iterator[Line]:
+    """Shows each thing that is wrong once, and counts the rest."""
     checks = result.checks
     if not checks:
         return
@@ -81,3 +84,37 @@ def _describe(check: DoctorCheck, width: int) -> Iterator[Line]:
         yield Line(indent(more, " " * 9), CHECK_STYLES[check.status])
     if check.fix and check.status != "skipped":
         yield Line(indent(f"fix: {check.fix}", " " * 11), "cyan")
+
+
+def init_lines(result: InitResult) -> Iterator[Line]:
+    stacks = result.stacks
+    rows: list[tuple[str, ...]] = [
+        (
+            f"{stack['project']}/{stack['stage']}",
+            f"cluster {stack['cluster']}",
+            f"namespace {stack['namespace']}" if stack["namespace"] else "",
+            DEPLOYED[stack["deployed"]] + (", protected" if stack["protected"] else ""),
+        )
+        for stack in stacks
+    ]
+    for stack, row in zip(stacks, columns(rows), strict=True):
+        yield Line(f"  {row}")
+        if stack["guess"]:
+            yield Line(f"      {'OPEN' if stack['open'] else 'GUESS'}: {stack['guess']}", "yellow")
+    written = [file for file in result.files if file["action"] in FILE_ACTIONS]
+    yield from (Line(f"{FILE_ACTIONS[file['action']]} {file['path']}.") for file in written)
+    if not result.ok:
+        return
+    doctor = f"{'inv' if result.mounted else 'invoke-pulumi'} doctor"
+    if not any(file["path"] == "stacks.yaml" for file in written):
+        yield Line(f"Next: {doctor}", "bold")
+    elif not stacks:
+        yield Line("No Pulumi project was found. stacks.yaml shows how to add one.", "bold")
+    else:
+        chores = []
+        if any(stack["open"] for stack in stacks):
+            chores.append("fill in each CHANGE-ME")
+        if any(stack["guess"] and not stack["open"] for stack in stacks):
+            chores.append("check each GUESS")
+        first = f"{' and '.join(chores)} in" if chores else "read"
+        yield Line(f"Next: {first} stacks.yaml, then run: {doctor}", "bold")
