@@ -354,7 +354,7 @@ def test_an_automatic_rollback_outlasts_a_failing_record_and_says_when_the_serve
         with paused(repo, "on_failure", *failing) as run:
             relay.stop()
         answer = json.JSONDecoder().raw_decode(run.printed, run.printed.rindex("\n{") + 1)[0]
-        assert (run.returncode, answer["rollback"]["ok"], running(repo)) == (5, False, "3")
+        assert (run.returncode, answer["rollback"]["ok"], running(repo)) == (3, False, "3")
         assert answer["error"]["commands"] == [["inv", "pulumi.rollback", "app", "dev"]]
         assert answer["running"]["number"] == 4
 
