@@ -1,6 +1,5 @@
 """Reads and edits Pulumi.<stage>.yaml without Pulumi, whose older versions turn a nested "80" into 80."""
 
-import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -140,7 +139,7 @@ class StackFile:
         return config if isinstance(config, dict) else {}
 
     def _as_written(self, key: str) -> str:
-        return next((written for written in self._written if qualify(written, self.project) == key), key)
+        return {qualify(written, self.project): written for written in self._written}.get(key, key)
 
     def _edited(self, key: str, edit: Callable[[str], str]) -> "StackFile":
         _ = self.settings  # This refuses a file that is too large to edit.
@@ -215,5 +214,12 @@ def parse_key(text: str, project: str) -> KeyPath:
 
 def spell_key(path: KeyPath, project: str) -> str:
     """Writes a key as `pulumi.set` takes it."""
-    parts = (f".{part}" if str(part).isidentifier() else f"[{json.dumps(part)}]" for part in path[1:])
-    return str(path[0]).removeprefix(f"{project}:") + "".join(parts)
+    top = str(path[0]).removeprefix(f"{project}:")
+    parts = (f".{part}" if str(part).isidentifier() else _in_brackets(part) for part in path[1:])
+    return (_in_brackets(top) if re.search(r"[./\[\]]", top) else top) + "".join(parts)
+
+
+def _in_brackets(part: str | int) -> str:
+    if isinstance(part, int):
+        return f"[{part}]"
+    return f"['{part}']" if '"' in part else f'["{part}"]'

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import yaml
@@ -14,9 +15,19 @@ class Uneditable(ValueError):
     pass
 
 
+class _Composer(yaml.SafeLoader):
+    """Makes an alias a node of its own. PyYAML's node for one has the position of its anchor."""
+
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
+        if not self.check_event(yaml.AliasEvent):
+            return super().compose_node(parent, index)
+        alias = self.get_event()  # type: ignore[no-untyped-call]
+        return yaml.ScalarNode("alias", alias.anchor, alias.start_mark, alias.end_mark)
+
+
 def with_value(text: str, path: YamlPath, value: Any) -> str:
     """Sets a value, and creates the mappings and lists that lead to it. A list grows only at its end."""
-    root = yaml.compose(text, yaml.SafeLoader)
+    root = yaml.compose(text, _Composer)
     if root is None:
         text += "" if text.endswith("\n") or not text else _newline(text)
         return text + _block(_nest(path, value), 0, _newline(text)) + _newline(text)
@@ -29,11 +40,11 @@ def with_value(text: str, path: YamlPath, value: Any) -> str:
         edited = _append(text, node, [_nest(rest[1:], value)])
     else:
         raise Uneditable(f"what is there has no place for {rest[0]!r}")
-    return _checked(text, edited, path)
+    return _checked(text, edited, path, yaml.load(_json(value), yaml.BaseLoader))
 
 
 def without_key(text: str, path: YamlPath) -> str:
-    root = yaml.compose(text, yaml.SafeLoader)
+    root = yaml.compose(text, _Composer)
     if root is None:
         return text
     node, key, rest = _descend(root, path)
@@ -48,7 +59,7 @@ def without_key(text: str, path: YamlPath) -> str:
         edited = before + re.sub(r"\s*,\s*", "", after, count=1)
     else:
         edited = re.sub(r",?\s*$", "", before, count=1) + after
-    return _checked(text, edited, path)
+    return _checked(text, edited, path, None)
 
 
 def _descend(root: yaml.Node, path: YamlPath) -> tuple[yaml.Node, yaml.Node | None, YamlPath]:
@@ -70,7 +81,7 @@ def _replace(text: str, key: yaml.Node | None, node: yaml.Node, value: Any) -> s
     start, end = node.start_mark.index, _end(text, node)
     if key is None or _is_json(text):
         return text[:start] + _json(value) + text[end:]
-    if _is_empty(node) and start == end and isinstance(value, dict):
+    if _is_empty(node) and start == end and isinstance(value, dict) and value:
         lines = _block(value, key.start_mark.column + 2, _newline(text))
         return _insert_after_line(text, end, lines)
     return f"{text[: key.end_mark.index]}: {_json(value)}{text[end:]}"
@@ -133,29 +144,25 @@ def _end(text: str, node: yaml.Node) -> int:
     return start + len(text[start : node.end_mark.index].rstrip())
 
 
-def _checked(text: str, edited: str, path: YamlPath) -> str:
-    """Refuses an edit that changed another value too, which an alias can cause."""
-    try:
-        same = _elsewhere(yaml.load(text, yaml.BaseLoader), path) == _elsewhere(
-            yaml.load(edited, yaml.BaseLoader), path
-        )
-    except yaml.YAMLError:
-        same = False
-    if not same:
-        raise Uneditable("the change would affect other values, perhaps through an anchor")
-    return edited
+def _checked(text: str, edited: str, path: YamlPath, wanted: Any) -> str:
+    """Refuses an edit that does not read back as `wanted`, or that has changed another value too."""
+    others, _ = _take_out(text, path)
+    with suppress(yaml.YAMLError):
+        if _take_out(edited, path) == (others, wanted):
+            return edited
+    raise Uneditable("it cannot be changed alone, perhaps because of an anchor or a key that is there twice")
 
 
-def _elsewhere(value: Any, path: YamlPath) -> list[dict[Any, Any]]:
-    """Collects the other values at each level of the path."""
-    levels = []
+def _take_out(text: str, path: YamlPath) -> tuple[list[dict[Any, Any]], Any]:
+    """Returns the other values at each level of the path, and the value at its end."""
+    value, levels = yaml.load(text, yaml.BaseLoader), []
     for part in path:
-        items = dict(
-            enumerate(value) if isinstance(value, list) else value if isinstance(value, dict) else {}
-        )
+        if isinstance(value, list):
+            value = dict(enumerate(value))
+        items = dict(value) if isinstance(value, dict) else {}
         value = items.pop(part, None)
         levels.append(items)
-    return levels
+    return levels, value
 
 
 def _is_empty(node: yaml.Node) -> bool:

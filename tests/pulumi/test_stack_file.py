@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tasklib.errors import UsageError
 from tasklib.pulumi.project import read_project
-from tasklib.pulumi.stack_file import StackFile, parse_key
+from tasklib.pulumi.stack_file import StackFile, parse_key, spell_key
 
 
 def file_of(text, suffix=".yaml"):
@@ -26,10 +26,13 @@ def file_of(text, suffix=".yaml"):
         ('labels["prometheus.io/port"]', ("app:labels", "prometheus.io/port")),
         ("labels.['a:b']", ("app:labels", "a:b")),
         ('["dotted.key"]', ("app:dotted.key",)),
+        ('menu["café au lait"]', ("app:menu", "café au lait")),
+        ("""a['say "no"']["b\\c"]""", ("app:a", 'say "no"', "b\\c")),
     ],
 )
 def test_keys(text, path):
     assert parse_key(text, "app") == path
+    assert parse_key(spell_key(path, "app"), "app") == path
 
 
 @pytest.mark.parametrize(
@@ -57,6 +60,10 @@ def test_bad_keys(text):
         ),
         ("config:\n  app:a: |\n    x\n    y\n  app:b: 1\n", "a", "z", 'config:\n  app:a: "z"\n  app:b: 1\n'),
         ("config:\n  app:a: |\n    x\n# end\n", "b", 1, "config:\n  app:a: |\n    x\n  app:b: 1\n# end\n"),
+        ("config:\n  app:a: &x 1\n  app:b: *x\n", "b", 2, "config:\n  app:a: &x 1\n  app:b: 2\n"),
+        ("x: &x 1\nconfig:\n  app:a: *x\n", "b", 2, "x: &x 1\nconfig:\n  app:a: *x\n  app:b: 2\n"),
+        ("config:\n  a: 1\n  app:a: 2\n", "a", 3, "config:\n  a: 1\n  app:a: 3\n"),
+        ("config:\n  app:a:\n", "a", {}, "config:\n  app:a: {}\n"),
         ("config:\n  app:a:\n    secure: v1:x\n", "a", "p", 'config:\n  app:a: "p"\n'),
         ("config:\n  app:a:\n  - x # first\n", "a[1]", "y", 'config:\n  app:a:\n  - x # first\n  - "y"\n'),
         ("config:\n  app:a: [x, y]\n", "a[0]", "z", 'config:\n  app:a: ["z", y]\n'),
@@ -75,6 +82,7 @@ def test_an_edit_changes_only_its_value(before, key, value, after):
         ("config:\n  app:a: {secure: v1}\n", "a.b"),
         ("config:\n  app:a: &shared {b: 1}\n  app:c: *shared\n", "c.b"),
         ("config:\n  app:a: &shared x\n  app:c: *shared\n", "a"),
+        ("config:\n  app:a:\n    -\n", "a[0]"),
         ("config: [", "a"),
     ],
 )
