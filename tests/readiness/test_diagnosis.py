@@ -238,7 +238,7 @@ WORKLOADS = ("apps", ["deployments", "replicasets"], READ)
 @pytest.mark.parametrize(
     ("rights", "expected"),
     [
-        ([WORKLOADS], ("progressing", "0 of 1 replicas", "no permission to read its pods", "")),
+        ([WORKLOADS], ("progressing", "0 of 1 replicas available; no permission to read its pods", "", "")),
         (
             [WORKLOADS, ("", ["pods"], READ)],
             ("failed", "exited with 4", "no permission to read its events", ""),

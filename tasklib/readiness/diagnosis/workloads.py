@@ -131,7 +131,9 @@ def _without_pods(view: View, obj: Json, own: Health, why: str) -> Health:
     if True in seen[:-1]:
         message = f"its pods were ready and then no longer, as after a crash; {why}"
         return replace(own, status="progressing", trend="moving", message=message, evidence=(own.message,))
-    return _settling(with_problems(own, [Flaw(why)])) if own.passes else replace(own, evidence=(why,))
+    if own.passes:
+        return _settling(with_problems(own, [Flaw(why)]))
+    return replace(own, message=f"{own.message}; {why}")
 
 
 def _with_untried_probes(view: View, obj: Json, own: Health) -> Health:
