@@ -48,10 +48,13 @@ def test_a_refusal_changes_nothing_and_has_a_way_through(repo):
 
     assert cause in " ".join(repo.inv("pulumi.diff app dev").text.split())
     assert repo.inv("pulumi.diff app dev --strict --json", expect=4).json["changes"]["create"] == 3
+    repo.inv("stacks.diff dev")
+    assert cause in repo.inv("stacks.diff dev --strict --json", expect=4).json["error"]["message"]
 
     # The sandbox's pods start whatever they lack, so it is readiness that finds it then.
     ran = repo.inv("pulumi.up app dev --allow preflight --timeout 60s --json", expect=5)
     assert "ConfigMap app-config does not exist, so new pods cannot start" in str(ran.json["readiness"])
+    assert ran.json["error"]["commands"] == [["inv", "pulumi.up", "app", "dev", "--timeout", "10m"]]
 
 
 def test_an_older_role_gives_not_checked_and_the_command_that_mends_it(repo):
