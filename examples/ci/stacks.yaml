@@ -8,7 +8,7 @@ clusters:
 
 stages:
   dev: {cluster: dev}
-  # `deploy_from` refuses a commit that is not on main, and one that is behind what runs, as an old job's is.
+  # `deploy_from` refuses a commit that is not on main. It also refuses a late job, whose commit is behind what runs.
   prod: {cluster: prod, protected: true, deploy_from: main}
   "pr-*": {cluster: dev, bootstrap: auto, config_from: dev}
 

@@ -338,3 +338,21 @@ def test_a_comment_replaces_only_the_one_on_its_own_subject(repo, comments, expe
     repo.run("bash", "-eo", "pipefail", "-c", step["run"], env=env)
 
     assert (repo.root / "written").read_text() == f"{expected}\n{OURS}\nNew.\n"
+
+
+def test_a_promotion_pushes_its_stack_files_and_nothing_else(repo, tmp_path):
+    repo.write("package-lock.json", "{}")
+    repo.commit()
+    repo.run("git", "clone", "--quiet", "--bare", ".", tmp_path / "origin")
+    repo.run("git", "remote", "add", "origin", tmp_path / "origin")
+    repo.run("git", "push", "--quiet", "--set-upstream", "origin", "main")
+    repo.write("pulumi/app/Pulumi.prod.yaml", "config:\n  app:version: '2'\n")
+    repo.write("package-lock.json", '{"rewritten": "by a build"}')
+    repo.write("bin/gh", "#!/bin/sh\n").chmod(0o755)
+    env = {"PATH": f"{repo.root / 'bin'}:{repo.environ['PATH']}", "GITHUB_ACTOR": "octocat"}
+
+    for _ in range(2):
+        repo.run("bash", "-ec", command("promote.yml", "Commit the stack files"), env=env)
+
+    pushed = repo.run("git", "diff", "--name-only", "main~1", "main", cwd=tmp_path / "origin")
+    assert pushed.out == "pulumi/app/Pulumi.prod.yaml\n"

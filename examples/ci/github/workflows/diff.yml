@@ -21,7 +21,7 @@ jobs:
     # It cannot be `prod`, which should take only the branch main.
     environment: prod-diff
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           fetch-depth: 0  # --changed needs the merge base
           persist-credentials: false

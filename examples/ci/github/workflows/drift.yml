@@ -17,16 +17,16 @@ jobs:
     # Have Pulumi Cloud and the role trust only the tokens whose subject names this repository and environment.
     environment: prod-drift
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
       - uses: ./.github/actions/setup
-      - uses: pulumi/auth-actions@v1  # sets PULUMI_ACCESS_TOKEN
+      - uses: pulumi/auth-actions@v2  # sets PULUMI_ACCESS_TOKEN
         with:
           organization: myorg
           requested-token-type: urn:pulumi:token-type:access_token:organization
       # These two steps are for EKS. Any others will do that leave the context which stacks.yaml names.
-      - uses: aws-actions/configure-aws-credentials@v4
+      - uses: aws-actions/configure-aws-credentials@v6
         with:
           role-to-assume: ${{ vars.AWS_ROLE }}
           aws-region: ${{ vars.AWS_REGION }}

@@ -15,7 +15,7 @@ jobs:
     runs-on: ubuntu-latest
     environment: prod
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           ref: main
           fetch-depth: 0  # a rollback needs the last release's commit
@@ -29,12 +29,13 @@ jobs:
       # Otherwise the next merge would deploy the old version. If main takes no pushes, open a pull request here.
       - name: Commit the stack files
         run: |
-          git diff --quiet && exit
+          git add -- '*Pulumi.prod.*'  # a first promotion makes a new file
+          git diff --cached --quiet && exit
           git config user.name "$GITHUB_ACTOR"
           git config user.email "$GITHUB_ACTOR@users.noreply.github.com"
-          git commit --all --message "Promote dev to prod"
+          git commit --message "Promote dev to prod"
           gh auth setup-git
-          git pull --rebase
+          git pull --rebase --autostash
           git push
         env:
           GH_TOKEN: ${{ github.token }}

@@ -1,5 +1,5 @@
 # Deploys prod on each merge. It takes the whole stage, so that it also makes up for a run that failed.
-# --skip-unchanged sees a file outside a project's folder, such as requirements.txt, only if `watch:` lists it.
+# Make a copy of it for dev, which promote.yml and preview.yml expect to be deployed.
 name: Up
 on:
   push:
@@ -18,7 +18,7 @@ jobs:
     runs-on: ubuntu-latest
     environment: prod
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           # A promotion may have been committed while this run waited. The commit that started it would undo that.
           ref: main

@@ -20,7 +20,7 @@ jobs:
       wave2: ${{ steps.matrix.outputs.wave2 }}
       wave3: ${{ steps.matrix.outputs.wave3 }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         id: checkout
         with:
           ref: main  # as in up.yml; every wave then deploys this one commit
