@@ -4,6 +4,7 @@ import ast
 import json
 import re
 import shlex
+from itertools import product
 
 import jsonschema
 import pytest
@@ -70,6 +71,15 @@ def test_commands_that_show_no_output_run_dry(repo):
     repo.run("git", "update-ref", "refs/remotes/origin/main", "HEAD")
     pages = [page for page in DOCS.rglob("*.md") if page.name != "tasks.md"]
     lines = [line for page in pages for block in blocks(page, "sh") for line in COMMAND.findall(block)]
-    assert len(lines) > 30
+    assert len(lines) > 20
     for line in lines:
         repo.call("--dry", *(word for word in shlex.split(line, comments=True) if word != "--dry"))
+
+
+def test_the_table_of_default_rights_is_what_bootstrap_grants(repo):
+    page = (DOCS / "guides" / "service-account.md").read_text()
+    rows = re.findall(r"^\| ([a-z, ]+) \| ([a-z, /]+) \|$", page, re.MULTILINE)
+    listed = {pair for verbs, kinds in rows for pair in product(verbs.split(", "), kinds.split(", "))}
+    printed = yaml.safe_load_all(repo.call("kube.bootstrap app dev --print").out)
+    (role,) = (manifest for manifest in printed if manifest["kind"] == "Role")
+    assert listed == {pair for rule in role["rules"] for pair in product(rule["verbs"], rule["resources"])}

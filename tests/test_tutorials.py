@@ -14,12 +14,21 @@ from support.repo import INHERITED, PROJECT_ROOT
 from tasklib import sandbox
 from tasklib.runtime import Runtime
 
+
+def guides(names):
+    return [f"guides/{name}.md" for name in names.split()]
+
+
+#: Each page goes on from the repository as the one before has left it.
 FIRST_DEPLOY = [
     "getting-started/first-deploy.md",
-    *("guides/deploy.md", "guides/roll-back.md", "guides/shared-namespace.md", "guides/stages.md"),
-    *("guides/ci.md", "guides/sandbox.md", "guides/rename-a-project.md"),
+    *guides("roll-back shared-namespace stages deploy promote ci checks preview-stages sandbox"),
+    *guides("migration-jobs rotate-a-secret helm rename-a-project monorepo"),
 ]
-ADOPTION = ["getting-started/adopt-a-stage.md", "guides/service-account.md", "guides/second-engineer.md"]
+ADOPTION = [
+    "getting-started/adopt-a-stage.md",
+    *guides("adopt service-account backends troubleshooting second-engineer"),
+]
 GIT = {
     f"GIT_{role}_{key}": value
     for role in ("AUTHOR", "COMMITTER")
@@ -34,6 +43,7 @@ def new_machine(folder):
     environ = {name: os.environ[name] for name in INHERITED if name in os.environ} | GIT
     environ |= {"TASKLIB_KEYRING": "off", "TASKLIB_SANDBOX_DIR": str(home / "sandboxes"), "USER": "you"}
     environ["GOGC"] = "400"  # Pulumi and its plugins end too soon for collecting garbage to pay.
+    environ["EXAMPLES"] = str(PROJECT_ROOT / "examples")
     try:
         yield Reader(home, environ, renews=bool(os.environ.get("TASKLIB_TEST_RENEW_DOCS")))
     finally:
@@ -70,9 +80,10 @@ def test_from_plain_pulumi_to_an_adopted_stage(tmp_path):
             reader.follow(DOCS / page)
 
 
-def test_every_page_that_shows_output_is_followed():
+def test_every_guide_shows_output_and_every_page_that_does_is_followed():
     showing = {page for page in DOCS.rglob("*.md") if blocks(page, "console")}
     assert showing == {DOCS / page for page in (*FIRST_DEPLOY, *ADOPTION)}
+    assert showing >= set(DOCS.glob("guides/*.md"))
 
 
 def test_the_readme_shows_a_refusal_of_the_tutorial():

@@ -6,6 +6,7 @@ write, or a change to that file if it is a `diff`. What only prepares an example
 
 import re
 import shlex
+import socket
 import subprocess
 
 from support.repo import PATIENCE, PROJECT_ROOT
@@ -15,8 +16,9 @@ BLOCK = re.compile(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', re.MULTILINE | re
 EXCHANGE = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 #: These are ages, and words that hold a hash, a number, a path or a host.
 VARYING = re.compile(r"just now,|\S+ ago,|\S*(?:[a-f]{8}|[\d/@])\S*")
-#: This is the whole output of a command whose output the page leaves out.
+#: This line stands for a command's whole output or, among other lines, for Pulumi's own display.
 LEFT_OUT = "…\n"
+PULUMIS_DISPLAY = re.compile(r"^(?:Updating|Destroying) \(.*?^Duration: \S+\n+", re.MULTILINE | re.DOTALL)
 
 
 def blocks(page, *languages):
@@ -80,11 +82,13 @@ class Reader:
     def _run(self, exchange):
         command, shown = exchange.groups()
         done = self.type(command)
-        output = done.stdout.replace(str(self.home), "~")
+        output = done.stdout.replace(str(self.home), "~").replace(f"you@{socket.gethostname()}", "you@pc")
         assert (done.returncode != 0) == bool(find_error(shown)), f"{command}: {done.returncode}\n{output}"
         if shown == LEFT_OUT:
             return exchange[0]
         assert self.renews or gist(output) == gist(shown), f"{command}\n{output}"
+        if LEFT_OUT in shown.splitlines(keepends=True):
+            output = PULUMIS_DISPLAY.sub(LEFT_OUT, output)
         return f"$ {command}\n" + "".join(f"{line.rstrip()}\n" for line in output.splitlines())
 
 
