@@ -1,11 +1,14 @@
 """Which Secrets a pod reads, and when its log has to be withheld."""
 
 from datetime import datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 from support import access
 
 from tasklib.kube.pod_logs import LogWithheld, PodSecrets, secrets_read_by
+from tasklib.readiness.health import LogSource
+from tasklib.readiness.waiting import monitor
 from tasklib.redaction import Redactor
 
 SPEC = {
@@ -79,6 +82,14 @@ def test_a_run_that_is_older_than_its_secret_is_withheld(cluster, secret):
     secrets.learn(pod, "main")
     with pytest.raises(LogWithheld, match="db has changed since"):
         secrets.learn(pod, "main", previous=True)
+
+
+def test_a_diagnosis_does_not_fall_back_to_the_log_of_such_a_run(cluster, namespace, secret, monkeypatch):
+    pod = pod_beside(secret, started=-60, restarted=60)
+    client = SimpleNamespace(get=lambda path: pod if "/pods/" in path else cluster.client.get(path))
+    monkeypatch.setattr(monitor, "_read", lambda _client, _source, previous: ["old password"] * previous)
+    with pytest.raises(LogWithheld, match="db has changed since"):
+        monitor._tail(client, LogSource(namespace, "db", "main"), Redactor())
 
 
 def test_a_secret_that_is_gone_withholds_the_log_unless_it_is_optional(cluster, secret):

@@ -7,7 +7,7 @@ import pytest
 from support.manifests import container, stateful_set, workload
 
 from tasklib.kube.quantities import quantity, spell_quantity
-from tasklib.kube.references import references_of, workload_of
+from tasklib.kube.references import is_below_partition, references_of, workload_of
 from tasklib.kube.staleness import UNCHANGED_FOR, SourceHistory, readings_of
 
 ITEMS = [{"key": "a", "path": "conf/a"}, {"key": "b", "path": "b"}]
@@ -45,6 +45,13 @@ def test_a_claim_template_takes_the_place_of_its_volume():
         {"name": "data", "persistentVolumeClaim": {"claimName": "x"}}
     ]
     assert [reference.label for reference in references_of(obj)] == ["StorageClass fast"]
+
+
+@pytest.mark.parametrize(("start", "kept"), [(0, ["db-0"]), (5, ["db-5"])])
+def test_a_partition_counts_from_the_first_ordinal(start, kept):
+    db = {"spec": {"ordinals": {"start": start}, "updateStrategy": {"rollingUpdate": {"partition": 1}}}}
+    names = [f"db-{start + index}" for index in range(3)]
+    assert [name for name in names if is_below_partition({"metadata": {"name": name}}, db)] == kept
 
 
 def test_any_part_of_an_object_may_be_concealed():
