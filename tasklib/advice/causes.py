@@ -1,4 +1,7 @@
-"""Names the cause of a failure, from what Pulumi said of a step or from what readiness found."""
+"""Names the cause of a failure, from what Pulumi said of a step or from what readiness found.
+
+A cause has a remedy, and closes the run in one line, which is often all that CI shows.
+"""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -7,9 +10,12 @@ from enum import Enum, auto
 
 from tasklib.events import Finding
 from tasklib.pulumi.changes import EventLog
+from tasklib.pulumi.failures import LONGEST_HEADLINE, shortened
 from tasklib.pulumi.objects import deployed_objects, deployed_releases
 from tasklib.pulumi.state import RELEASE_TYPE, State, metadata_of, provider_urn
 from tasklib.pulumi.urn import kind_of, label_of, type_of
+from tasklib.readiness.diagnosis.workloads import WORKLOADS
+from tasklib.redaction import Redactor
 
 
 class Cause(Enum):
@@ -164,7 +170,7 @@ def troubles_of_upgrade(
 
 
 def _cause_of_finding(finding: Finding) -> Cause | None:
-    if finding.cause and finding.cause in OF_FINDINGS:
+    if finding.cause in OF_FINDINGS:
         return OF_FINDINGS[finding.cause]
     if finding.cause == "deleting" and finding.urn:
         return Cause.BEING_DELETED
@@ -177,13 +183,29 @@ def _cause_of_finding(finding: Finding) -> Cause | None:
 
 
 def _about(finding: Finding, cause: Cause, leftovers: Sequence[str]) -> Trouble:
-    name = finding.resource.partition("/")[2]
-    return Trouble(
-        cause,
-        finding.resource,
-        finding.urn or "",
-        finding.namespace,
-        name,
-        leftovers=leftovers,
-        kubectl=finding.kubectl,
-    )
+    label, urn, name = finding.resource, finding.urn or "", finding.resource.partition("/")[2]
+    return Trouble(cause, label, urn, finding.namespace, name, leftovers=leftovers, kubectl=finding.kubectl)
+
+
+def headline_of(findings: Sequence[Finding], redactor: Redactor) -> str:
+    """Names the finding that is likeliest to be behind the others, and counts those."""
+    root = min(findings, key=_distance_from_cause)
+    others = f" (and {len(findings) - 1} more)" if findings[1:] else ""
+    link = " cannot start: " if root.cause == "unstartable" else ": "
+    line = " ".join(f"{root.resource}{link}{root.message}".splitlines())
+    return shortened(line, redactor, LONGEST_HEADLINE - len(others)) + others
+
+
+def _distance_from_cause(finding: Finding) -> int:
+    """Ranks a finding. A Service fails because its pods do, and a Helm release because of its own objects."""
+    kind = finding.resource.partition("/")[0]
+    of_release = bool(finding.urn) and type_of(str(finding.urn)) == RELEASE_TYPE
+    if of_release and kind == "Release":
+        return 2
+    if of_release and finding.cause == "missing":  # Helm may not have got as far as making it.
+        return 3
+    if finding.cause == "unserved":
+        return 5
+    if finding.status == "failed" or finding.cause == "deleting":
+        return 0
+    return 1 if any(kind == workload for _, workload in WORKLOADS) else 4

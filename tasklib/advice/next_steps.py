@@ -1,9 +1,11 @@
 """Gives a failure its next step, and writes that out as commands that work."""
 
+import re
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import Any
 
 from tasklib.access.rights import remedy_for_denials
 from tasklib.advice.causes import Cause, troubles_of_findings, troubles_of_steps, troubles_of_upgrade
@@ -13,11 +15,14 @@ from tasklib.errors import AGAIN, KUBECTL, UP, AccessError, NotReady, PulumiErro
 from tasklib.events import Finding
 from tasklib.kube.client import Client
 from tasklib.kube.errors import ApiError, KubeError, Unauthorized
+from tasklib.kube.fields import text
+from tasklib.kube.objects import CLAIM
 from tasklib.options import Options
 from tasklib.pulumi.changes import EventLog
+from tasklib.pulumi.config_keys import KeyPath, spell_key
 from tasklib.pulumi.failures import Locked
 from tasklib.pulumi.state import provider_urn
-from tasklib.pulumi.urn import name_of
+from tasklib.pulumi.urn import label_of, name_of
 from tasklib.readiness.diagnosis.causes import CLAIMS, is_unused
 from tasklib.results import DeployResult, EngineResult, PromoteResult, Result
 from tasklib.stack.connection import Connection
@@ -39,6 +44,8 @@ MISSING_FLAGS: dict[str, set[str]] = {
 }
 #: A next step that waits longer waits at least this many seconds.
 LONG_WAIT = 600.0
+#: The API server says this, in words that differ between its versions.
+CANNOT_SHRINK = re.compile(r"requests\.storage: Forbidden: field can ?not be less than")
 
 
 class Advisor:
@@ -104,7 +111,7 @@ class Advisor:
             error.commands = [[AGAIN]]
 
     def _dead_provider(self, error: TasklibError, task: str | None) -> AccessError | None:
-        """Only an update runs the program, so nothing else gives a provider in state a new credential."""
+        """Makes the error for a provider whose credential in state is refused. Only an update renews that."""
         stack, uses_state = self._target.stack, task in USE_STATE or self._options.refresh
         if not (uses_state and stack.cluster and isinstance(error, PulumiError | AccessError)):
             return None
@@ -128,10 +135,11 @@ class Advisor:
         )
 
     def _lost_cluster(self, error: TasklibError, result: Result) -> AccessError | None:
-        """When the server goes away during an update, Pulumi fails as if the objects were at fault."""
+        """Makes the error for a server that went away during an update, for which Pulumi blames objects."""
         has_run = isinstance(result, EngineResult) and result.actions and self._target.stack.cluster
         blames_objects = isinstance(error, NotReady | PulumiError | AccessError)
-        if not (has_run and blames_objects) or isinstance(error, KubeError):
+        has_gone_back = isinstance(result, DeployResult) and result.rollback and result.rollback["ok"]
+        if not (has_run and blames_objects) or isinstance(error, KubeError) or has_gone_back:
             return None
         try:
             self._connect().account.context.client().get("/version")
@@ -139,9 +147,10 @@ class Advisor:
             if not isinstance(lost, ApiError) or lost.is_overload:
                 hint = lost.hint or "Check that the cluster is running."
                 # After a rollback that could not be finished, the task itself would deploy the bad version.
-                was_going_back = isinstance(result, DeployResult) and result.rollback
-                again = self._target.stack.argv("pulumi.rollback") if was_going_back else [AGAIN]
-                return AccessError(f"The cluster went away while Pulumi ran. {lost.message}", hint, [again])
+                if isinstance(result, DeployResult) and result.rollback:
+                    again = self._target.stack.argv("pulumi.rollback")
+                    return AccessError(error.message, f"The cluster went away. {hint}", [again])
+                return AccessError(f"The cluster went away while Pulumi ran. {lost.message}", hint, [[AGAIN]])
         return None
 
     def _list_unused_claims(self, beside: Finding) -> list[str]:
@@ -152,7 +161,7 @@ class Advisor:
         return []
 
     def _with_kubectl(self, commands: Sequence[list[str]]) -> list[list[str]]:
-        """We can name only the stage's cluster to kubectl, so a step on another leaves no commands at all."""
+        """Spells out KUBECTL. A step on another cluster than the stage's leaves no commands at all."""
         found = []
         for command in commands:
             if command[0] != KUBECTL:
@@ -165,7 +174,7 @@ class Advisor:
         return found
 
     def _client_for(self, urn: str | None) -> Client | None:
-        """Takes the URN of a resource or of its provider. A `ready:` check has none."""
+        """Gives the client for the URN of a resource or of its provider. A `ready:` check has none."""
         with suppress(TasklibError):
             if not urn:
                 return self._connect().default_client()
@@ -233,5 +242,39 @@ def _waiting_for_lock(waited: float) -> list[str]:
 
 
 def _has_unreadable_lock(target: Target) -> bool:
-    """Pulumi fails on such a file with no more than an error about JSON."""
+    """Tells whether a lock file is damaged, on which Pulumi fails with no more than an error about JSON."""
     return None in (target.backend.lock_holders(target.name) or ())
+
+
+def list_unshrinkable(log: EventLog) -> list[str]:
+    said = log.diagnostics.by_resource
+    return [urn for urn in said if CANNOT_SHRINK.search(said[urn])]
+
+
+def advise_on_grown_claims(
+    error: TasklibError,
+    releases: Sequence[str],
+    changed_config: Mapping[KeyPath, tuple[Any, Any]],
+    connection: Connection,
+    project: str,
+) -> None:
+    """Gets a rollback past a claim that has grown inside a Helm release, where no preview shows that.
+
+    The next step keeps the size if a config key has it, and otherwise leaves the release out.
+    """
+    sizes = set()
+    for deployed in connection.list_objects():
+        if deployed.urn in releases and deployed.kind == CLAIM:
+            client = connection.client_for(deployed.provider)
+            claim = client.find(CLAIMS.path(deployed.namespace, deployed.name))
+            sizes.add(text(claim, "spec", "resources", "requests", "storage"))
+    flags = []
+    for key, (_, now) in changed_config.items():
+        if isinstance(now, str) and now in sizes:
+            flags += ["--config", f"{spell_key(key, project)}={now}"]
+    how = "This restores all but its size."
+    if not flags:
+        how = "This restores the rest. To take the chart back too, revert it in git but keep the size."
+        flags = [word for urn in releases for word in ("--exclude", urn)]
+    error.advice = f"A claim of {label_of(releases[0])} has grown, and cannot shrink. {how}"
+    error.commands = [[AGAIN, *flags]]

@@ -110,16 +110,10 @@ def _exists_outside_release(_stack: Stack, trouble: Trouble) -> Remedy:
         return Remedy(f"{why} Give the release a fixed `name`, so that the object can be handed to it.")
     words = [f"{kind.lower()}/{name}", *_in_namespace(namespace), "--overwrite"]
     marks = dict(re.findall(r'key "(\S+)":? must (?:be set to|equal) "([^"]*)"', trouble.text))
-    commands = [
-        [
-            KUBECTL,
-            trouble.provider,
-            "annotate" if key.startswith("meta.") else "label",
-            *words,
-            f"{key}={value}",
-        ]
-        for key, value in marks.items()
-    ]
+    commands = []
+    for key, value in marks.items():
+        verb = "annotate" if key.startswith("meta.") else "label"
+        commands.append([KUBECTL, trouble.provider, verb, *words, f"{key}={value}"])
     return Remedy(f"{why} If nothing else manages it, hand it to the release.", commands)
 
 
@@ -155,17 +149,11 @@ def _immutable_in_release(_stack: Stack, trouble: Trouble) -> Remedy:
 
 def _switch_to_recreate(_stack: Stack, trouble: Trouble) -> Remedy:
     patch = '{"spec":{"strategy":{"type":"Recreate","rollingUpdate":null}}}'
-    words = [
-        f"deployment/{trouble.name}",
-        *_in_namespace(trouble.namespace),
-        "--type=merge",
-        "--patch",
-        patch,
-    ]
+    deployment = [f"deployment/{trouble.name}", *_in_namespace(trouble.namespace)]
     return Remedy(
         f"Kubernetes has filled in `rollingUpdate` for {trouble.label}, and Pulumi cannot take that out. "
         "This switches its strategy, and restarts no pod.",
-        [[KUBECTL, trouble.urn, "patch", *words]],
+        [[KUBECTL, trouble.urn, "patch", *deployment, "--type=merge", "--patch", patch]],
     )
 
 
@@ -185,7 +173,7 @@ def _overridden(stack: Stack, trouble: Trouble) -> Remedy:
 
 
 def _forced(trouble: Trouble) -> list[str]:
-    """Forcing is limited to this one object, since another may have an autoscaler."""
+    """Gives an `up` that takes back the fields of this one object, since another may have an autoscaler."""
     return ["env", FORCE, UP, "--refresh", "--target", trouble.urn]
 
 

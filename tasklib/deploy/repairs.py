@@ -59,10 +59,8 @@ def find_unrecorded(facts: Facts, connection: Connection) -> list[DeployedObject
             awaited.append(deployed)
     for group in by_collection(awaited):
         with suppress(AccessError):  # The guards say what is wrong with access.
-            live = {
-                metadata["uid"]: metadata
-                for metadata in read_metadata(connection.client_for(group[0].provider), group)
-            }
+            client = connection.client_for(group[0].provider)
+            live = {metadata["uid"]: metadata for metadata in read_metadata(client, group)}
             found += [
                 deployed for deployed in group if is_ahead(deployed.recorded, live.get(deployed.uid, {}))
             ]
@@ -76,10 +74,8 @@ def is_ahead(recorded: Mapping[str, Any], live_metadata: Mapping[str, Any]) -> b
     """
 
     def written(metadata: object) -> set[str]:
-        writes = mappings(metadata, "managedFields")
-        return {
-            text(write, "time") for write in writes if write.get("manager") == recorded.get("__fieldManager")
-        }
+        writes, manager = mappings(metadata, "managedFields"), recorded.get("__fieldManager")
+        return {text(write, "time") for write in writes if write.get("manager") == manager}
 
     known = written(recorded.get("metadata"))
     return bool(known) and not written(live_metadata) <= known
@@ -90,9 +86,8 @@ def find_broken_releases(state: State, connection: Connection, *, with_drift: bo
     for deployed in deployed_releases(state):
         with suppress(AccessError):  # The guards say what is wrong with access.
             if not deployed.external:
-                found.append(
-                    read_release(connection.client_for(deployed.provider), deployed, with_drift=with_drift)
-                )
+                client = connection.client_for(deployed.provider)
+                found.append(read_release(client, deployed, with_drift=with_drift))
     return [release for release in found if release.condition not in ("absent", "deployed")]
 
 
@@ -108,9 +103,8 @@ def with_repairs(facts: Facts, arguments: Arguments) -> tuple[Facts, list[Warn]]
         changes = changes.with_repair(deployed.urn, "update", "its last update was interrupted")
     for release in releases if facts.intent.runs_program else []:
         urn, label = release.deployed.urn, release.deployed.label
-        what = (
-            f"is {release.bad[-1].status}" if release.condition == "pending" else f"has {release.condition}"
-        )
+        condition = release.condition
+        what = f"is {release.bad[-1].status}" if condition == "pending" else f"has {condition}"
         if skipped := release.list_skipped_hooks():
             reason = f"an upgrade would not run its install hooks ({first_few(skipped)})"
             changes = changes.with_repair(urn, "replace", reason)
@@ -129,24 +123,18 @@ class Repairs:
         """Imports the releases whose install was killed. Pulumi would install them over what is there."""
         actions, imported = [], set()
         for resource in installs_cut_short(facts.state):
-            urn, provider, names = resource["urn"], provider_urn(resource["provider"]), metadata_of(resource)
+            urn, provider = resource["urn"], provider_urn(resource["provider"])
+            namespace, name = metadata_of(resource)["namespace"], metadata_of(resource)["name"]
             if arguments.reaches(urn) and list_history(
-                self._connection.client_for(provider), names["namespace"], names["name"]
+                self._connection.client_for(provider), namespace, name
             ):
-                words = import_arguments(
-                    urn, f"{names['namespace']}/{names['name']}", resource.get("parent", ""), provider
-                )
-                actions.append(
-                    announced(
-                        f"import {label_of(urn)}, whose install was killed",
-                        partial(self._engine.import_resource, words),
-                    )
-                )
+                words = import_arguments(urn, f"{namespace}/{name}", resource.get("parent", ""), provider)
+                description = f"import {label_of(urn)}, whose install was killed"
+                actions.append(announced(description, partial(self._engine.import_resource, words)))
                 imported.add(urn)
+        creating = {urn for operation, urn in facts.state.pending_operations if operation == "creating"}
         # Pulumi can only clear them all, and of any other we do not know how it ended.
-        if imported and imported == {
-            urn for operation, urn in facts.state.pending_operations if operation == "creating"
-        }:
+        if imported and imported == creating:
             clear = partial(self.refresh, sorted(imported), "--clear-pending-creates")
             actions.append(announced("clear the record of that pending creation", clear))
         if actions:
@@ -155,48 +143,32 @@ class Repairs:
 
     def plan(self, facts: Facts, arguments: Arguments) -> tuple[list[DeployAction], Arguments]:
         """Lists what must come before the update, and returns the arguments that the update then needs."""
-        reinstalled = {
-            release.deployed.urn for release in facts.broken_releases if release.list_skipped_hooks()
-        }
-        broken = [
-            deployed.urn
-            for deployed in (*facts.unrecorded, *(release.deployed for release in facts.broken_releases))
-        ]
-        if not broken:
+        unrecorded, releases = [deployed.urn for deployed in facts.unrecorded], facts.broken_releases
+        if not (unrecorded or releases):
             return [], arguments
-        actions = []
         cut_short = {urn for _, urn in facts.state.pending_operations}
-        unrecorded = {deployed.urn for deployed in facts.unrecorded}
-        stale = [urn for urn in broken if urn in cut_short or urn in unrecorded]
+        stale = unrecorded + [
+            release.deployed.urn for release in releases if release.deployed.urn in cut_short
+        ]
+        actions = []
         # A refresh takes Pulumi's lock, and so also proves that the update which left all this is dead.
         if arguments.is_on("refresh"):
             # It comes apart from the update, since it would make Pulumi forget the mark that we add next.
-            stale = (
-                []
-                if arguments.is_whole
-                else [
-                    resource["urn"]
-                    for resource in facts.state.resources
-                    if arguments.reaches(resource["urn"])
-                ]
+            urns = [] if arguments.is_whole else [resource["urn"] for resource in facts.state.resources]
+            words = Arguments().with_flag("target", *filter(arguments.reaches, urns)).words
+            actions.append(
+                announced("refresh the stack's state", partial(self._engine.require, "refresh", words))
             )
-            actions.append(announced("refresh the stack's state", partial(self._refresh_for_long, stale)))
             arguments = arguments.with_flag("refresh", "false")
         elif stale:
-            labels = first_few([label_of(urn) for urn in stale])
-            actions.append(
-                announced(f"refresh what the cluster holds of {labels}", partial(self.refresh, stale))
-            )
+            description = f"refresh what the cluster holds of {_labels(stale)}"
+            actions.append(announced(description, partial(self.refresh, stale)))
         has_refreshed = bool(actions)
-        for release in facts.broken_releases:
+        for release in releases:
             actions += self._plan_release(release)
-        unseen = [
-            urn for urn in broken if urn not in reinstalled and (has_refreshed or not _is_retried(facts, urn))
-        ]
-        if unseen:
-            description = (
-                f"edit state so that Pulumi applies {first_few([label_of(urn) for urn in unseen])} again"
-            )
+        upgraded = [release.deployed.urn for release in releases if not release.list_skipped_hooks()]
+        if unseen := [urn for urn in unrecorded + upgraded if has_refreshed or not _is_retried(facts, urn)]:
+            description = f"edit state so that Pulumi applies {_labels(unseen)} again"
             actions.append(announced(description, partial(self.mark_for_retry, unseen)))
         return actions, arguments
 
@@ -207,13 +179,10 @@ class Repairs:
 
     def mark_for_retry(self, urns: Sequence[str]) -> None:
         """Has Pulumi apply these again. A refresh overlooks fields that an interrupted update added."""
-        reason = f"have {first_few([label_of(urn) for urn in urns])} applied again"
+        reason = f"have {_labels(urns)} applied again"
         self._state.edit(
             reason, lambda state: state.with_field(urns, "initErrors", [UNFINISHED]), self._engine.open()
         )
-
-    def _refresh_for_long(self, urns: Sequence[str]) -> None:
-        self._engine.require("refresh", Arguments().with_flag("target", *urns).words)
 
     def _plan_release(self, release: HelmRelease) -> list[DeployAction]:
         """Says what a release needs in each condition, besides an upgrade."""
@@ -221,21 +190,17 @@ class Repairs:
         match release.condition:
             case "drifted":
                 # Helm patches a custom resource only where the chart has changed.
+                altered = [drift.manifest for drift in release.drift if drift.fields]
                 return [
-                    announced(
-                        f"put back {drift.manifest.label} as {label} has it",
-                        partial(drift.manifest.apply, client),
-                    )
-                    for drift in release.drift
-                    if drift.fields and drift.manifest.is_custom
+                    announced(f"put back {manifest.label} as {label} has it", partial(manifest.apply, client))
+                    for manifest in altered
+                    if manifest.is_custom
                 ]
             case "pending":
                 newest = release.bad[-1]
                 mark = partial(newest.set_status, client, "failed", f"It was left {newest.status}")
-                return [
-                    announced(f"mark revision {newest.number} of {label} as failed", mark),
-                    *self._plan_after_failure(release),
-                ]
+                marking = announced(f"mark revision {newest.number} of {label} as failed", mark)
+                return [marking, *self._plan_after_failure(release)]
             case "failed":
                 return self._plan_after_failure(release)
             case "absent" | "deployed":
@@ -245,9 +210,8 @@ class Repairs:
         client, label, actions = release.client, release.deployed.label, []
         for hook in release.list_leftover_hooks():
             delete = partial(client.delete, hook.path, propagationPolicy="Background")
-            actions.append(
-                announced(f"delete the hook {hook.label}, which a failure of {label} has left", delete)
-            )
+            description = f"delete the hook {hook.label}, which a failure of {label} has left"
+            actions.append(announced(description, delete))
         for manifest, patch in release.list_reversions():
             description = f"take out of {manifest.label} what a failed revision of {label} has put there"
             actions.append(announced(description, partial(client.patch, manifest.path, patch)))
@@ -261,3 +225,7 @@ def _is_retried(facts: Facts, urn: str) -> bool:
     """Whether Pulumi's own preview changes the resource, as it does one that state knows to have failed."""
     change = facts.changes.by_urn.get(urn)
     return change is not None and change.op != "same" and change.reason is None
+
+
+def _labels(urns: Sequence[str]) -> str:
+    return first_few([label_of(urn) for urn in urns])

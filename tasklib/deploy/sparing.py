@@ -9,10 +9,9 @@ from tasklib.errors import AccessError, first_few, first_lines
 from tasklib.events import Note, Warn
 from tasklib.guards import data
 from tasklib.guards.interface import Facts
-from tasklib.helm.left_claims import ClaimsOfRelease
-from tasklib.helm.policy import KEEP, POLICY, is_spared_by_others, set_policy
 from tasklib.helm.records import list_release_objects
 from tasklib.helm.releases import HelmRelease, Manifest
+from tasklib.helm.upgrades import KEEP, POLICY, ClaimsOfRelease, is_spared_by_others, set_policy
 from tasklib.kube.fields import at, text
 from tasklib.kube.objects import HOLDS_DATA, RELEASE_NAME, LiveObject, keys_of
 from tasklib.pulumi.objects import DeployedObject, ObjectKey, deployed_releases
@@ -47,15 +46,12 @@ class Sparing:
             )
         upgraded = {change.urn for change in self._facts.changes.changing if change.op == "update"}
         for release in deployed_releases(self._facts.state):
+            if release.urn not in upgraded:
+                continue
             with suppress(AccessError):  # Whoever may not list claims cannot have made them.
-                claims = release.urn in upgraded and ClaimsOfRelease(
-                    self._connection.client_for(release.provider), release
-                )
-                if claims and claims.with_data:
-                    description = (
-                        f"annotate {first_few(claims.with_data)}, if {release.label} leaves that for an "
-                        "empty claim"
-                    )
+                claims = ClaimsOfRelease(self._connection.client_for(release.provider), release)
+                if names := first_few(claims.with_data):
+                    description = f"annotate {names}, if {release.label} leaves that for an empty claim"
                     after.append(DeployAction(description, claims.mark_left, always=True))
         return before, after
 
@@ -106,12 +102,13 @@ class Sparing:
             self._marked[deployed] = live
 
     def _settle(self) -> None:
-        """What a release has dropped stays marked, as the retry of a failed upgrade would delete it again."""
+        """Takes our annotation off what the releases still have, and warns of what they have dropped.
+
+        That stays marked, as the retry of a failed upgrade would delete it again.
+        """
         objects = self._connection.list_objects()
-        in_stack, in_releases = (
-            set(keys_of(objects)),
-            set(keys_of(deployed for deployed in objects if deployed.in_release)),
-        )
+        in_stack = set(keys_of(objects))
+        in_releases = set(keys_of(deployed for deployed in objects if deployed.in_release))
         releases = {release.urn: release for release in deployed_releases(self._state.read())}
         read_policies, dropped = cache(lambda urn: dict(self._read_policies(releases[urn]))), []
         for deployed, found in self._marked.items():

@@ -58,7 +58,7 @@ def _foreign_secrets(facts: Facts) -> Objection | None:
 
 
 def _other_provider(facts: Facts) -> Objection | None:
-    """`pulumi stack change-secrets-provider` changes both, so a difference is never on purpose."""
+    """Objects if state and the stack file differ in their secrets provider. Pulumi always changes both."""
     file, recorded = facts.file, (facts.state.deployment.get("secrets_providers") or {}).get("type")
     in_file = "passphrase" if file.secrets_provider == "passphrase" else "cloud"
     if not file.key_id or recorded not in PROVIDERS or recorded == in_file:
@@ -77,7 +77,10 @@ def _take_out_key(facts: Facts) -> str:
 
 
 def _created_elsewhere(facts: Facts) -> Objection | None:
-    """A backend that was rebuilt looks the same, so this only warns where the cluster's record can tell."""
+    """Objects to a protected stack that its file shows to exist, but that the backend lacks.
+
+    A backend that was rebuilt looks the same, so this only warns where the cluster's record can tell.
+    """
     target, file = facts.target, facts.file
     if not target.stack.protected or target.sandbox or facts.state.exists or file.key_id == OPEN_SALT:
         return None
@@ -110,47 +113,33 @@ def check_name(facts: Facts) -> Iterator[Objection]:
     target = facts.target
     if facts.state.resources or not (former := facts.revisions.find_former_name(facts.file)):
         return
-    backend = [f"PULUMI_BACKEND_URL={url}"] if (url := target.backend.absolute_url) else []
-    rename = [
-        "env",
-        *backend,
-        "pulumi",
-        "stack",
-        "rename",
-        "--cwd",
-        str(target.project.directory),
-        "--stack",
-        former,
-        target.name,
-    ]
-    removal = (
-        [target.stack.argv("pulumi.run", "--", "stack", "rm", "--yes", "--preserve-config")]
-        if facts.state.exists
-        else []
-    )
+    stack, project, url = target.stack, target.project, target.backend.absolute_url
+    pulumi = ["env", f"PULUMI_BACKEND_URL={url}", "pulumi"] if url else ["pulumi"]
+    commands = [[*pulumi, "stack", "rename", "--cwd", str(project.directory), "--stack", former, target.name]]
+    if facts.state.exists:
+        commands.insert(0, stack.argv("pulumi.run", "--", "stack", "rm", "--yes", "--preserve-config"))
     yield Objection(
-        f"This project is deployed as {former}, but {target.project.file.name} now names it "
-        f"{target.project.name}. "
+        f"This project is deployed as {former}, but {project.file.name} now names it {project.name}. "
         "An update would deploy a second copy beside the first.",
-        f"Put the name back, or rename the stack and give the keys in {facts.file.path.name} the new prefix.",
-        commands=[*removal, rename, [AGAIN]],
+        f"Put the name back, or rename the stack and give the keys in {facts.file.path.name} the new prefix. "
+        f"With the old name back, this renames it too: `{stack.command('pulumi.run')} -- stack rename "
+        f"{target.name}`.",
+        commands=[*commands, [AGAIN]],
     )
 
 
 def check_file(facts: Facts) -> Iterator[Objection]:
     """Refuses to deploy without the stack file, which had the stack's config."""
     is_missing = not (facts.file.path.exists() or facts.file.config or facts.file.is_copy)
-    running = (
-        facts.revisions.find_running()
-        if is_missing and facts.intent.runs_program and facts.state.resources
-        else None
-    )
+    if not (is_missing and facts.intent.runs_program and facts.state.resources):
+        return
+    running = facts.revisions.find_running()
     if running is None or running.stamp.is_bare:
         return
     project = facts.target.project
     defaults = {qualify(key, project.name): value for key, value in project.config.items()}
     lost = [
-        spell_key((key,), facts.target.project.name)
+        spell_key((key,), project.name)
         for key, value in running.config.items()
         # A rollback brings its own plain config, but takes its secrets from the file.
         if key != KUBECONFIG_KEY and (holds_secret(value) or not facts.intent.rolls_back)
@@ -159,11 +148,9 @@ def check_file(facts: Facts) -> Iterator[Objection]:
     if lost:
         yield Objection(
             f"{facts.file.path.name} is missing, but {facts.target.name} was deployed with config: "
-            f"{first_few(lost)}. "
-            "The program's defaults would take its place.",
+            f"{first_few(lost)}. The program's defaults would take its place.",
             "Get that file from git, or from whoever deployed last. This makes it again from the last "
-            "update: "
-            f"{facts.target.stack.command('pulumi.run')} -- config refresh",
+            f"update: {facts.target.stack.command('pulumi.run')} -- config refresh",
         )
 
 

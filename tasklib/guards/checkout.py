@@ -16,13 +16,12 @@ def check(facts: Facts) -> Iterator[Objection]:
         return
     own, stack = facts.revisions.read_own(), facts.target.stack
     if failure := own.git_failure:
+        only_warns = isinstance(failure, GitMissing) or facts.intent.rolls_back
         yield Objection(
             f"{failure.message} Without a commit, this release may undo a newer one, and no rollback can "
             "restore its program.",
             str(failure.advice),
-            stops="no run"
-            if isinstance(failure, GitMissing) or facts.intent.rolls_back
-            else "a run that writes",
+            stops="no run" if only_warns else "a run that writes",
         )
     if own.shared_edits and (stack.protected or stack.deploy_from) and not facts.intent.rolls_back:
         yield Objection(

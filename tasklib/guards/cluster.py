@@ -43,7 +43,7 @@ def check_unmanaged(facts: Facts) -> Iterator[Objection]:
 def check_objects(facts: Facts) -> Iterator[Objection]:
     """Refuses a cluster that has none of what the stack has deployed."""
     for provider in facts.providers_in_use:
-        if problem := _find_stranger(facts, provider):
+        if problem := _find_mismatch(facts, provider):
             yield Objection(
                 f"{problem} It looks like another cluster.",
                 "Check where the context leads. If the cluster was "
@@ -52,40 +52,32 @@ def check_objects(facts: Facts) -> Iterator[Objection]:
             )
 
 
-def _find_stranger(facts: Facts, provider: str) -> str | None:
-    """Goes by the UIDs in state. A Helm release has none, so then by the stamp, or else by Helm's record."""
-    cluster, whose = (
-        facts.cluster,
-        "" if is_default_provider(provider) else f" for the provider {name_of(provider)}",
-    )
-    objects = [
-        deployed for deployed in facts.objects if deployed.provider == provider and _is_evidence(deployed)
-    ]
-    has_any = cluster.has_any(provider, objects) if objects else None
-    if has_any is not None:
-        lacks = f"has none of the objects that state records{whose}, such as {objects[0].label}."
+def _find_mismatch(facts: Facts, provider: str) -> str | None:
+    """Says what shows that the provider's cluster is not the one that state records.
+
+    It goes by the UIDs in state. A Helm release has none, so then by the stamp, or else by Helm's record.
+    """
+    cluster = facts.cluster
+    whose = "" if is_default_provider(provider) else f" for the provider {name_of(provider)}"
+    own = [deployed for deployed in facts.objects if deployed.provider == provider]
+    evidence = [deployed for deployed in own if _is_evidence(deployed)]
+    if evidence and (has_any := cluster.has_any(provider, evidence)) is not None:
+        lacks = f"has none of the objects that state records{whose}, such as {evidence[0].label}."
         return None if has_any else f"{cluster.find_server(provider)} {lacks}"
     if is_default_provider(provider) or cluster.is_ours(provider):
         stamped = facts.revisions.find_stamped_landmarks()
-        if (is_same := are_same(stamped, cluster.read_landmarks()) if stamped else None) is not None:
-            return (
-                None
-                if is_same
-                else f"{facts.target.name} was not deployed to {cluster.find_server(provider)}."
-            )
+        if stamped and (is_same := are_same(stamped, cluster.read_landmarks())) is not None:
+            server = cluster.find_server(provider)
+            return None if is_same else f"{facts.target.name} was not deployed to {server}."
     releases = [release for release in deployed_releases(facts.state) if release.provider == provider]
     agreements = {cluster.is_as_recorded(release) for release in releases}
-    inside = [deployed for deployed in facts.objects if deployed.provider == provider and deployed.in_release]
-    if (
-        agreements == {None} and inside
-    ):  # Helm has no record here that we can read, so only the objects can tell.
+    if agreements == {None}:  # Helm has no record here that we can read, so only the objects can tell.
+        inside = [deployed for deployed in own if deployed.in_release]
         live = cluster.find(inside)
         agreements = {deployed not in live or bool(live[deployed]) for deployed in inside}
-    if agreements == {False}:
-        return (
-            f"{cluster.find_server(provider)} does not have {releases[0].label} as state records it{whose}."
-        )
-    return None
+    if agreements != {False}:
+        return None
+    return f"{cluster.find_server(provider)} does not have {releases[0].label} as state records it{whose}."
 
 
 def check_ambient(facts: Facts) -> Iterator[Objection]:
@@ -102,23 +94,22 @@ def check_ambient(facts: Facts) -> Iterator[Objection]:
             continue
         if resource["urn"] not in planned:
             settings = facts.state.providers.get(provider, {})
+        elif is_default_provider(provider):
+            settings = facts.settings
         else:
-            settings = (
-                facts.settings if is_default_provider(provider) else inputs_of(planned.get(provider, {}))
-            )
+            settings = inputs_of(planned.get(provider, {}))
         if _follows_environment(facts, settings):
             ambient.append(label_of(resource["urn"]))
     if ambient:
         yield Objection(
             f"{facts.target.name} has `cluster: none`, so {first_few(list(dict.fromkeys(ambient)))} would be "
-            "on "
-            "whichever cluster is current in this shell.",
+            "on whichever cluster is current in this shell.",
             "Give the stack a `cluster:` in stacks.yaml, or give its provider a `kubeconfig` in the program.",
         )
 
 
 def _follows_environment(facts: Facts, settings: Mapping[str, Any]) -> bool:
-    """The SDKs copy $KUBECONFIG into a provider that is given no kubeconfig."""
+    """Tells whether the shell chooses its cluster. The SDKs copy $KUBECONFIG into a provider with none."""
     is_from_esc = "KUBECONFIG" in (*facts.imports.files, *facts.imports.variables)
     if settings.get("renderYamlToDirectory") or is_from_esc or "KUBECONFIG" in facts.target.stack.env:
         return False
@@ -139,7 +130,7 @@ def check_imports(facts: Facts) -> Iterator[Objection]:
 
 
 def _choices_of_cluster(facts: Facts) -> Iterator[str]:
-    """Its `kubernetes:kubeconfig` is not among them, since the stack's own config lies over that."""
+    """Names what ESC sets that chooses a cluster. The stack's own `kubernetes:kubeconfig` beats ESC's."""
     imports, portable = facts.imports, facts.target.portable_kubeconfig
     if "KUBECONFIG" in imports.files or imports.variables.get("KUBECONFIG", portable) != portable:
         yield "KUBECONFIG"
@@ -159,7 +150,7 @@ def same_server(one: str, other: str) -> bool:
 
 
 def _is_evidence(deployed: DeployedObject) -> bool:
-    """A Job with a TTL is meant to vanish, so its absence proves nothing."""
+    """Tells whether the object's absence would mean anything. A Job with a TTL is meant to vanish."""
     vanishes = deployed.kind == "Job" and "ttlSecondsAfterFinished" in str(deployed.recorded.get("spec"))
     return bool(deployed.uid) and not vanishes
 

@@ -18,13 +18,14 @@ def check(facts: Facts) -> Iterator[Objection]:
     serving = [
         removal.urn for removal in deleted_first if kind_of(removal.urn) in SERVING and not removal.asked
     ]
-    for removal in deleted_first if serving else ():
+    if not serving:
+        return
+    for removal in deleted_first:
         dependents = facts.state.list_dependents([removal.urn])
         if down := [label_of(urn) for urn in serving if urn in dependents]:
             yield Objection(
                 f"Pulumi would delete {label_of(removal.urn)} to change it, and would first delete what "
-                "refers "
-                f"to it: {first_few(down)}.",
+                f"refers to it: {first_few(down)}.",
                 _advise(removal),
             )
 
@@ -36,8 +37,7 @@ def _advise(removal: Removal) -> str:
         return f"Take the change back, or {generated}"
     return (
         f"To change it in place, set `kubernetes:{setting}: true` in the stack's config, or `{setting}` on "
-        "an "
-        f"explicit provider. If it is `immutable`, {generated}"
+        f"an explicit provider. If it is `immutable`, {generated}"
     )
 
 

@@ -4,12 +4,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal
 
 from tasklib.errors import Refused, TasklibError
+from tasklib.guards.live import LiveCluster, LiveRevisions, Rights
 from tasklib.helm.releases import HelmRelease
-from tasklib.kube.objects import LiveObject
-from tasklib.kube.reader import ClusterReader
 from tasklib.pulumi.backends.base import Environment
 from tasklib.pulumi.changes import ChangeSet
 from tasklib.pulumi.objects import DeployedObject, ObjectKey
@@ -18,12 +17,9 @@ from tasklib.pulumi.stack_file import StackFile
 from tasklib.pulumi.state import State
 from tasklib.releases.history import Release
 from tasklib.releases.inventory import Inventory
-from tasklib.releases.program import Revision
-from tasklib.releases.record import Record
 from tasklib.stack.dependents import Dependents
 from tasklib.stack.target import Target
 
-Rights = Literal["write", "read", "delete"]
 GuardSubject = Literal["place", "state", "changes"]
 
 
@@ -54,11 +50,6 @@ DRIFT = Intent(writes=False, uses_state=True, rights="read")
 DESTROY = Intent(writes=True, uses_state=True, rights="delete", deletes=True)
 
 
-class Place(NamedTuple):
-    context: str
-    server: str
-
-
 @dataclass(frozen=True)
 class Objection:
     message: str
@@ -67,76 +58,6 @@ class Objection:
     #: A run that this does not stop gets it as a warning.
     stops: Literal["no run", "a run that writes", "every run"] = "a run that writes"
     commands: Sequence[Sequence[str]] = ()
-
-
-class ClusterView(Protocol):
-    """The questions that a guard may put about the cluster. Each is looked up only when it is asked."""
-
-    def stage_place(self) -> Place: ...
-
-    def configured_place(self) -> Place:
-        """Says where the stack's own config leads, if the kubeconfig is not ours to manage."""
-
-    def recorded_place(self, provider: str) -> Place: ...
-
-    def default_namespace(self) -> str: ...
-
-    def is_ours(self, provider: str) -> bool:
-        """Says whether the provider connects through the generated kubeconfig."""
-
-    def find_server(self, provider: str) -> str: ...
-
-    def has_any(self, provider: str, objects: Sequence[DeployedObject]) -> bool | None:
-        """Says whether the provider's cluster has any of the objects, by UID. None is for not known."""
-
-    def read_landmarks(self) -> Sequence[str]: ...
-
-    def is_as_recorded(self, release: DeployedObject) -> bool | None:
-        """Says whether Helm's record of the release agrees with state."""
-
-    def read_manifest(self, release: DeployedObject) -> Sequence[DeployedObject]:
-        """Lists the objects of the release's newest revision. It is empty if that cannot be read."""
-
-    def missing_rights(self, objects: Sequence[DeployedObject], needed: Rights) -> TasklibError | None: ...
-
-    def find(self, objects: Sequence[DeployedObject]) -> Mapping[DeployedObject, LiveObject | None]:
-        """Gives None for an object that is surely gone, and leaves out one that cannot be looked up."""
-
-    def list_contents(self, holder: DeployedObject) -> tuple[Sequence[LiveObject], bool]:
-        """Lists a namespace's objects, a CRD's instances or an owner's claims, and says if that is all."""
-
-    def open_reader(self, provider: str) -> ClusterReader | None:
-        """Gives a view of whole objects in the provider's cluster, if that can be reached."""
-
-
-class Revisions(Protocol):
-    """The questions that a guard may put about releases and commits. None means that nothing can tell."""
-
-    def find_record(self) -> Record: ...
-
-    def find_running(self) -> Release | None:
-        """Finds the newest update in Pulumi's history."""
-
-    def read_own(self) -> Revision: ...
-
-    def contains(self, commit: str) -> bool | None:
-        """Says whether the commit is in this checkout's history."""
-
-    def is_behind(self, commit: str) -> bool | None:
-        """Says whether this checkout is in the commit's history."""
-
-    def find_stamped_landmarks(self) -> Sequence[str]:
-        """Gives those of the cluster that the stack was last deployed to."""
-
-    def find_former_name(self, file: StackFile) -> str | None:
-        """Finds a stack in the backend that this project has deployed under another name."""
-
-    def list_committed(self, file: StackFile, since: str) -> Sequence[StackFile]:
-        """Gives the stack file as that commit has it, and then each later version in this checkout."""
-
-    def take_inventory(self, changes: ChangeSet) -> Inventory: ...
-
-    def is_on_branch(self, branch: str) -> bool | None: ...
 
 
 @dataclass(frozen=True)
@@ -170,8 +91,8 @@ class Facts:
     file: StackFile
     #: The `kubernetes:` config that the default provider would get, without the prefix.
     settings: Mapping[str, Any]
-    cluster: ClusterView
-    revisions: Revisions
+    cluster: LiveCluster
+    revisions: LiveRevisions
     #: This is empty and incomplete until a preview has run.
     changes: ChangeSet = field(default_factory=ChangeSet, repr=False)
     #: No selector or flag leaves a resource out of them.
@@ -197,7 +118,6 @@ class Facts:
     is_of_stage: bool = False
     #: This reads the state of each of the stack's needs.
     read_needs: Callable[[], Sequence[State]] = tuple
-
     #: This is all the config that the run would deploy, by qualified key.
     config: Mapping[str, Any] = field(default_factory=dict, repr=False)
     #: A promotion copies its version from this release of another stage.
@@ -211,11 +131,9 @@ class Facts:
 
     @cached_property
     def removals(self) -> list[Removal]:
-        return (
-            find_removals(self.state, self.changes, self.settings, self.replacing)
-            if self.intent.deletes
-            else []
-        )
+        if not self.intent.deletes:
+            return []
+        return find_removals(self.state, self.changes, self.settings, self.replacing)
 
     @cached_property
     def field_managers(self) -> set[str]:

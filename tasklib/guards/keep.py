@@ -59,9 +59,8 @@ def _has_data(facts: Facts, deployed: DeployedObject) -> bool:
     if deployed.kind == "Namespace":
         contents, is_complete = facts.cluster.list_contents(deployed)
         return not is_complete or any(found.kind in VOLUMES for found in contents)
-    return "volumeClaimTemplates" in (deployed.recorded.get("spec") or ()) or holds_data(
-        facts.cluster, deployed
-    )
+    has_templates = "volumeClaimTemplates" in (deployed.recorded.get("spec") or ())
+    return has_templates or holds_data(facts.cluster, deployed)
 
 
 def objections(
@@ -70,7 +69,7 @@ def objections(
     objects: Sequence[DeployedObject],
     going: Collection[str] | None = None,
 ) -> Iterator[Objection]:
-    """`going` are the URNs of what is deleted or replaced. None stands for a destroy of everything."""
+    """Objects to losing what is kept. `going` has the URNs that go, and None stands for a whole destroy."""
     if not (kept := _kept(selectors, state, objects)):
         return
     if going is None:

@@ -1,6 +1,7 @@
 """Recognises a stack that does not have the portable kubeconfig value yet."""
 
 from collections.abc import Iterator
+from itertools import filterfalse
 
 from tasklib.guards.interface import Facts, Guard, Objection
 from tasklib.pulumi.stack_file import KUBECONFIG_KEY, holds_contents, is_junk, provider_path
@@ -13,21 +14,21 @@ from tasklib.stack.target import Target
 def check(facts: Facts) -> Iterator[Objection]:
     """Refuses a stack whose config or state still has a kubeconfig of its own, until it is adopted."""
     if facts.target.manages_kubeconfig:
-        stranded = _stranded_providers(facts).values() if facts.intent.uses_state else ()
-        yield from _refusal(facts, [*_in_config(facts), *_in_default_providers(facts), *stranded])
+        cut_off = _cut_off_providers(facts).values() if facts.intent.uses_state else ()
+        yield from _refusal(facts, [*_in_config(facts), *_in_default_providers(facts), *cut_off])
 
 
-def check_stranded(facts: Facts) -> Iterator[Objection]:
+def check_providers(facts: Facts) -> Iterator[Objection]:
     """Refuses to update an explicit provider whose old kubeconfig would give way to ours.
 
-    If a stranded provider follows KUBECONFIG, an update would move it without comparing the clusters.
+    If such a provider follows KUBECONFIG, an update would move it without comparing the clusters.
     """
     if not facts.target.manages_kubeconfig or facts.intent.uses_state or any(check(facts)):
         return
     following = (None, "", facts.target.portable_kubeconfig)
     reasons = [
         reason
-        for urn, reason in _stranded_providers(facts).items()
+        for urn, reason in _cut_off_providers(facts).items()
         if urn in facts.changes.by_urn
         and inputs_of(facts.changes.by_urn[urn].new).get("kubeconfig") in following
     ]
@@ -75,17 +76,17 @@ def _in_default_providers(facts: Facts) -> Iterator[str]:
             yield "its state names another context or cluster"
 
 
-def _stranded_providers(facts: Facts) -> dict[str, str]:
+def _cut_off_providers(facts: Facts) -> dict[str, str]:
     """Finds the explicit providers that cannot connect with what they recorded, each with the reason."""
-    stranded = {}
-    for urn in (urn for urn in facts.providers_in_use if not is_default_provider(urn)):
+    cut_off = {}
+    for urn in filterfalse(is_default_provider, facts.providers_in_use):
         name, recorded = name_of(urn), facts.state.providers[urn]
         value, context = recorded.get("kubeconfig"), recorded.get("context")
         if is_missing_path(facts.target, value):
-            stranded[urn] = f"the provider {name} recorded {value}, which is missing on this machine"
+            cut_off[urn] = f"the provider {name} recorded {value}, which is missing on this machine"
         elif not value and _is_another_context(facts, context):
-            stranded[urn] = f"the provider {name} takes the context {context} from the ambient kubeconfig"
-    return stranded
+            cut_off[urn] = f"the provider {name} takes the context {context} from the ambient kubeconfig"
+    return cut_off
 
 
 def _is_another_context(facts: Facts, context: object) -> bool:
@@ -103,4 +104,4 @@ def _described(kubeconfig: object) -> str:
 
 
 GUARD = Guard("legacy", check, "place", overridable=False)
-STRANDED = Guard("legacy", check_stranded, "changes", overridable=False)
+PROVIDERS = Guard("legacy", check_providers, "changes", overridable=False)

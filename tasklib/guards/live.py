@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from functools import partial
+from typing import Literal, NamedTuple, TypeVar
 
 from tasklib.access import rights, tenancy
 from tasklib.access.contexts import Context
 from tasklib.access.roles import LABEL_PREFIX
 from tasklib.config.stack import Stack
 from tasklib.errors import AccessError, TasklibError
-from tasklib.guards.interface import Place, Rights
 from tasklib.helm.records import list_release_objects
 from tasklib.helm.releases import is_as_recorded
 from tasklib.kube.client import Client, Json
@@ -39,13 +39,22 @@ from tasklib.stack.config import StackConfig
 from tasklib.stack.connection import Connection
 
 T = TypeVar("T")
+Rights = Literal["write", "read", "delete"]
 CLAIMS = ApiResource("v1", CLAIM, "persistentvolumeclaims", namespaced=True)
 
 
+class Place(NamedTuple):
+    context: str
+    server: str
+
+
 class LiveCluster:
+    """The questions that a guard may put about the cluster. Each is looked up only when it is asked."""
+
     def __init__(self, stack: Stack, connect: Callable[[], Connection]) -> None:
         self._stack, self._connect = stack, connect
-        self._inspectors: dict[str, Inspector] = {}
+        self._clients: dict[str, list[Client]] = {}
+        self._listed: dict[tuple[str, str], list[LiveObject] | None] = {}
         self._manifests: dict[ObjectKey, list[DeployedObject]] = {}
         self._readers: dict[str, ClusterReader | None] = {}
 
@@ -53,6 +62,7 @@ class LiveCluster:
         return _place(self._connect().account.context)
 
     def configured_place(self) -> Place:
+        """Says where the stack's own config leads, if the kubeconfig is not ours to manage."""
         return _place(self._connect().find_configured_context())
 
     def recorded_place(self, provider: str) -> Place:
@@ -62,13 +72,15 @@ class LiveCluster:
         return self._connect().find_namespace()
 
     def is_ours(self, provider: str) -> bool:
+        """Says whether the provider connects through the generated kubeconfig."""
         return self._connect().is_ours(provider)
 
     def find_server(self, provider: str) -> str:
         return (self.stage_place() if self.is_ours(provider) else self.recorded_place(provider)).server
 
     def has_any(self, provider: str, objects: Sequence[DeployedObject]) -> bool | None:
-        for client in self._clients(provider):
+        """Says whether the provider's cluster has any of the objects, by UID. None is for not known."""
+        for client in self._open_clients(provider):
             if (found := has_any(client, objects)) is not None:
                 return found
         return None
@@ -77,13 +89,13 @@ class LiveCluster:
         return self._connect().read_landmarks()
 
     def is_as_recorded(self, release: DeployedObject) -> bool | None:
-        return self._inspector(release.provider).ask(lambda client: is_as_recorded(client, release))
+        """Says whether Helm's record of the release agrees with state."""
+        return self._ask(release.provider, lambda client: is_as_recorded(client, release))
 
     def read_manifest(self, release: DeployedObject) -> list[DeployedObject]:
+        """Lists the objects of the release's newest revision. It is empty if that cannot be read."""
         if release.key not in self._manifests:
-            found = self._inspector(release.provider).ask(
-                lambda client: list_release_objects(client, release)
-            )
+            found = self._ask(release.provider, lambda client: list_release_objects(client, release))
             self._manifests[release.key] = found or []
         return self._manifests[release.key]
 
@@ -93,34 +105,57 @@ class LiveCluster:
         return rights.refusal(missing, self._stack, rights.whoami(client)) if missing else None
 
     def find(self, objects: Sequence[DeployedObject]) -> dict[DeployedObject, LiveObject | None]:
+        """Gives None for an object that is surely gone, and leaves out one that cannot be looked up."""
         found: dict[DeployedObject, LiveObject | None] = {}
         for group in by_collection(objects):
-            found |= self._inspector(group[0].provider).find(group)
+            found |= self._ask(group[0].provider, partial(_find_group, group)) or {}
         return found
 
     def list_contents(self, holder: DeployedObject) -> tuple[list[LiveObject], bool]:
-        return self._inspector(holder.provider).list_contents(holder)
+        """Lists a namespace's objects, a CRD's instances or an owner's claims, and says if that is all."""
+        if holder.kind not in CONTAINERS:
+            claims = self._list(holder.provider, CLAIMS, holder.namespace)
+            return [claim for claim in claims or () if _is_owner(holder, claim)], claims is not None
+        namespace, kinds = holder.name if holder.kind == "Namespace" else None, {}
+
+        def discover(client: Client) -> bool:
+            """What was found before a failure counts, since an aggregated API that is down comes last."""
+            served = tenancy.stored_kinds(client) if namespace else [client.discovery.by_name(holder.name)]
+            for resource in filter(None, served):
+                kinds[resource] = self._list(holder.provider, resource, namespace)
+            return None not in kinds.values()
+
+        is_complete = bool(self._ask(holder.provider, discover))
+        return [content for found in kinds.values() for content in found or ()], is_complete
 
     def open_reader(self, provider: str) -> ClusterReader | None:
+        """Gives a view of whole objects in the provider's cluster, if that can be reached."""
         if provider not in self._readers:
             self._readers[provider] = None
             with suppress(AccessError, KeyError):
                 is_default = is_default_provider(provider)
-                clients = list(self._connect().own_clients() if is_default else self._clients(provider))
+                clients = list(self._connect().own_clients() if is_default else self._open_clients(provider))
                 self._readers[provider] = ClusterReader(clients) if clients else None
         return self._readers[provider]
 
-    def _inspector(self, provider: str) -> "Inspector":
-        if provider not in self._inspectors:
-            clients: list[Client] = []
+    def _list(self, provider: str, resource: ApiResource, namespace: str | None) -> list[LiveObject] | None:
+        if (key := (provider, resource.path(namespace))) not in self._listed:
+            self._listed[key] = self._ask(provider, partial(_list_staying, resource, namespace))
+        return self._listed[key]
+
+    def _ask(self, provider: str, question: Callable[[Client], T]) -> T | None:
+        """Puts the question to the first client that may answer, since an account sees less than its user."""
+        if provider not in self._clients:
+            self._clients[provider] = []
             # A provider that is new in the program has no settings to connect with yet.
             with suppress(AccessError, KeyError):
-                clients.extend(self._clients(provider))
-            self._inspectors[provider] = Inspector(clients)
-        return self._inspectors[provider]
+                self._clients[provider].extend(self._open_clients(provider))
+        for client in self._clients[provider]:
+            with suppress(AccessError):
+                return question(client)
+        return None
 
-    def _clients(self, provider: str) -> Iterator[Client]:
-        """The first of these that can tell decides."""
+    def _open_clients(self, provider: str) -> Iterator[Client]:
         connection = self._connect()
         if connection.is_ours(provider):
             yield from connection.own_clients()
@@ -130,6 +165,8 @@ class LiveCluster:
 
 
 class LiveRevisions:
+    """The questions that a guard may put about releases and commits. None means that nothing can tell."""
+
     def __init__(self, releases: Releases, config: StackConfig) -> None:
         self._releases, self._config = releases, config
 
@@ -139,25 +176,31 @@ class LiveRevisions:
         return Record()
 
     def find_running(self) -> Release | None:
+        """Finds the newest update in Pulumi's history."""
         return self._releases.newest_update().result()
 
     def read_own(self) -> Revision:
         return self._releases.read_revision()
 
     def contains(self, commit: str) -> bool | None:
+        """Says whether the commit is in this checkout's history."""
         return self._releases.repository.contains("HEAD", commit)
 
     def is_behind(self, commit: str) -> bool | None:
+        """Says whether this checkout is in the commit's history."""
         repository = self._releases.repository
         return repository.contains(commit, "HEAD") if repository.obtain(commit) else None
 
     def find_stamped_landmarks(self) -> Sequence[str]:
+        """Gives the landmarks of the cluster that the stack was last deployed to."""
         return self._releases.find_stamp().landmarks
 
     def find_former_name(self, file: StackFile) -> str | None:
+        """Finds a stack in the backend that this project has deployed under another name."""
         return find_former_name(self._releases, file)
 
     def list_committed(self, file: StackFile, since: str) -> list[StackFile]:
+        """Gives the stack file as that commit has it, and then each later version in this checkout."""
         return self._releases.list_committed(file, since)
 
     def take_inventory(self, changes: ChangeSet) -> Inventory:
@@ -167,59 +210,19 @@ class LiveRevisions:
         return self._releases.repository.is_on_branch(branch, "HEAD")
 
 
-class Inspector:
-    """Puts each question to the first client that may answer it, since an account sees less than its user."""
+def _find_group(group: Sequence[DeployedObject], client: Client) -> dict[DeployedObject, LiveObject | None]:
+    live = {metadata["name"]: _live(group[0], metadata) for metadata in read_metadata(client, group)}
+    return {deployed: live.get(deployed.name) for deployed in group}
 
-    def __init__(self, clients: Sequence[Client]) -> None:
-        self._clients = clients
-        self._listed: dict[str, list[LiveObject] | None] = {}
 
-    def find(self, group: Sequence[DeployedObject]) -> dict[DeployedObject, LiveObject | None]:
-        """Takes objects of one collection. The result is empty if nobody may read that."""
-        live = self.ask(
-            lambda client: {
-                metadata["name"]: _live(group[0], metadata) for metadata in read_metadata(client, group)
-            }
-        )
-        return {} if live is None else {deployed: live.get(deployed.name) for deployed in group}
-
-    def list_contents(self, holder: DeployedObject) -> tuple[list[LiveObject], bool]:
-        if holder.kind not in CONTAINERS:
-            claims = self._list(CLAIMS, holder.namespace)
-            return [claim for claim in claims or () if _is_owner(holder, claim)], claims is not None
-        namespace, kinds = holder.name if holder.kind == "Namespace" else None, {}
-
-        def discover(client: Client) -> bool:
-            """What was found before a failure counts, since an aggregated API that is down comes last."""
-            served = tenancy.stored_kinds(client) if namespace else [client.discovery.by_name(holder.name)]
-            for resource in filter(None, served):
-                kinds[resource] = self._list(resource, namespace)
-            return None not in kinds.values()
-
-        is_complete = bool(self.ask(discover))
-        return [content for found in kinds.values() for content in found or ()], is_complete
-
-    def _list(self, resource: ApiResource, namespace: str | None) -> list[LiveObject] | None:
-        def read(client: Client) -> list[LiveObject]:
-            try:
-                found = [
-                    metadata
-                    for metadata in list_metadata(client, path)
-                    if not metadata.get("deletionTimestamp")
-                ]
-            except NotFound:
-                return []  # Its CRD has just been deleted.
-            return [_live(resource, metadata, resource.plural) for metadata in found]
-
-        if (path := resource.path(namespace)) not in self._listed:
-            self._listed[path] = self.ask(read)
-        return self._listed[path]
-
-    def ask(self, question: Callable[[Client], T]) -> T | None:
-        for client in self._clients:
-            with suppress(AccessError):
-                return question(client)
-        return None
+def _list_staying(resource: ApiResource, namespace: str | None, client: Client) -> list[LiveObject]:
+    """Lists the objects that are not being deleted."""
+    try:
+        listed = list(list_metadata(client, resource.path(namespace)))
+    except NotFound:
+        return []  # Its CRD has just been deleted.
+    staying = [metadata for metadata in listed if not metadata.get("deletionTimestamp")]
+    return [_live(resource, metadata, resource.plural) for metadata in staying]
 
 
 def _live(of: ApiResource | DeployedObject, metadata: Json, plural: str = "") -> LiveObject:
@@ -232,7 +235,7 @@ def _is_owner(holder: DeployedObject, claim: LiveObject) -> bool:
 
 
 def _is_incidental(plural: str, metadata: Json) -> bool:
-    """Helm leaves its records and hooks outside a release's objects, and bootstrap can make its own again."""
+    """Tells whether nobody would miss the object: the cluster, Helm or bootstrap has made it on the side."""
     labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
     return (
         not tenancy.is_independent(metadata)

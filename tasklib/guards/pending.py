@@ -14,18 +14,21 @@ class InUse(Refused):
 
 def check(facts: Facts) -> Iterator[Objection]:
     """Warns of operations that another update has begun and not finished."""
-    if pending := [f"{operation} {label_of(urn)}" for operation, urn in facts.state.pending_operations]:
-        holders = facts.target.backend.lock_holders(facts.target.name)
-        if running := [holder for holder in holders or () if holder and not holder.is_dead_here()]:
-            message = f"An update by {locks.describe(running)} holds the stack, and is {', '.join(pending)}."
-            yield Objection(message, "Wait for it to end.", stops="no run")
-            return
-        yield Objection(
-            f"An update {'is running, or ' * (holders is None)}was cut short while {', '.join(pending)}.",
-            "Look at these in the cluster. Delete any that were created, then run: "
-            f"{facts.target.stack.command('pulumi.refresh')} -- --clear-pending-creates",
-            stops="no run",
-        )
+    pending = ", ".join(f"{operation} {label_of(urn)}" for operation, urn in facts.state.pending_operations)
+    if not pending:
+        return
+    holders = facts.target.backend.lock_holders(facts.target.name)
+    if running := [holder for holder in holders or () if holder and not holder.is_dead_here()]:
+        message = f"An update by {locks.describe(running)} holds the stack, and is {pending}."
+        yield Objection(message, "Wait for it to end.", stops="no run")
+        return
+    fate = "is running, or was cut short" if holders is None else "was cut short"
+    yield Objection(
+        f"An update {fate} while {pending}.",
+        "Look at these in the cluster. Delete any that were created, then run: "
+        f"{facts.target.stack.command('pulumi.refresh')} -- --clear-pending-creates",
+        stops="no run",
+    )
 
 
 def check_helm(facts: Facts) -> Iterator[Objection]:
@@ -51,12 +54,10 @@ def check_idle(facts: Facts) -> Iterator[Objection]:
         return
     # An `up` that has nothing to change writes only the record.
     run = facts.revisions.find_record().last_run
-    if not facts.state.is_older_than(facts.idle_since) or (
-        run and run.state_time == facts.state.written and run.started >= facts.idle_since
-    ):
-        yield Objection(
-            f"{facts.target.name} has just been updated.", "It is no longer due for removal.", InUse
-        )
+    has_run = run and run.state_time == facts.state.written and run.started >= facts.idle_since
+    if has_run or not facts.state.is_older_than(facts.idle_since):
+        message = f"{facts.target.name} has just been updated."
+        yield Objection(message, "It is no longer due for removal.", InUse)
 
 
 GUARD = Guard("pending", check, overridable=False, needs_cluster=False)

@@ -57,7 +57,7 @@ def may_replace(facts: Facts) -> bool:
 
 
 def _applies(facts: Facts) -> bool:
-    """A stack that is not on the portable kubeconfig has an objection of its own."""
+    """Leaves out a stack that is not on the portable kubeconfig, which has an objection of its own."""
     return facts.intent.runs_program and not any(legacy.check(facts))
 
 
@@ -102,6 +102,4 @@ def _cause(facts: Facts, change: Change) -> str | None:
 
 
 GUARD = Guard("replace", check, "changes")
-
-
 CONTAINER = Guard("replace", check_containers, "changes")

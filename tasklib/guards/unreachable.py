@@ -27,10 +27,10 @@ def _switched_on(facts: Facts) -> Iterator[str]:
             yield variable
         if _is_on(facts.settings.get(setting)):
             yield f"kubernetes:{setting}"
-            continue
-        for provider, inputs in facts.state.providers.items() if facts.intent.uses_state else ():
-            if _is_on(inputs.get(setting)):
-                yield f"{setting}, which state records for the provider {name_of(provider)},"
+        elif facts.intent.uses_state:
+            for provider, inputs in facts.state.providers.items():
+                if _is_on(inputs.get(setting)):
+                    yield f"{setting}, which state records for the provider {name_of(provider)},"
 
 
 def _is_on(value: object) -> bool:

@@ -23,14 +23,14 @@ class _ManifestLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: i
     yaml_implicit_resolvers: ClassVar[dict[str, Any]] = {}
 
 
-def _read_int(text: str) -> int:
-    digits = text.replace("_", "")
+def _read_int(scalar: str) -> int:
+    digits = scalar.replace("_", "")
     return int(digits, 8) if re.fullmatch("[-+]?0[0-7]+", digits) else int(digits, 0)
 
 
-def _read_float(text: str) -> float:
-    """Helm hands the server JSON, in which a whole number has no fraction."""
-    number = float(text.replace("_", ""))
+def _read_float(scalar: str) -> float:
+    """Reads a whole number as an int, since Helm hands the server JSON, in which it has no fraction."""
+    number = float(scalar.replace("_", ""))
     return int(number) if number.is_integer() else number
 
 
@@ -39,7 +39,7 @@ _SCALARS: dict[str, tuple[str, Callable[[str], object]]] = {
     "merge": ("<<", str),
     "bool": (
         "[yYnN]|yes|Yes|YES|no|No|NO|true|True|TRUE|false|False|FALSE|on|On|ON|off|Off|OFF",
-        lambda text: text.lower() in ("y", "yes", "true", "on"),
+        lambda scalar: scalar.lower() in ("y", "yes", "true", "on"),
     ),
     "int": (r"[-+]?(0[xX][\da-fA-F_]+|0[oO]?[0-7_]*[0-7]|0[bB][01_]+|0|[1-9][\d_]*)", _read_int),
     "float": (r"[-+]?(\.\d+|\d[\d_]*(\.\d*)?)([eE][-+]?\d{1,2})?", _read_float),
@@ -124,5 +124,5 @@ def _without_blanks(value: Any) -> Any:
 
 
 def _as_key(key: object) -> str:
-    """JSON has only text for keys, so Helm turns `on:` into `"true"`."""
+    """Spells a key as text, as JSON wants it. So Helm turns `on:` into `"true"`."""
     return str(key).lower() if isinstance(key, bool) else str(key)

@@ -41,7 +41,7 @@ class HelmRevision:
 
     @property
     def unfinished_hook(self) -> Json | None:
-        """Helm records a hook as it starts, so one that is "Running" may have ended since."""
+        """The first hook that has not succeeded. One that is recorded as "Running" may have ended since."""
         return next((hook for hook in self.hooks if phase_of(hook) not in ("", "Succeeded")), None)
 
     def hooks_before(self) -> list[Json]:
@@ -96,7 +96,7 @@ class HelmRevision:
 
 
 def history_of(store: ApiResource, namespace: str | None, name: str) -> Collection:
-    """A record holds the whole chart, so only its labels are listed."""
+    """Describes a release's records. Each holds the whole chart, so only their metadata is asked for."""
     return Collection(store, namespace, labels=f"owner=helm,name={name}", metadata_only=True)
 
 

@@ -23,6 +23,8 @@ from tasklib.redaction import HIDDEN
 Condition = Literal["absent", "deployed", "drifted", "failed", "pending"]
 #: Helm gives up after this many seconds, unless the release sets a `timeout`.
 HELM_TIMEOUT = 300
+#: Without a dry run, a quantity like 0.5 cannot be told from a change to 500m.
+QUANTITY_FIELD = re.compile(r"\.(requests|limits|hard)\.")
 
 
 @dataclass(frozen=True)
@@ -84,22 +86,19 @@ class HelmRelease:
         done = {
             hook["name"] for revision in self.bad for hook in revision.hooks if phase_of(hook) == "Succeeded"
         }
-        return [
-            f"{hook['kind']}/{hook['name']}"
-            for hook in self.bad[-1].install_hooks()
-            if hook["name"] not in done
-        ]
+        hooks = self.bad[-1].install_hooks()
+        return [f"{hook['kind']}/{hook['name']}" for hook in hooks if hook["name"] not in done]
 
     def list_leftover_hooks(self) -> list[Manifest]:
         """Lists the hooks that stay after a failure, and that Helm therefore cannot create again."""
         if not (self.bad and self.bad[-1].unfinished_hook):
             return []
-        leftovers = []
+        leftovers: list[Manifest] = []
         for hook in self.bad[-1].hooks:
             policies = hook.get("delete_policies") or ()
             stays = "hook-succeeded" in policies and "before-hook-creation" not in policies
             if stays and phase_of(hook) and hook["kind"] not in HOLDS_DATA:
-                leftovers += self._locate(objects_in(hook["manifest"]))
+                leftovers += locate(self.client, objects_in(hook["manifest"]), self.deployed.namespace)
         return [manifest for manifest in leftovers if self.client.find(manifest.path)]
 
     def list_reversions(self) -> list[tuple[Manifest, Json]]:
@@ -108,13 +107,10 @@ class HelmRelease:
         An upgrade compares with the last good revision, so it misses fields that a failed one added.
         Of a custom resource it does not even restore the others.
         """
-        wanted = {
-            manifest.path: manifest for manifest in self._locate(self.good.objects if self.good else ())
-        }
-        reversions = []
+        wanted, reversions = self._by_path(self.good), []
         for revision in self.bad:
-            for failed in self._locate(revision.objects):
-                good = wanted.get(failed.path)
+            for path, failed in self._by_path(revision).items():
+                good = wanted.get(path)
                 if good and good.resource.kind not in HOLDS_DATA and self._has_traces(failed, good):
                     reversions.append((good, merge_patch(failed.body, good.body)))
         return reversions
@@ -123,10 +119,9 @@ class HelmRelease:
         """Lists the objects that only failed revisions have. No upgrade deletes them."""
         if self.good is None:
             return []
-        known = {manifest.path for manifest in self._locate(self.good.objects)}
-        added = {
-            manifest.path: manifest for revision in self.bad for manifest in self._locate(revision.objects)
-        }
+        known, added = self._by_path(self.good), dict[str, Manifest]()
+        for revision in self.bad:
+            added |= self._by_path(revision)
         return [manifest for path, manifest in added.items() if path not in known]
 
     def find_other_writer(self) -> tuple[str, int] | None:
@@ -143,19 +138,26 @@ class HelmRelease:
         return (text(others[0], "manager"), left) if left > 0 else None
 
     def _has_traces(self, failed: Manifest, good: Manifest) -> bool:
+        """Tells whether the live object has a field as only the failed revision wants it."""
         before, after = dict(leaves(good.body)), dict(leaves(failed.body))
         suspects = after.keys() - before.keys()
         if failed.is_custom:
             suspects |= {path for path in before if before[path] != after.get(path)}
-        live = dict(leaves(self.client.find(good.path))) if suspects else {}
-        return bool(live) and any(live.get(path) == after.get(path) for path in suspects)
+        if not (suspects and (found := self.client.find(good.path))):
+            return False
+        live = dict(leaves(found))
+        return any(live.get(path) == after.get(path) for path in suspects)
 
-    def _locate(self, objects: Sequence[Json]) -> list[Manifest]:
-        return list(locate(self.client, objects, self.deployed.namespace))
+    def _by_path(self, revision: HelmRevision | None) -> dict[str, Manifest]:
+        manifests = locate(self.client, revision.objects if revision else (), self.deployed.namespace)
+        return {manifest.path: manifest for manifest in manifests}
 
 
 def read_release(client: Client, release: DeployedObject, *, with_drift: bool) -> HelmRelease:
-    """Looking for drift takes a request for each object. A record that may not be read counts as absent."""
+    """Reads the release's condition. It counts as absent if its records may not be read.
+
+    Looking for drift takes a request for each object.
+    """
     history = list_history(client, release.namespace, release.name)
     if not history:
         return HelmRelease(release, client, "absent")
@@ -167,18 +169,16 @@ def read_release(client: Client, release: DeployedObject, *, with_drift: bool) -
     if good and statuses[-1] == "deployed":
         drift = list(_find_drift(client, good, release.namespace))
         is_known = good.number == at(release.recorded, "status", "revision")
-        return HelmRelease(
-            release, client, "deployed" if is_known and not drift else "drifted", good, drift=drift
-        )
+        is_intact = is_known and not drift
+        return HelmRelease(release, client, "deployed" if is_intact else "drifted", good, drift=drift)
     bad = [read_revision(client, record) for record in history[last_good + 1 :]]
     condition: Condition = "failed" if statuses[-1] in ("failed", "superseded") else "pending"
-    return HelmRelease(
-        release, client, condition, good, bad, is_installed=bool(good) or "superseded" in statuses
-    )
+    is_installed = bool(good) or "superseded" in statuses
+    return HelmRelease(release, client, condition, good, bad, is_installed=is_installed)
 
 
 def locate(client: Client, objects: Sequence[Json], namespace: str | None) -> Iterator[Manifest]:
-    """Leaves out an object whose kind the server does not offer."""
+    """Gives each object its place in the API. It leaves out one whose kind the server does not offer."""
     for obj in objects:
         if resource := client.discovery.by_kind(obj["apiVersion"], obj["kind"]):
             yield Manifest(resource, text(obj, "metadata", "namespace") or namespace, as_stored(obj))
@@ -204,14 +204,9 @@ def _find_drift(client: Client, revision: HelmRevision, namespace: str | None) -
             try:
                 fields = differences(manifest.apply(client, dry=True), live)
             except ApiError:
-                fields = [field for field in fields if not _may_be_respelled(field)]
+                fields = [field for field in fields if not QUANTITY_FIELD.search(field)]
         if fields:
             yield Drift(manifest, tuple(fields))
-
-
-def _may_be_respelled(path: str) -> bool:
-    """Without a dry run, a quantity like 0.5 cannot be told from a change to 500m."""
-    return bool(re.search(r"\.(requests|limits|hard)\.", path))
 
 
 def is_as_recorded(client: Client, release: DeployedObject) -> bool | None:

@@ -13,8 +13,8 @@ from support.clusters import eventually, unique
 from support.interrupts import record_signals
 from support.resources import config_file, config_map, helm_chart, helm_release
 
-from tasklib.helm.policy import POLICY
 from tasklib.helm.records import list_history, read_revision, status_of
+from tasklib.helm.upgrades import POLICY
 from tasklib.pulumi.state import SECRET_KEY, SECRET_SIGNATURE
 
 pytestmark = pytest.mark.slow

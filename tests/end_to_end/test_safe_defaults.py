@@ -5,7 +5,7 @@ import yaml
 from support import manifests
 from support.resources import config_map, deployment, helm_release, provider, resource
 
-from tasklib.helm.left_claims import LEFT_BY
+from tasklib.helm.upgrades import LEFT_BY
 
 pytestmark = pytest.mark.slow
 UP = "pulumi.up app dev --json"

@@ -73,4 +73,6 @@ def test_a_stranded_provider_stops_a_refresh_but_not_an_update(inputs, reason):
 def test_a_stranded_provider_may_not_start_to_follow_our_kubeconfig(planned, count):
     own = provider("own", kubeconfig=GONE)
     preview = preview_of(step("update", own, provider("own", kubeconfig=planned)))
-    assert len(objections(legacy.STRANDED, facts_of(own, recorded("page", by=own), changes=preview))) == count
+    assert (
+        len(objections(legacy.PROVIDERS, facts_of(own, recorded("page", by=own), changes=preview))) == count
+    )

@@ -6,7 +6,8 @@ import json
 
 import pytest
 import yaml
-from support.manifests import config_map
+from support.clusters import eventually
+from support.manifests import config_map, definition, manifest
 
 from tasklib.helm.releases import read_release
 from tasklib.pulumi.objects import DeployedObject
@@ -157,6 +158,16 @@ def test_only_a_field_that_a_failed_revision_has_added_is_taken_out(site, failed
 
     assert [patch for _, patch in release.list_reversions()] == patches
     assert [added.label for added in release.list_additions()] == ["ConfigMap/new"]
+
+
+def test_a_custom_resource_that_is_gone_has_nothing_to_put_back(site, cluster, namespace, request):
+    group = f"{namespace}.example.com"
+    cluster.create(definition(group))
+    request.addfinalizer(lambda: cluster.delete("crd", f"databases.{group}"))
+    eventually(lambda: cluster.client.discovery.by_kind(f"{group}/v1", "Database"))
+    site.record("deployed", manifest(f"{group}/v1", "Database", "db", spec={"size": 1, "tier": "a"}))
+    site.record("failed", manifest(f"{group}/v1", "Database", "db", spec={"size": 1}))
+    assert site.read().list_reversions() == []
 
 
 @pytest.mark.parametrize(

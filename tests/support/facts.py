@@ -7,7 +7,8 @@ from pathlib import Path
 import yaml
 from support.stacks_yaml import stack_with
 
-from tasklib.guards.interface import DEPLOY, Facts, Place
+from tasklib.guards.interface import DEPLOY, Facts
+from tasklib.guards.live import Place
 from tasklib.pulumi.backends import choose_backend
 from tasklib.pulumi.changes import EventLog
 from tasklib.pulumi.objects import deployed_objects

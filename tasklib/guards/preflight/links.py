@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tasklib.guards.preflight.outlook import Address, Declared, Outlook, Prediction, address_of, is_concealed
 from tasklib.guards.preflight.suppliers import Suppliers
-from tasklib.helm.policy import KEEP, POLICY
+from tasklib.helm.upgrades import KEEP, POLICY
 from tasklib.kube.client import Json
 from tasklib.kube.fields import at, condition, mapping, mappings, text
 from tasklib.kube.reader import Unreadable

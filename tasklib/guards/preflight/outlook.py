@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tasklib.guards.interface import Facts
 from tasklib.kube.client import Json
-from tasklib.kube.fields import BUILT_IN_GROUPS, Fields, at, count, mapping, text
+from tasklib.kube.fields import BUILT_IN_GROUPS, Fields, at, count, group_of, mapping, text
 from tasklib.kube.reader import ClusterReader, Unreadable
 from tasklib.kube.references import CLASSES, keeps_old_pods, keys_in, template_of, workload_of
 from tasklib.pulumi.changes import UNCHANGING, Change
@@ -49,7 +49,7 @@ class Address(NamedTuple):
 
 
 def address_of(api_version: str, kind: str, namespace: str | None, name: str) -> Address:
-    return Address(api_version.rpartition("/")[0], kind, None if kind in CLUSTER_WIDE else namespace, name)
+    return Address(group_of(api_version), kind, None if kind in CLUSTER_WIDE else namespace, name)
 
 
 def is_concealed(value: object) -> bool:
