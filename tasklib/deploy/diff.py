@@ -43,7 +43,7 @@ CONTENTS = {"Namespace": "all that is in it", DEFINITION: "every object of its k
 def describe_changes(
     facts: Facts, holds_secret: SecretTest = lambda text: False, restarted: Sequence[str] = ()
 ) -> Diff:
-    """`restarted` are the labels of the workloads that the plan restarts."""
+    """Describes the preview. `restarted` are the labels of the workloads that the plan restarts."""
     changes = facts.changes
     generated = _find_generated_names(changes)
     resources = [
@@ -103,19 +103,28 @@ class DiffPresenter:
         # Finding these reads the cluster. A run that shows no preview has them among its actions.
         restarted = list_restarts(facts) if is_shown and reaches_cluster and facts.intent.runs_program else []
         diff = describe_changes(facts, self._holds_secret, restarted)
+        self._hide_in_paths(diff)
         self._result.diff, self._result.effects = diff.resources, diff.effects
         if is_shown and diff != self._shown:
             self._shown = diff
             has_been_seen = shows_pulumis_own(self._request, self._options)
             self._runtime.emit(replace(diff, resources=[]) if has_been_seen else diff)
 
+    def _hide_in_paths(self, diff: Diff) -> None:
+        """Hides a secret that the program has made a key, as in a map from tokens to users."""
+        fields = [field for resource in diff.resources for field in resource["fields"]]
+        if not all(field["public"] for field in fields):
+            self._learn_secrets()
+        for field in fields:
+            field["path"] = self._runtime.redactor.hide(field["path"], short_too=False)
+
     def _holds_secret(self, text: str) -> bool:
-        """Any text may hold one while some of the stack's secrets cannot be read."""
+        """Whether the text holds a secret. Any may, while some of the stack's secrets cannot be read."""
         return not self._learn_secrets() or self._runtime.redactor.hide(text) != text
 
     @once
     def _learn_secrets(self) -> bool:
-        """This takes a process, so it waits for a value that needs it."""
+        """Returns whether all could be read. It takes a process, so it waits for a value that needs it."""
         self._secret_values.register()
         return self._runtime.redactor.find_obstacle() is None
 
@@ -145,7 +154,7 @@ def _find_generated_names(changes: ChangeSet) -> set[str]:
 
 
 def _without_generated(change: Change, names: set[str]) -> Change:
-    """The update will generate other names than its preview has, so those would only mislead."""
+    """Blanks the generated endings of names, since the update will generate others than its preview."""
     endings = {name[-9:] for name in names}
 
     def cleaned(value: Any) -> Any:
@@ -161,7 +170,7 @@ def _without_generated(change: Change, names: set[str]) -> Change:
 
 
 def find_effects(facts: Facts, restarted: Sequence[str] = ()) -> list[Effect]:
-    """`restarted` are the labels of the workloads that the plan restarts."""
+    """Lists which workloads roll or restart, what is down for a time, and what data goes."""
     objects = defaultdict(list)
     for deployed in facts.objects:
         objects[deployed.urn].append(deployed)
@@ -206,12 +215,12 @@ def _find_loss(deployed: DeployedObject) -> str | None:
     return None if is_built_in else "any data that its operator keeps for it may go"
 
 
-def _of_change(change: Change, removal: Removal | None, is_named: bool) -> Iterator[Effect]:
-    """`is_named`: --replace names it, and then we delete it first if its name is fixed."""
+def _of_change(change: Change, removal: Removal | None, is_forced: bool) -> Iterator[Effect]:
+    """Yields the change's effect on what runs. We delete first what --replace names, if its name is fixed."""
     token, label = type_of(change.urn), label_of(change.urn)
     is_kubernetes = token.startswith("kubernetes:")
     kind = kind_of(change.urn).removesuffix("Patch") if is_kubernetes else ""
-    goes_first = change.deletes_first or (is_kubernetes and is_named and has_fixed_name(change.old))
+    goes_first = change.deletes_first or (is_kubernetes and is_forced and has_fixed_name(change.old))
     if removal and change.op == "delete":
         if kind in SERVING and (removal.collides or not removal.successor):
             yield _effect("down", label, "is deleted, and stops for good")

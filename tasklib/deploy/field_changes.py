@@ -207,7 +207,7 @@ def _look_up(value: Any, path: FieldPath) -> Any:
 
 
 def _describe(difference: Difference, holds_secret: SecretTest, is_public: bool) -> list[ChangedField]:
-    """If one value has a secret, both are hidden: the other may be that secret before it was marked."""
+    """Gives the rows to show. A secret hides both values, since the other may be the same, unmarked."""
     path, old, new = difference
     spelled, texts = _spell(path), list(_texts_in([old, new]))
     # An image is in the same list as a secret variable, and so may be known as a secret without being one.
@@ -302,11 +302,11 @@ def _gives_credential(value: Any) -> bool:
 
 
 def _as_text(value: Any) -> str | None:
-    """Text is quoted only where it could be taken for something else, such as a number."""
+    """Spells a value. Text is quoted only where it could be taken for something else, such as a number."""
     if value is None:
         return None
     is_word = isinstance(value, str) and value.isprintable() and re.fullmatch(r"[\w/][^\s\"]*", value)
-    if not is_word or re.fullmatch(r"[\d.]+|true|false|null", value):
+    if not is_word or re.fullmatch(r"\d+(\.\d+)?|true|false|null", value):
         value = json.dumps(value, ensure_ascii=False)
     return str(value).replace(f'"{UNKNOWN}"', UNKNOWN).replace(UNKNOWN, "(known after the update)")
 

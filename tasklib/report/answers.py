@@ -211,7 +211,7 @@ def tree(result: GraphResult) -> str:
 
 
 def mermaid(result: GraphResult) -> str:
-    """Nodes are numbered, since a name such as `end` or `a--b` means something to Mermaid."""
+    """Writes a flowchart. Nodes are numbered, since Mermaid misreads a name such as `end` or `a--b`."""
     stacks = result.stacks
     ids = {_ref(stack): f"s{number}" for number, stack in enumerate(stacks, 1)}
     nodes = [f'  {node}["{name}"]' for name, node in ids.items()]
@@ -234,7 +234,7 @@ def waves(result: MatrixResult) -> str:
 
 
 def wave_outputs(result: MatrixResult) -> dict[str, Any]:
-    """GitHub refuses an empty matrix, so a wave that does not exist gets no output."""
+    """Gives a step output for each wave that exists, since GitHub refuses an empty matrix."""
     numbered = {f"wave{number}": {"include": wave} for number, wave in enumerate(result.waves, 1)}
     return {"count": len(result.waves), "waves": result.waves, **numbered}
 
@@ -364,5 +364,5 @@ def _config_value(value: Any) -> str:
 
 
 def _table(rows: Sequence[tuple[str, ...]]) -> str:
-    """Others wrote these values, so none may break a line."""
+    """Lays out rows in columns. Others wrote these values, so none may break a line."""
     return "\n".join(columns([tuple(map(one_line, row)) for row in rows]))

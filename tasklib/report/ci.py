@@ -25,7 +25,7 @@ NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
 
 def mask(secrets: Iterable[str], environ: Mapping[str, str]) -> None:
-    """The command holds the secret, so it is printed only where a runner will take it out of the log."""
+    """Tells GitHub's runner to hide these. The command holds the secret, so it is printed nowhere else."""
     for secret in pieces(secrets) if in_github(environ) else ():
         write_line(sys.stderr, f"::add-mask::{_escaped(secret)}")
 
@@ -39,7 +39,7 @@ def publish(
     logs: bool = False,
     strict: bool = False,
 ) -> None:
-    """Takes the result of one stack or of a stage."""
+    """Writes the reports of one stack or of a stage, and on GitHub the annotations and step outputs."""
     shareable = result if logs else _without_logs(result)
     text = markdown(shareable, strict=strict)
     if in_github(environ):
@@ -54,14 +54,14 @@ def publish(
 
 
 def set_outputs(outputs: Mapping[str, Any], environ: Mapping[str, str]) -> None:
-    """As JSON each value is one line, so none can end early and set another output."""
+    """Sets the step's outputs. As JSON each value is one line, so none can set another output."""
     if in_github(environ):
         lines = [f"{name}={json.dumps(value)}\n" for name, value in outputs.items()]
         _write(_named(environ, "GITHUB_OUTPUT"), "".join(lines), "a")
 
 
 def _without_logs(result: Result) -> Result:
-    """More people can read a report than a pod's own log."""
+    """Takes out the logs of pods, since more people can read a report."""
     if isinstance(result, StageResult):
         return replace(result, stacks=list(map(_without_logs, result.stacks)))
     return replace(result, readiness=[replace(finding, logs=()) for finding in result.readiness])
@@ -136,7 +136,7 @@ def _write(path: Path | None, text: str, mode: str = "w") -> None:
 
 
 def as_junit(result: Result, *, strict: bool = False) -> str:
-    """Each stack is a suite, with a case for the run and one for each finding."""
+    """Writes JUnit XML. Each stack is a suite, with a case for the run and one for each finding."""
     root = Element("testsuites", name=result.command)
     root.extend(_suite(run, strict) for run in _runs(result))
     _count(root)

@@ -34,7 +34,7 @@ CUT = "The report is cut short here. The job's log has the rest."
 
 
 def markdown(result: Result, *, strict: bool = False) -> str:
-    """What failed comes first, so that it is never what a cut takes."""
+    """Writes the report. What failed comes first, so that it is never what a cut takes."""
     text = ""
     for block in _stage(result, strict) if isinstance(result, StageResult) else _stack(result, "##", strict):
         if len(text) + len(block) > LONGEST:

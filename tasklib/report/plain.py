@@ -7,12 +7,13 @@ import select
 import sys
 import threading
 from collections.abc import Iterable, Mapping
+from shlex import join
 from typing import TextIO
 
 from tasklib.errors import UsageError
-from tasklib.events import Diff, Event, Finding, OutputLine, Planned, Progress, Verdicts
+from tasklib.events import Diff, Event, Finding, Note, OutputLine, Planned, Progress, Step, Verdicts, Warn
 from tasklib.report.diff import diff_lines
-from tasklib.report.text import Line, in_github, message_lines, printable, without_workflow_commands
+from tasklib.report.text import Line, hint_lines, in_github, printable, without_workflow_commands
 
 ROW = re.compile(r" [ +\-~><=]{2} (?P<resource>[^\s:]+:[^\s:]*:[^\s:]+ (?!\()\S*).*")
 #: Only a row says these things. Errors come again under Diagnostics.
@@ -76,11 +77,15 @@ class PlainView:
                         self.show([Line(f"{label}: {step * 100 // PROGRESS_STEPS}%")], aside=True)
                 case Diff():
                     self.show(diff_lines(event))
-                case Planned():
+                case Planned(text, argv, cwd):
                     self.planned.append(event)
-                    self.show(message_lines(event))
-                case _:
-                    self.show(message_lines(event), aside=True)
+                    self.show([Line(f"would {text}" + (f", in {cwd}:\n  {join(argv)}" if argv else ""))])
+                case Step(text):
+                    self.show([Line(f"> {text}", "bold")], aside=True)
+                case Note(text):
+                    self.show([Line(text)], aside=True)
+                case Warn(text, hint):
+                    self.show([Line(f"warning: {text}", "yellow"), *hint_lines(hint)], aside=True)
 
     def ask(self, prompt: str, *, secret: bool = False) -> str | None:
         if not self.can_ask:
@@ -98,7 +103,7 @@ class PlainView:
             return ""
 
     def show(self, lines: Iterable[Line], *, aside: bool = False) -> None:
-        """What is `aside` goes to standard error."""
+        """Prints the lines. What is `aside` goes to standard error."""
         for line in lines:
             self._write(sys.stderr if aside else self._main, printable(line.text))
 
@@ -112,7 +117,7 @@ class PlainView:
         """Takes down whatever is redrawn in place."""
 
     def _news(self, finding: Finding) -> Line | None:
-        """What is ready at the first look waits for the summary."""
+        """Gives a line if the finding has changed. What is ready at the first look waits for the summary."""
         key, text = (finding.resource, finding.namespace), f"  {finding.resource}: {finding.description}"
         if (finding.passes() and key not in self._waiting) or self._waiting.get(key) == text:
             return None
@@ -124,7 +129,7 @@ class PlainView:
 
 
 def write_line(stream: TextIO, text: str) -> OSError | None:
-    """A failure is returned and not raised, so that a run whose reader has gone still ends cleanly."""
+    """Prints a line. A failure is returned, so that a run whose reader has gone still ends cleanly."""
     try:
         print(text.encode(stream.encoding, "replace").decode(stream.encoding), file=stream, flush=True)
     except OSError as error:
@@ -140,7 +145,7 @@ def write_line(stream: TextIO, text: str) -> OSError | None:
 
 
 def stand_in_for_closed_streams() -> None:
-    """Python makes a closed stream None. One that refuses every write needs no special case."""
+    """Replaces a closed stream, which Python makes None, with one that refuses every write."""
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:
             setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDONLY), "w"))

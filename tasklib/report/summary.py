@@ -133,7 +133,7 @@ def refusals(result: Result) -> list[GuardFinding]:
 
 
 def refusal_lines(result: Result) -> Iterator[Line]:
-    """Each was printed in full as a warning, so its first line is enough."""
+    """Repeats the first line of each refusal. The whole was printed as a warning."""
     for objection in refusals(result):
         if not (result.error and result.error.message == objection["message"]):
             gist = objection["message"].partition("\n")[0].removesuffix(":")
@@ -193,7 +193,7 @@ def headline(result: Result) -> str:
 
 
 def finding_lines(findings: Sequence[Finding], *, gone: bool = False) -> Iterator[Line]:
-    """What fails comes last, next to the prompt. `gone`: the findings are of a destroy."""
+    """Lists the findings, with what fails last, next to the prompt. `gone` is for those of a destroy."""
     brief = gone or len(findings) > LISTED
     shown = [finding for finding in findings if not brief or finding.status != "ready" or finding.addresses]
     shown.sort(key=lambda finding: (not finding.passes(), finding.status == "failed"))

@@ -3,9 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from shlex import join
 
-from tasklib.events import Event, Note, Planned, Step, Warn
 from tasklib.terminal import COLOR_CODES
 
 COLOR = COLOR_CODES.pattern
@@ -46,20 +44,6 @@ def without_workflow_commands(text: str) -> str:
 def columns(rows: list[tuple[str, ...]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-
-
-def message_lines(event: Event) -> list[Line]:
-    """Returns no lines for an event that is not simply a message."""
-    match event:
-        case Step(text):
-            return [Line(f"> {text}", "bold")]
-        case Note(text):
-            return [Line(text)]
-        case Warn(text, hint):
-            return [Line(f"warning: {text}", "yellow"), *hint_lines(hint)]
-        case Planned(text, argv, cwd):
-            return [Line(f"would {text}" + (f", in {cwd}:\n  {join(argv)}" if argv else ""))]
-    return []
 
 
 def hint_lines(hint: str | None) -> list[Line]:

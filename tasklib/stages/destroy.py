@@ -185,7 +185,7 @@ def _remove_if_idle(run: StageRun, stage: str, older_than: float, result: StageR
 
 
 def reason_to_wait(states: Sequence[State], older_than: float, now: datetime) -> str | None:
-    """A stage is as young as its youngest stack."""
+    """Says why the stage is not idle, if it is not. A stage is as young as its youngest stack."""
     updates = [datetime.fromisoformat(state.written) for state in states if state.written]
     if not updates:  # It may be in its first update at this moment.
         return "it has never been updated, so its age is not known"
@@ -194,7 +194,7 @@ def reason_to_wait(states: Sequence[State], older_than: float, now: datetime) ->
 
 
 def _reason_to_spare(workspace: Workspace, stage: str, keep: Collection[str]) -> str | None:
-    """One project's pattern may match a stage that another project, or the top level, declares."""
+    """Says why the stage is never pruned. A pattern may match one that another project declares."""
     if stage in workspace.stages:
         return f"{workspace.path.name} declares it by name"
     return "--keep names it" if stage in keep else None

@@ -90,7 +90,7 @@ def _list_row(stack: Stack, listings: deployed.Listings, runtime: Runtime) -> Li
 def find_stacks(
     workspace: Workspace, stage: str | None, listings: deployed.Listings, runtime: Runtime
 ) -> list[Stack]:
-    """`stage` may be a pattern. None stands for every stage and pattern."""
+    """Lists the stacks of a stage or a pattern. None stands for every stage and pattern."""
     patterns = [pattern for pattern in deployed.patterns(workspace) if stage in (None, pattern.stage)]
     if stage is not None and not patterns:
         return workspace.stacks(stage)
@@ -121,7 +121,7 @@ def graph(workspace: Workspace, stage: str | None = None) -> GraphResult:
 
 
 def check(workspace: Workspace, runtime: Runtime | None = None, *, strict: bool = False) -> CheckResult:
-    """Loading the workspace has found its errors. This adds what is allowed, but probably not meant."""
+    """Warns of what is allowed, but probably not meant. Loading the workspace has found its errors."""
     runtime = runtime or Runtime()
     with runtime.recording(CheckResult("stacks.check", file=str(workspace.path))) as result:
         warnings = workspace.warnings()
@@ -236,7 +236,7 @@ class StatusTable:
         row.ready = not row.not_ready
 
     def _is_listed_at(self, target: Target, time: str) -> bool:
-        """Whoever is on call may have the cluster but not the backend, and then the record has to do."""
+        """Whether the backend lists this time, or cannot be listed: on call, the record may have to do."""
         listing = self._listings.find(target)
         return listing is None or is_same_time(listing.get(target.name, {}).get("lastUpdate"), time)
 

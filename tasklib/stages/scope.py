@@ -162,7 +162,7 @@ class WorkTree(Repository):
 
 
 def _find_program(stack: Stack) -> Path:
-    """`main:` in Pulumi.yaml may lead out of the project's folder."""
+    """Finds the program's folder, which `main:` in Pulumi.yaml may put outside the project's."""
     with suppress(UsageError):  # The stack's own job says what is wrong with that file.
         return read_project(stack.directory).program_dir.resolve()
     return stack.directory.resolve()

@@ -98,7 +98,7 @@ def _undeclared_references(
 
 
 def _referenced(workspace: Workspace, stack: Stack, name: str, runtime: Runtime) -> StackRef | None:
-    """The name is `org/project/stack` or, within the stack's own project, `org/stack` or `stack`."""
+    """Finds the stack named `org/project/stack` or, within the same project, `org/stack` or `stack`."""
     parts = name.split("/")
     for project in workspace.projects if len(parts) == 3 else [stack.project]:
         try:

@@ -40,7 +40,7 @@ def install() -> None:
 
 
 def print_task_help(program: Any, name: str) -> None:
-    """Invoke's own lists a positional argument as a flag, and shows no value for a repeatable one."""
+    """Prints our own help, since Invoke's lists positionals as flags and omits some flags' values."""
     if isinstance(task := program.collection[name], OurTask):
         binary = program.binary.partition("[")[0]  # Invoke calls itself inv[oke].
         print(*usage.help_lines(task, f"{binary} {name}"), sep="\n")
@@ -152,7 +152,7 @@ def with_stack_names(complete: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _candidates(words: list[str], collection: Any) -> list[str] | None:
-    """None leaves it to Invoke. The shell filters by the last word, but does not say if that is finished."""
+    """Lists the words to offer, or None to leave that to Invoke. The last word may be unfinished."""
     words = [word for word in words if word != "="]  # Bash makes three words of --stage=dev.
     if not words or (words[-1].startswith("-") and words[-1].removeprefix("--") not in NAMED):
         return None

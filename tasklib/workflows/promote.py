@@ -141,7 +141,7 @@ def may_be_partial(releases: Sequence[Release], record: Record, keys: list[KeyPa
 def _find_replaced_images(
     objects: Sequence[DeployedObject], connect: Callable[[], Connection]
 ) -> Iterator[tuple[DeployedObject, str]]:
-    """After `kubectl rollout undo` a workload is ready, though not with the version that Pulumi deployed."""
+    """Yields each deployed image that its workload no longer has, as after `kubectl rollout undo`."""
     for deployed in objects:
         fields = manifests.leaves(deployed.recorded.get("spec"))
         if images := {path: str(value) for path, value in fields if path.endswith(".image")}:

@@ -73,7 +73,7 @@ def _keep_deploying(target: Target, options: Options, runtime: Runtime) -> None:
 
 
 def _deploy(stack: Stack, options: Options, runtime: Runtime) -> None:
-    """Each update gets a session of its own, since the stack's files and state may all have changed."""
+    """Runs `up` in a new session, since the stack's files and state may all have changed."""
     with (
         runtime.recording(DeployResult("up")) as result,
         Session(stack, options, runtime) as session,
@@ -158,7 +158,7 @@ def _find_folder(path: Path) -> tuple[Path, int]:
 
 
 def _ignored_by_git(paths: set[Path], target: Target, runtime: Runtime) -> set[Path]:
-    """A program that compiles into its own folder would otherwise set off update after update."""
+    """Finds what git ignores, so that a program that compiles into its folder sets off no update."""
     repository = Repository(target.stack.root, runtime)
     if not paths or not (top := repository.ask("rev-parse", "--show-toplevel")):
         return set()

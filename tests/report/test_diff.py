@@ -62,6 +62,7 @@ def ports(*numbers):
     [
         ({"size": "small"}, {"size": "large"}, ["size: small → large"]),
         ({"port": 80}, {"port": "80"}, ['port: 80 → "80"']),
+        ({"version": "1.0"}, {"version": "1.0.1"}, ['version: "1.0" → 1.0.1']),
         ({"on": True}, {"on": False}, ["on: true → false"]),
         ({"a": 0}, {"b": ""}, ["a: 0 → (none)", 'b: (none) → ""']),
         ({}, {"tags": {"a.b/c": "x"}}, ['tags["a.b/c"]: (none) → x']),
