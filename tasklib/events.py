@@ -7,8 +7,17 @@ from typing import Any, Literal, NotRequired, Protocol, TypedDict
 Status = Literal["ready", "progressing", "failed", "suspended", "unverified"]
 #: An update puts back what is `overridden`, but only kubectl what is `halted`. A Service is `unserved` if
 #: its pods are not ready, and `unmatched` if its selector finds none.
-Cause = Literal[
-    "missing", "deleting", "unstartable", "overridden", "halted", "pruned", "unserved", "unmatched"
+#: An Ingress is `classless` if its IngressClass does not exist.
+FindingCause = Literal[
+    "missing",
+    "deleting",
+    "unstartable",
+    "overridden",
+    "halted",
+    "pruned",
+    "unserved",
+    "unmatched",
+    "classless",
 ]
 EffectKind = Literal["data", "down", "roll", "restart", "run", "unknown"]
 
@@ -31,7 +40,7 @@ class Finding:
     #: These pods and unused claims, as `kind/name`, keep it broken after its cause is mended.
     leftovers: tuple[str, ...] = ()
     #: Says why the object is not ready, where that decides what to do next.
-    cause: Cause | None = None
+    cause: FindingCause | None = None
     #: These arguments of kubectl would remove the cause.
     kubectl: tuple[str, ...] = ()
 

@@ -18,8 +18,8 @@ from tasklib.results import DoctorCheck, Result, StackRow
 HIDDEN = "[secret]"
 #: The fields of a result's details that are written for people. Names and answers must stay exact.
 PROSE = ("message", "actions")
-#: These hold commands, which a short secret such as a user's name would only break.
-ADVICE = ("hint", "fix")
+#: These hold commands and paths, which a short secret such as a user's name would only break.
+ADVICE = ("hint", "fix", "fields")
 #: A pod's ServiceAccount token is in no Secret, so it is known by its shape.
 WEB_TOKEN = re.compile(r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}")
 

@@ -41,7 +41,6 @@ LAYERS = (
         "config",
         "runtime",
         "redaction",
-        "secret_search",
         "secrets",
         "terminal",
         "files",

@@ -25,7 +25,7 @@ from tasklib.config.names import OPEN_CONTEXT
 from tasklib.config.stack import Cluster
 from tasklib.errors import AccessError, UsageError, did_you_mean
 from tasklib.files import hashed_name
-from tasklib.pulumi.backends.logins import stand_in_logins
+from tasklib.pulumi.logins import stand_in_logins
 from tasklib.secrets import ACCESS_TOKEN, PASSPHRASE, PASSPHRASE_FILE
 
 __all__ = ["DATA_VARIABLE", "KubeconfigFiles", "Source", "StackOutput", "choose", "handoff", "open_source"]

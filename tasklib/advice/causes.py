@@ -37,6 +37,7 @@ class Cause(Enum):
     OVERRIDDEN = auto()
     HALTED = auto()
     UNMATCHED_SELECTOR = auto()
+    NO_INGRESS_CLASS = auto()
     LEFTOVERS = auto()
     FAILED_JOB = auto()
     FAILED = auto()
@@ -81,6 +82,7 @@ OF_FINDINGS = {
     "halted": Cause.HALTED,
     "pruned": Cause.UNKNOWN_FIELD,
     "unmatched": Cause.UNMATCHED_SELECTOR,
+    "classless": Cause.NO_INGRESS_CLASS,
 }
 
 

@@ -19,8 +19,8 @@ from tasklib.kube.fields import text
 from tasklib.kube.objects import CLAIM
 from tasklib.options import Options
 from tasklib.pulumi.changes import EventLog
-from tasklib.pulumi.config_keys import KeyPath, spell_key
 from tasklib.pulumi.failures import Locked
+from tasklib.pulumi.stack_file import KeyPath, spell_key
 from tasklib.pulumi.state import provider_urn
 from tasklib.pulumi.urn import label_of, name_of
 from tasklib.readiness.diagnosis.causes import CLAIMS, is_unused
@@ -55,10 +55,11 @@ class Advisor:
     def advise_on_steps(self, error: TasklibError, log: EventLog, findings: Sequence[Finding] = ()) -> None:
         """Gives the error of a failed preview or update its remedy. What the cluster shows may refine it."""
         stack = self._target.stack
-        if troubles := list(troubles_of_steps(log, self._state.read())):
-            error.advice, error.commands = remedy_for(stack, troubles)
-        elif remedy := remedy_for_denials(log.diagnostics.by_resource, stack):
+        # While a right is missing, any retry fails in the same way.
+        if remedy := remedy_for_denials(log.diagnostics.by_resource, stack):
             error.advice, error.commands = remedy, []
+        elif troubles := list(troubles_of_steps(log, self._state.read())):
+            error.advice, error.commands = remedy_for(stack, troubles)
         only_retries = not error.advice or error.commands in ([[AGAIN]], [[UP]])
         if not (only_retries and isinstance(error, PulumiError | NotReady)):
             return

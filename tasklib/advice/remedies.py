@@ -243,6 +243,11 @@ REMEDIES: Mapping[Cause, Callable[[Stack, Trouble], Remedy]] = {
         "Give {label} a selector that its pods have. If another stack makes them, list that under `needs`.",
         [],
     ),
+    Cause.NO_INGRESS_CLASS: _always(
+        "Give {label} a class that `kubectl get ingressclass` lists. If another stack installs its "
+        "controller, list that under `needs`.",
+        [],
+    ),
     Cause.LEFTOVERS: _leftovers,
     Cause.FAILED_JOB: _failed_job,
     Cause.FAILED: _always("Mend the cause above.", []),

@@ -124,9 +124,9 @@ def _one_of(*tasks: str) -> BeforeValidator:
     return BeforeValidator(check)
 
 
-Argument = Annotated[str, WithJsonSchema(_SCALAR)]
+Word = Annotated[str, WithJsonSchema(_SCALAR)]
 #: {project} and {stage} are filled into a template.
-Template = Annotated[Argument, _rule(str.strip, "is empty. Write a value, or null for none.")]
+Template = Annotated[Word, _rule(str.strip, "is empty. Write a value, or null for none.")]
 Text = Annotated[
     Template,
     _rule(
@@ -144,7 +144,7 @@ Need = Annotated[
         "not the name of a stack. Write project, or project/stage, one to an item.",
     ),
 ]
-Backend = Annotated[
+BackendUrl = Annotated[
     Text,
     _rule(
         re.compile(r"[a-z0-9]+://.").match,
@@ -194,7 +194,7 @@ TokenTtl = Annotated[
     _rule(lambda ttl: ttl >= 600, "Kubernetes issues no token for less than ten minutes. Write 10m or more."),
 ]
 CommandSpec = Annotated[
-    tuple[Argument, ...],
+    tuple[Word, ...],
     BeforeValidator(_no_shell_string),
     _rule(lambda argv: argv and argv[0], "names no program. Write [program, argument, …]."),
 ]
@@ -215,7 +215,7 @@ _Variable = Annotated[
         "a secret does not belong in git. Set it in the environment, or store it with `inv pulumi.login`.",
     ),
 ]
-Env = Annotated[dict[_Variable, Argument | None], BeforeValidator(_without_blanks)]
+Env = Annotated[dict[_Variable, Word | None], BeforeValidator(_without_blanks)]
 _FlagList = Annotated[tuple[Annotated[str, AfterValidator(_flag)], ...], BeforeValidator(_no_shell_string)]
 FlagsSpec = Annotated[
     dict[Annotated[str, _one_of("all", *TASKS)], _FlagList | None],

@@ -100,7 +100,7 @@ class KindSpec(Section):
 class RbacSpec(Section):
     resources: Texts = Field(description="Plural resource names, such as certificates.")
     verbs: Texts = Field(description="Such as get, list and watch.")
-    api_groups: fields.OneOrMany[fields.Argument] | None = _key(
+    api_groups: fields.OneOrMany[fields.Word] | None = _key(
         'By default "", the core group.', validation_alias=AliasChoices("api_groups", "apiGroups")
     )
     resource_names: Texts | None = _key(
@@ -134,7 +134,7 @@ class HooksSpec(Section):
 
 class Settings(Section):
     org: Name | None = _key("The Pulumi organization.")
-    backend: fields.Backend | None = _key("The URL of Pulumi's state. By default, Pulumi's own choice.")
+    backend: fields.BackendUrl | None = _key("The URL of Pulumi's state. By default, Pulumi's own choice.")
     cluster: Text | None = _key("A name under clusters, or none for plain Pulumi.")
     namespace: Template | None = _key("The stack's namespace. It may hold {project} and {stage}.")
     service_account: Template | None = _key("Deploy as this ServiceAccount, not as the cluster's own user.")
@@ -181,7 +181,7 @@ class ProjectSpec(Settings):
 class StacksFile(Section):
     version: Literal["1"] | None = _key("The version of this format.")
     org: Name | None = _key("The Pulumi organization.")
-    backend: fields.Backend | None = _key("The URL of Pulumi's state. By default, Pulumi's own choice.")
+    backend: fields.BackendUrl | None = _key("The URL of Pulumi's state. By default, Pulumi's own choice.")
     projects_dir: Text | None = _key("The folder that holds the projects. By default pulumi.")
     clusters: dict[str, ClusterSpec] | None = _key("Where stacks are deployed, by name.")
     defaults: Settings | None = _key("Settings of every stack.")

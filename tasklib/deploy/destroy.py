@@ -14,7 +14,7 @@ from tasklib.kube.errors import Forbidden, Unauthorized
 from tasklib.pulumi.arguments import NARROWING, Arguments
 from tasklib.readiness.verify import Subject
 from tasklib.runtime import Action
-from tasklib.stack.leftovers import report_roles_left
+from tasklib.stack.account import report_roles_left
 
 
 class Destroy(Update):

@@ -11,7 +11,7 @@ from tasklib.deploy.request import Request
 from tasklib.deploy.restarts import list_restarts
 from tasklib.events import Diff, Effect, EffectKind, Event, OutputLine, ResourceDiff, Warn
 from tasklib.guards.interface import Facts
-from tasklib.kube.fields import BUILT_IN_GROUPS, at, count, flag, text
+from tasklib.kube.fields import BUILT_IN_GROUPS, at, count, flag, group_of, text
 from tasklib.kube.objects import DEFINITION, VOLUMES
 from tasklib.options import Options
 from tasklib.pulumi.changes import Change, ChangeSet
@@ -210,7 +210,7 @@ def _find_loss(deployed: DeployedObject) -> str | None:
         return f"{CONTENTS[deployed.kind]} goes"
     if text(deployed.recorded, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") == "Delete":
         return "its claims go"
-    group = deployed.api_version.rpartition("/")[0]
+    group = group_of(deployed.api_version)
     is_built_in = group in BUILT_IN_GROUPS or group.endswith(".k8s.io")
     return None if is_built_in else "any data that its operator keeps for it may go"
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from tasklib.errors import counted
 from tasklib.events import ChangedField
+from tasklib.kube.fields import FieldPath
 from tasklib.pulumi.changes import Change
 from tasklib.pulumi.state import unwrap
 from tasklib.pulumi.urn import kind_of
@@ -50,7 +51,6 @@ class Sensitive(str):
     """A text that is compared like any other, but never shown."""
 
 
-FieldPath = tuple[str | int, ...]
 #: A path, with the old and the new value. None stands for a field that is not there.
 Difference = tuple[FieldPath, Any, Any]
 SecretTest = Callable[[str], bool]

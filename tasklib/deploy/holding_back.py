@@ -9,7 +9,7 @@ from functools import partial
 
 from tasklib.deploy.actions import DeployAction
 from tasklib.errors import Refused, first_few
-from tasklib.guards import claims, data, keep
+from tasklib.guards import data, keep
 from tasklib.guards.interface import Facts
 from tasklib.kube.objects import CLAIM
 from tasklib.pulumi.arguments import Arguments
@@ -33,9 +33,7 @@ def choose_held(facts: Facts, arguments: Arguments, *, rerun_jobs: bool) -> dict
     precious = keep.list_kept(facts) & {removal.urn for removal in facts.removals}
     if facts.target.stack.cluster:
         precious |= data.list_endangered(facts)
-        precious |= {
-            workload.urn for workload in claims.find_uprooted(facts) if workload.kind == "StatefulSet"
-        }
+        precious |= {workload.urn for workload in data.find_uprooted(facts) if workload.kind == "StatefulSet"}
     held = {}
     for change in facts.changes.changing:
         kind = kind_of(change.urn)

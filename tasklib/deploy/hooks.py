@@ -15,7 +15,7 @@ from tasklib.stack import lease
 from tasklib.stack.engine import Engine
 from tasklib.stack.target import Target
 
-Moment = Literal["before", "after", "on_failure", "on_success"]
+HookTime = Literal["before", "after", "on_failure", "on_success"]
 
 
 class HookFailed(PulumiError):
@@ -44,7 +44,7 @@ class HookRunner:
             except TasklibError as second:
                 self._runtime.emit(Warn(second.message))
 
-    def plan(self, moment: Moment, exit_code: int = 0) -> list[DeployAction]:
+    def plan(self, moment: HookTime, exit_code: int = 0) -> list[DeployAction]:
         commands: tuple[Argv, ...] = getattr(self._declared, moment)
         if moment == "before" and self.have_run:
             return []
@@ -60,7 +60,7 @@ class HookRunner:
             for number, argv in enumerate(commands, 1)
         ]
 
-    def _run(self, moment: Moment, argv: Argv, exit_code: int) -> None:
+    def _run(self, moment: HookTime, argv: Argv, exit_code: int) -> None:
         self.have_run = True
         variables = {"TASKLIB_TASK": self._task, "TASKLIB_EXIT_CODE": str(exit_code)}
         if self._hold.lease:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from tasklib.advice.causes import IMMUTABLE
-from tasklib.advice.grown_claims import list_unshrinkable
+from tasklib.advice.next_steps import list_unshrinkable
 from tasklib.deploy import holding_back, repairs, selection
 from tasklib.deploy.diff import is_preview_shown, list_messages, shows_pulumis_own
 from tasklib.deploy.request import Request

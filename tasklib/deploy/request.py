@@ -8,7 +8,7 @@ from tasklib.deploy.questions import Question
 from tasklib.guards.interface import Intent
 from tasklib.options import Options
 from tasklib.pulumi.arguments import Arguments
-from tasklib.pulumi.config_keys import KeyPath
+from tasklib.pulumi.stack_file import KeyPath
 from tasklib.releases.history import Release
 from tasklib.stack.target import Target
 

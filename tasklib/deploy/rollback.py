@@ -6,8 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tasklib.advice.grown_claims import advise_on_grown_claims, list_unshrinkable
-from tasklib.advice.next_steps import spelled
+from tasklib.advice.next_steps import advise_on_grown_claims, list_unshrinkable, spelled, with_more_time
 from tasklib.deploy.pipeline import Deployment
 from tasklib.deploy.questions import Question, question_for
 from tasklib.deploy.request import resolve
@@ -26,7 +25,7 @@ from tasklib.errors import (
 from tasklib.events import Note, Warn
 from tasklib.guards.interface import DEPLOY
 from tasklib.options import Options
-from tasklib.pulumi.config_keys import spell_key
+from tasklib.pulumi.stack_file import spell_key
 from tasklib.releases.checkout import Checkout, ProgramLost
 from tasklib.releases.config import differences, holds_secret, restored
 from tasklib.releases.history import (
@@ -109,7 +108,9 @@ class Rollback:
             self._restore(ways_back[0], history, options, second, is_automatic=True)
         except TasklibError as error:
             commands = error.commands or ([[AGAIN]] if isinstance(error, AccessError) else [])
-            error.commands = spelled(commands, session.stack, "pulumi.rollback", options)
+            error.commands = spelled(
+                commands, session.stack, "pulumi.rollback", with_more_time(options, error)
+            )
             result.rollback = {"ok": False, "error": error_text(error)}
             if isinstance(error, Overtaken):
                 error.message = f"{failure.message} {error.message}"

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from functools import cache, partial, wraps
-from typing import Any, Concatenate, ParamSpec, Self
+from typing import Concatenate, ParamSpec, Self
 
 from tasklib import sandbox
 from tasklib.advice.next_steps import Advisor
@@ -20,7 +20,6 @@ from tasklib.guards.interface import Facts, Guard, Intent
 from tasklib.guards.live import LiveCluster, LiveRevisions
 from tasklib.guards.review import Review
 from tasklib.options import Options
-from tasklib.pulumi.config_keys import qualify
 from tasklib.pulumi.stack_file import StackFile
 from tasklib.pulumi.state import State
 from tasklib.releases.ledger import Releases
@@ -30,7 +29,7 @@ from tasklib.stack.config import StackConfig
 from tasklib.stack.config_map import TIMEOUT, StackConfigMap
 from tasklib.stack.connection import Connection
 from tasklib.stack.credentials import secrets_in
-from tasklib.stack.dependents import Dependents, find_dependents
+from tasklib.stack.deployed import Dependents, find_dependents
 from tasklib.stack.encryption import Encryption
 from tasklib.stack.engine import Engine
 from tasklib.stack.lease import Lease
@@ -108,18 +107,11 @@ class Session:
             file=config.find(),
             settings=config.read_provider_settings(),
             imports=config.open_imports(),
-            config=self.read_config(),
+            config=config.read_all(),
             destroyed_too=options.destroyed_too,
             idle_since=options.idle_since,
             find_dependents=Dependents if options.has_checked_dependents else finding,
         )
-
-    def read_config(self) -> dict[str, Any]:
-        """Gives all the config that the run would deploy, by qualified key."""
-        project, given = self.target.project, dict[str, Any]()
-        for layer in (project.config, self.config.open_imports().config, self.config.resolve().config):
-            given |= {qualify(key, project.name): value for key, value in layer.items()}
-        return given
 
     def review(self, intent: Intent, guards: Sequence[Guard] = GUARDS) -> Review:
         return Review(self.stack, intent, self.options.allow, self.runtime, guards)

@@ -19,9 +19,8 @@ from tasklib.files import write_atomically
 from tasklib.guards.interface import Facts
 from tasklib.guards.review import Review
 from tasklib.kube.errors import Forbidden
-from tasklib.pulumi.config_keys import spell_key
 from tasklib.pulumi.engine import add_key, read_key
-from tasklib.pulumi.stack_file import KUBECONFIG_KEY
+from tasklib.pulumi.stack_file import KUBECONFIG_KEY, spell_key
 from tasklib.results import PromoteResult, Result
 from tasklib.runtime import Action
 from tasklib.stack.engine import build_actions

@@ -8,16 +8,15 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
-from tasklib.advice.causes import Cause, Trouble, troubles_of_findings
-from tasklib.advice.headline import headline_of
+from tasklib.advice.causes import Cause, Trouble, headline_of, troubles_of_findings
 from tasklib.advice.next_steps import longer_than
 from tasklib.advice.remedies import remedy_for
 from tasklib.config.stack import Stack
 from tasklib.config.values import format_duration
 from tasklib.errors import AGAIN, AccessError, ChangesFound, NotReady, PulumiError, TasklibError, first_few
 from tasklib.events import Finding, Step, Warn
-from tasklib.helm.left_claims import find_left
 from tasklib.helm.records import list_release_objects
+from tasklib.helm.upgrades import find_left
 from tasklib.kube.client import Client
 from tasklib.kube.fields import BUILT_IN_GROUPS, Fields, at, group_of, mapping
 from tasklib.options import Options

@@ -2,7 +2,6 @@
 
 from tasklib.guards import (
     backend,
-    checkout,
     cluster,
     data,
     downtime,
@@ -35,7 +34,7 @@ GUARDS = (
     pending.GUARD,
     keep.SELECTORS,
     backend.FILE,
-    checkout.GUARD,
+    revision.CHECKOUT,
     revision.SOURCE,
     revision.PROMOTION,
     rights.DEPLOYED,

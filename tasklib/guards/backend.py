@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from tasklib.errors import AGAIN, first_few
 from tasklib.guards.interface import Facts, Guard, Objection
-from tasklib.pulumi.config_keys import qualify, spell_key
-from tasklib.pulumi.stack_file import KUBECONFIG_KEY, is_from_service
+from tasklib.pulumi.stack_file import KUBECONFIG_KEY, is_from_service, qualify, spell_key
 from tasklib.releases.config import holds_secret
 from tasklib.stack.credentials import OPEN_SALT
 

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from tasklib.errors import first_few
 from tasklib.guards.interface import Facts, Guard, Objection
-from tasklib.kube.landmarks import are_same
+from tasklib.kube.objects import are_same
 from tasklib.pulumi.objects import DeployedObject, deployed_releases
 from tasklib.pulumi.state import PROVIDER_TYPE, inputs_of, provider_urn
 from tasklib.pulumi.urn import is_default_provider, label_of, name_of, type_of

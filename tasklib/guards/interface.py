@@ -9,7 +9,7 @@ from typing import Any, Literal
 from tasklib.errors import Refused, TasklibError
 from tasklib.guards.live import LiveCluster, LiveRevisions, Rights
 from tasklib.helm.releases import HelmRelease
-from tasklib.pulumi.backends.base import Environment
+from tasklib.pulumi.backends import Environment
 from tasklib.pulumi.changes import ChangeSet
 from tasklib.pulumi.objects import DeployedObject, ObjectKey
 from tasklib.pulumi.removals import Removal, find_removals
@@ -17,7 +17,7 @@ from tasklib.pulumi.stack_file import StackFile
 from tasklib.pulumi.state import State
 from tasklib.releases.history import Release
 from tasklib.releases.inventory import Inventory
-from tasklib.stack.dependents import Dependents
+from tasklib.stack.deployed import Dependents
 from tasklib.stack.target import Target
 
 GuardSubject = Literal["place", "state", "changes"]

@@ -7,7 +7,7 @@ from itertools import groupby
 from tasklib.errors import AccessError, Refused, UsageError
 from tasklib.guards.interface import Facts, Guard, Objection
 from tasklib.pulumi.urn import type_of
-from tasklib.stack.dependents import Dependents
+from tasklib.stack.deployed import Dependents
 
 
 def check(facts: Facts) -> Iterator[Objection]:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from tasklib.errors import first_few
+from tasklib.git import GitMissing
 from tasklib.guards.interface import Facts, Guard, Objection
-from tasklib.pulumi.config_keys import parse_key
+from tasklib.pulumi.stack_file import parse_key
 from tasklib.releases.config import plain_text, value_at
 from tasklib.releases.history import Release
 from tasklib.releases.inventory import label_of_key
@@ -118,6 +119,31 @@ def check_source(facts: Facts) -> Iterator[Objection]:
             yield Objection(f"{rule}, but git can neither find nor fetch that branch's history.", advice)
 
 
+def check_checkout(facts: Facts) -> Iterator[Objection]:
+    """Refuses to deploy from a repository that git cannot read, and warns of uncommitted shared files.
+
+    Many CI images have no git, and a rollback must not be held up, so both only draw a warning.
+    """
+    if not facts.intent.deploys:
+        return
+    own, stack = facts.revisions.read_own(), facts.target.stack
+    if failure := own.git_failure:
+        only_warns = isinstance(failure, GitMissing) or facts.intent.rolls_back
+        yield Objection(
+            f"{failure.message} Without a commit, this release may undo a newer one, and no rollback can "
+            "restore its program.",
+            str(failure.advice),
+            stops="no run" if only_warns else "a run that writes",
+        )
+    if own.shared_edits and (stack.protected or stack.deploy_from) and not facts.intent.rolls_back:
+        yield Objection(
+            f"There are uncommitted changes outside the projects' folders: {first_few(own.shared_edits)}. "
+            "If the program reads these, it is deployed with them.",
+            f"Under projects.{stack.project}.watch, list what it reads there, or write [] for nothing.",
+            stops="no run",
+        )
+
+
 def _goes_forward(facts: Facts) -> bool:
     """Whether the run deploys a program over a running one. A rollback goes back on purpose."""
     return facts.intent.runs_program and not facts.intent.rolls_back and bool(facts.state.resources)
@@ -127,6 +153,7 @@ def _find_running(facts: Facts) -> Release | None:
     return facts.revisions.find_running() if _goes_forward(facts) else None
 
 
+CHECKOUT = Guard("revision", check_checkout, needs_cluster=False)
 SOURCE = Guard("revision", check_source, needs_cluster=False)
 PROMOTION = Guard("revision", check_promotion, needs_cluster=False)
 #: These are asked late, so that history can be read while the preview runs.

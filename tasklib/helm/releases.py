@@ -20,7 +20,7 @@ from tasklib.kube.objects import HOLDS_DATA
 from tasklib.pulumi.objects import DeployedObject
 from tasklib.redaction import HIDDEN
 
-Condition = Literal["absent", "deployed", "drifted", "failed", "pending"]
+ReleaseCondition = Literal["absent", "deployed", "drifted", "failed", "pending"]
 #: Helm gives up after this many seconds, unless the release sets a `timeout`.
 HELM_TIMEOUT = 300
 #: Without a dry run, a quantity like 0.5 cannot be told from a change to 500m.
@@ -64,7 +64,7 @@ class Drift:
 class HelmRelease:
     deployed: DeployedObject
     client: Client
-    condition: Condition
+    condition: ReleaseCondition
     #: The last revision that succeeded. It is read only if that is needed to tell what is wrong.
     good: HelmRevision | None = None
     #: The revisions since then, with the oldest first.
@@ -172,7 +172,7 @@ def read_release(client: Client, release: DeployedObject, *, with_drift: bool) -
         is_intact = is_known and not drift
         return HelmRelease(release, client, "deployed" if is_intact else "drifted", good, drift=drift)
     bad = [read_revision(client, record) for record in history[last_good + 1 :]]
-    condition: Condition = "failed" if statuses[-1] in ("failed", "superseded") else "pending"
+    condition: ReleaseCondition = "failed" if statuses[-1] in ("failed", "superseded") else "pending"
     is_installed = bool(good) or "superseded" in statuses
     return HelmRelease(release, client, condition, good, bad, is_installed=is_installed)
 

@@ -31,6 +31,9 @@ BUILT_IN_GROUPS = {
     "storage.k8s.io",
 }
 
+#: This leads to a field, by the keys of mappings and the indexes of lists.
+FieldPath = tuple[str | int, ...]
+
 
 def at(value: object, *path: str) -> object:
     for key in path:

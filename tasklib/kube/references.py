@@ -228,7 +228,7 @@ def _of_cron_job(cron_job: Fields) -> Iterator[Reference]:
 
 
 def _of_pod(spec: Fields) -> Iterator[Reference]:
-    yield _needed("ServiceAccount", text(spec, "serviceAccountName"))
+    yield _needed("ServiceAccount", text(spec, "serviceAccountName") or text(spec, "serviceAccount"))
     for kind, field in ("PriorityClass", "priorityClassName"), ("RuntimeClass", "runtimeClassName"):
         yield replace(_class(kind, text(spec, field), CANNOT_START), stops_pods=True)
     for pull_secret in mappings(spec, "imagePullSecrets"):

@@ -38,7 +38,7 @@ from tasklib.stack.setup import plain_pulumi_needs
 from tasklib.stack.target import Target
 
 WRITES = Intent(writes=True)
-Settings = Mapping[str, Mapping[str, str]]
+ProviderSettings = Mapping[str, Mapping[str, str]]
 
 
 class Move:
@@ -72,7 +72,7 @@ class Move:
             ),
         ]
 
-    def _want(self) -> Settings:
+    def _want(self) -> ProviderSettings:
         """Gives the settings that the default providers are to have."""
         portable = {"kubeconfig": self._target.portable_kubeconfig}
         return {urn: portable for urn in self._session.state.read().providers if is_default_provider(urn)}
@@ -95,7 +95,7 @@ class Move:
             "take the stack's lease", partial(self._undo, path, restored, edits), outline=lambda: outline
         )
 
-    def _move(self, wanted: Settings) -> None:
+    def _move(self, wanted: ProviderSettings) -> None:
         with self._session.leasing():
             has_providers = bool(self._session.state.read().providers)
             edits = self._rehearse(wanted) if has_providers else self._list_edits(wanted)
@@ -124,11 +124,11 @@ class Move:
         if latest_backup(target):
             self._runtime.emit(Note("There was an earlier move, which another --undo would take back."))
 
-    def _list_edits(self, wanted: Settings) -> list[Edit]:
+    def _list_edits(self, wanted: ProviderSettings) -> list[Edit]:
         in_file = file_edits(self._file, self._target.portable_kubeconfig)
         return in_file + state_edits(self._session.state.read(), wanted)
 
-    def _rehearse(self, wanted: Settings) -> list[Edit]:
+    def _rehearse(self, wanted: ProviderSettings) -> list[Edit]:
         """Adds the edits of the explicit providers, and passes the guards."""
         session = self._session
         session.state.refuse_pending_operations()

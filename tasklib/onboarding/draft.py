@@ -80,7 +80,7 @@ PUBLIC_OPTIONS = (
 #: These stay with a stage's only stack, as a project that is added later should not inherit them.
 PARTICULAR = ("namespace", "needs")
 
-Settings = Mapping[str, str]
+DraftedKeys = Mapping[str, str]
 ProjectAndStage = tuple[str, str]
 
 
@@ -264,9 +264,9 @@ def _free_name(wanted: str, taken: Collection[str]) -> str:
 class Levels(NamedTuple):
     """The settings at each level. As in stacks.yaml, each level wins over the one before."""
 
-    stages: dict[str, Settings]
-    projects: dict[str, Settings]
-    stacks: dict[ProjectAndStage, Settings]
+    stages: dict[str, DraftedKeys]
+    projects: dict[str, DraftedKeys]
+    stacks: dict[ProjectAndStage, DraftedKeys]
 
 
 def stacks_yaml(draft: Draft) -> str:
@@ -310,10 +310,10 @@ def scalar(text: str) -> str:
     return yaml.safe_dump(text, default_style='"', allow_unicode=True, width=float("inf")).rstrip("\n")
 
 
-def lift(stacks: Mapping[ProjectAndStage, Settings], defaults: Settings) -> Levels:
+def lift(stacks: Mapping[ProjectAndStage, DraftedKeys], defaults: DraftedKeys) -> Levels:
     """Moves shared settings up to their stage or project. Each stack must have every key of `defaults`."""
-    by_stage: dict[str, list[Settings]] = defaultdict(list)
-    by_project: dict[str, dict[str, Settings]] = defaultdict(dict)
+    by_stage: dict[str, list[DraftedKeys]] = defaultdict(list)
+    by_project: dict[str, dict[str, DraftedKeys]] = defaultdict(dict)
     for (project, stage), settings in stacks.items():
         by_stage[stage].append(settings)
         by_project[project][stage] = settings
@@ -333,7 +333,7 @@ def lift(stacks: Mapping[ProjectAndStage, Settings], defaults: Settings) -> Leve
     return levels
 
 
-def of_most(group: Sequence[Settings]) -> Settings:
+def of_most(group: Sequence[DraftedKeys]) -> DraftedKeys:
     """Returns the settings that most of the group share. Nearly every stage has a project that differs."""
     counts = Counter(pair for settings in group for pair in settings.items())
     return {
@@ -427,5 +427,5 @@ def _is_local(cluster: Placement) -> bool:
     return (cluster.kubeconfig or "").startswith("/")
 
 
-def _beyond(settings: Settings, inherited: Settings) -> Settings:
+def _beyond(settings: DraftedKeys, inherited: DraftedKeys) -> DraftedKeys:
     return {key: value for key, value in settings.items() if inherited.get(key) != value}

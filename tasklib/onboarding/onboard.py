@@ -16,8 +16,7 @@ from tasklib.events import OutputLine, Step, Warn
 from tasklib.onboarding.doctor import check_keyring, checking, examining, options_for
 from tasklib.onboarding.probes import sandbox_of
 from tasklib.options import Options
-from tasklib.pulumi.process import Command, hand_over, stream
-from tasklib.pulumi.run_folder import RunFolder
+from tasklib.pulumi.process import Command, RunFolder, hand_over, stream
 from tasklib.results import CheckStatus, DoctorResult, LoginResult, OnboardStep, error_text
 from tasklib.runtime import Action, Runtime
 from tasklib.stack import credentials
@@ -30,7 +29,7 @@ TOKEN_PREFIX = "pul-"
 #: With no terminal, a login command that takes more seconds than this is waiting for nobody.
 UNATTENDED_LOGIN = 60.0
 
-Remedy = Callable[[Stack], object]
+Mending = Callable[[Stack], object]
 
 
 class SecretEntry:
@@ -121,7 +120,7 @@ class _Onboarding:
 
     def _remedies(
         self, stack: Stack, status: Callable[[str], CheckStatus | None]
-    ) -> Iterator[tuple[str, Remedy]]:
+    ) -> Iterator[tuple[str, Mending]]:
         """Yields what the stack lacks. Each remedy is tried before the next lack is looked for."""
         cluster, secrets = stack.cluster, self._secrets
         if status("sandbox") == "pending" and self._first_time(sandbox_of(stack)):
@@ -147,7 +146,7 @@ class _Onboarding:
         if stack.manage_kubeconfig and status("identity") == "ok":
             yield "kube.login", lambda _: self._run("kube.login", stack)
 
-    def _attempt(self, name: str, stack: Stack, remedy: Remedy) -> None:
+    def _attempt(self, name: str, stack: Stack, remedy: Mending) -> None:
         step: OnboardStep = {"step": name, "stack": str(stack.ref), "error": None}
         try:
             remedy(stack)

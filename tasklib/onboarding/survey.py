@@ -21,17 +21,16 @@ from tasklib.errors import AccessError, TasklibError, UsageError
 from tasklib.events import Note, Silent, Warn
 from tasklib.options import Options
 from tasklib.pulumi.backends import Backend, choose_backend
-from tasklib.pulumi.backends.logins import stand_in_home
 from tasklib.pulumi.cli import Pulumi
+from tasklib.pulumi.logins import stand_in_home
 from tasklib.pulumi.project import Project, read_project
 from tasklib.pulumi.stack_file import StackFile
-from tasklib.pulumi.state import State, inputs_of, unwrap
+from tasklib.pulumi.state import REFERENCE_TYPE, State, inputs_of, unwrap
 from tasklib.redaction import HIDDEN
 from tasklib.runtime import Runtime
 from tasklib.stack.credentials import secrets_in
 from tasklib.stack.state import StateStore
 from tasklib.stack.target import Target
-from tasklib.stages.deployed import REFERENCE_TYPE
 
 #: Tools keep their own files in these, unless one is a project itself, as .pulumi may be.
 #: Any other hidden folder, such as .infra, is the team's.

@@ -19,6 +19,7 @@ SECRET_SIGNATURE = "1b47061264138c4ac30d75fd1eb44270"
 PROVIDER_TYPE = "pulumi:providers:kubernetes"
 RELEASE_TYPE = "kubernetes:helm.sh/v3:Release"
 STACK_TYPE = "pulumi:pulumi:Stack"
+REFERENCE_TYPE = "pulumi:pulumi:StackReference"
 #: These fields of a container hold names and Kubernetes's own words.
 NEVER_SECRET = ("name", "key", "resources", "volumeMounts", "ports", "port", "terminationMessagePolicy")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tasklib.events import Cause, Status
+from tasklib.events import FindingCause, Status
 
 #: steady:    it passes.
 #: moving:    it may yet become ready, which may fix other objects too.
@@ -27,7 +27,7 @@ class Verdict:
 
     status: Status
     message: str
-    cause: Cause | None = None
+    cause: FindingCause | None = None
 
 
 EXISTS = Verdict("ready", "exists")
@@ -64,7 +64,7 @@ class Health:
     leftovers: tuple[str, ...] = ()
     #: The time at which the kubelet tries again, if it has said so.
     retry_at: float = -math.inf
-    cause: Cause | None = None
+    cause: FindingCause | None = None
     #: These arguments of kubectl would remove the cause.
     kubectl: tuple[str, ...] = ()
     #: The message says no more than that the object exists, so any other message replaces it.
@@ -113,7 +113,7 @@ def pending(message: str, at_deadline: str | None = None) -> Health:
     )
 
 
-def failed(message: str, cause: Cause | None = None) -> Health:
+def failed(message: str, cause: FindingCause | None = None) -> Health:
     return Health("failed", message, "final", cause=cause)
 
 

@@ -4,8 +4,7 @@ import json
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from tasklib.pulumi.config_keys import KeyPath
-from tasklib.pulumi.stack_file import KUBECONFIG_KEY, NOT_TEXT, StackFile
+from tasklib.pulumi.stack_file import KUBECONFIG_KEY, NOT_TEXT, KeyPath, StackFile
 
 #: A secret has this shape in a stack file. In history it has no ciphertext.
 SECRET = {"secure": ""}

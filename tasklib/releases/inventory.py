@@ -28,7 +28,7 @@ LENGTH = 10
 LARGEST_UNPACKED = 16_000_000
 
 
-class Source(NamedTuple):
+class Ingredients(NamedTuple):
     """What went into a run. It stands in for the inputs that the event log hides."""
 
     salt: str
@@ -62,7 +62,7 @@ class Inventory:
         return sorted(ours.keys() - theirs.keys()), sorted(theirs.keys() - ours.keys()), changed
 
     def list_changed_secrets(self, now: "Inventory") -> list[str]:
-        return sorted(key for key, digest in self.secrets.items() if now.secrets.get(key) != digest)
+        return sorted(key for key, digest in self.secrets.items() if digest not in now.secrets.values())
 
     def without(self, restored: "Inventory") -> Self:
         """Gives what going back to the other takes away."""
@@ -103,7 +103,7 @@ class Inventory:
             return None
 
 
-def take_inventory(changes: ChangeSet, source: Source) -> Inventory:
+def take_inventory(changes: ChangeSet, source: Ingredients) -> Inventory:
     """Sums up the steps of a preview or of an update. Both give the same for the same program."""
 
     def digest(*parts: object) -> str:

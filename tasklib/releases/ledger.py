@@ -16,12 +16,11 @@ from tasklib.git import Repository
 from tasklib.kube.client import Client
 from tasklib.kube.errors import Forbidden
 from tasklib.pulumi.changes import ChangeSet
-from tasklib.pulumi.config_keys import parse_key, spell_key
-from tasklib.pulumi.stack_file import StackFile
+from tasklib.pulumi.stack_file import StackFile, parse_key, spell_key
 from tasklib.pulumi.state import State
 from tasklib.releases.config import holds_secret, leaves, plain_text, value_at
 from tasklib.releases.history import Release, Stamp, list_releases, newest_salted, newest_update
-from tasklib.releases.inventory import Inventory, Source, take_inventory
+from tasklib.releases.inventory import Ingredients, Inventory, take_inventory
 from tasklib.releases.program import Program, Revision
 from tasklib.releases.record import LONGEST_TEXT, Record, RecordStore, parse
 from tasklib.results import ReleaseRow
@@ -122,7 +121,7 @@ class Releases:
         secrets = {spell_key(path, project): value for path, value in leaves(values) if holds_secret(value)}
         files = (stamp.revision if checkout else self.read_revision()).with_shared
         folder = str((checkout or self.target.stack.root).resolve())
-        return take_inventory(changes, Source(stamp.salt or "", files, config.digest(), secrets, folder))
+        return take_inventory(changes, Ingredients(stamp.salt or "", files, config.digest(), secrets, folder))
 
     def open_store(self, client: Client | None = None) -> RecordStore:
         """Opens the record's ConfigMap, as the stack's own identity unless given a client."""

@@ -5,8 +5,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tasklib.pulumi.config_keys import parse_key, qualify
-from tasklib.pulumi.stack_file import KUBECONFIG_KEY
+from tasklib.pulumi.stack_file import KUBECONFIG_KEY, parse_key, qualify
 from tasklib.releases.config import blanked, holds_secret, is_secret, plain_text, value_at
 from tasklib.releases.history import Release, Stamp
 from tasklib.releases.ledger import Releases

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tasklib.errors import UsageError, first_lines
-from tasklib.pulumi.config_keys import KeyPath, parse_key, qualify, spell_key
+from tasklib.pulumi.stack_file import KeyPath, parse_key, qualify, spell_key
 from tasklib.releases.config import edits, restored
 from tasklib.releases.history import Release
 from tasklib.releases.ledger import Releases

@@ -14,8 +14,7 @@ from typing import NamedTuple
 from tasklib import files
 from tasklib.errors import UsageError
 from tasklib.events import Note, Progress, Step
-from tasklib.pulumi.process import POLL_SECONDS, Command, stream
-from tasklib.pulumi.run_folder import RunFolder
+from tasklib.pulumi.process import POLL_SECONDS, Command, RunFolder, stream
 from tasklib.runtime import Runtime
 
 PROVIDER_VERSION = "4.24.1"

@@ -16,7 +16,7 @@ from tasklib.events import Warn
 from tasklib.helm.records import list_release_objects
 from tasklib.kube.client import Client
 from tasklib.kube.errors import ApiError, Forbidden
-from tasklib.kube.landmarks import read_landmarks
+from tasklib.kube.objects import read_landmarks
 from tasklib.pulumi.objects import DeployedObject, deployed_releases
 from tasklib.pulumi.stack_file import is_inline, provider_path
 from tasklib.pulumi.urn import is_default_provider, name_of

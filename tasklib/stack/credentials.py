@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from tasklib import secrets
-from tasklib.access.source_types import DATA_VARIABLE
+from tasklib.access.recipe import DATA_VARIABLE
 from tasklib.errors import AccessError
 from tasklib.events import Note
 from tasklib.redaction import pieces

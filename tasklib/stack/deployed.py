@@ -9,9 +9,8 @@ from typing import Any
 
 from tasklib.config import names
 from tasklib.config import workspace as stacks_file
-from tasklib.config.ancestry import Ancestry
 from tasklib.config.stack import Stack, StackRef
-from tasklib.config.workspace import Workspace
+from tasklib.config.workspace import Ancestry, Workspace
 from tasklib.errors import TasklibError
 from tasklib.pulumi.state import State
 from tasklib.runtime import Runtime

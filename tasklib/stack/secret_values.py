@@ -9,7 +9,7 @@ from typing import Any
 from tasklib.errors import TasklibError
 from tasklib.events import ResourceStep
 from tasklib.kube.fields import mapping
-from tasklib.kube.pod_secrets import secrets_read_by
+from tasklib.kube.pod_logs import secrets_read_by
 from tasklib.pulumi.objects import DeployedObject, planned_object
 from tasklib.pulumi.state import State, secret_texts
 from tasklib.pulumi.urn import name_of

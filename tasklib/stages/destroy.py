@@ -26,7 +26,7 @@ from tasklib.pulumi.state import State
 from tasklib.results import PruneResult, StageResult
 from tasklib.runtime import Action, Runtime
 from tasklib.stack import deployed
-from tasklib.stack.dependents import DependentSearch
+from tasklib.stack.deployed import DependentSearch
 from tasklib.stack.state import read_state
 from tasklib.stack.target import locate
 from tasklib.stages.jobs import Job

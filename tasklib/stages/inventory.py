@@ -5,9 +5,8 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 
-from tasklib.config.ancestry import Ancestry
 from tasklib.config.stack import Stack, StackRef
-from tasklib.config.workspace import Workspace
+from tasklib.config.workspace import Ancestry, Workspace
 from tasklib.deploy.records import SharedClient, find_last_releases
 from tasklib.deploy.session import Session
 from tasklib.errors import TasklibError, UsageError

@@ -11,12 +11,12 @@ from graphlib import TopologicalSorter
 from heapq import heappop, heappush
 from typing import Any
 
-from tasklib.config.ancestry import Ancestry
 from tasklib.config.stack import Stack, StackRef
+from tasklib.config.workspace import Ancestry
 from tasklib.errors import Interrupted, NotReady, Refused, TasklibError
 from tasklib.events import Observer, Silent
 from tasklib.guards.pending import InUse
-from tasklib.pulumi.config_keys import KeyPath
+from tasklib.pulumi.stack_file import KeyPath
 from tasklib.redaction import Redactor
 from tasklib.results import JobReport, Result, job_of, new_result
 from tasklib.runtime import Cancellation, Runtime

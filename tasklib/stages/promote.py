@@ -5,15 +5,15 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from tasklib.config.ancestry import Ancestry
 from tasklib.config.stack import Stack, StackRef
+from tasklib.config.workspace import Ancestry
 from tasklib.deploy.records import read_releases
 from tasklib.deploy.rollback import inherit_options
 from tasklib.deploy.session import Session
 from tasklib.errors import Refused, TasklibError, UsageError, first_lines
 from tasklib.events import Note, Step, Warn
 from tasklib.options import Options
-from tasklib.pulumi.config_keys import KeyPath, spell_key
+from tasklib.pulumi.stack_file import KeyPath, spell_key
 from tasklib.releases.config import plain_text, value_at
 from tasklib.releases.history import Release, list_ways_back
 from tasklib.results import BAD_VERDICTS, DeployResult, Result, StageResult, error_text, job_of

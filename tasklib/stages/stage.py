@@ -7,9 +7,9 @@ from functools import partial
 from shlex import join
 
 from tasklib import sandbox
-from tasklib.config.ancestry import Ancestry
+from tasklib.advice.next_steps import with_more_time
 from tasklib.config.stack import Stack, StackRef
-from tasklib.config.workspace import Workspace
+from tasklib.config.workspace import Ancestry, Workspace
 from tasklib.deploy.questions import Question, are_protected, require_terminal
 from tasklib.deploy.session import Session
 from tasklib.errors import (
@@ -126,7 +126,7 @@ class StageRun:
             return
         failures = _list_failures(result.stacks)
         if failures and all(failure.commands for failure in failures):  # Otherwise it takes a person.
-            flags = self.options.as_flags(self.scope.as_flags())
+            flags = with_more_time(self.options, error).as_flags(self.scope.as_flags())
             again = ["inv", result.command, *before_stage, self.stage, *flags]
             error.commands = [*(command for failure in failures for command in failure.commands), again]
             error.advice = "Mend any cause that a stack's own hint names."

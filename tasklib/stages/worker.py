@@ -4,14 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from tasklib import workflows
-from tasklib.config.ancestry import Ancestry
 from tasklib.config.stack import Stack, StackRef
-from tasklib.config.workspace import Workspace
+from tasklib.config.workspace import Ancestry, Workspace
 from tasklib.deploy.session import Session
 from tasklib.errors import ChangesFound, TasklibError, UsageError
 from tasklib.events import Warn
 from tasklib.options import Options
-from tasklib.pulumi.state import State, inputs_of
+from tasklib.pulumi.state import REFERENCE_TYPE, State, inputs_of
 from tasklib.redaction import HIDDEN
 from tasklib.results import Result, new_result
 from tasklib.runtime import Runtime
@@ -19,7 +18,6 @@ from tasklib.stack.state import read_state
 from tasklib.stack.target import locate
 from tasklib.stages.jobs import Job
 
-REFERENCE_TYPE = "pulumi:pulumi:StackReference"
 VERIFY_OPTIONS = ("timeout", "settle", "strict", "fail_fast", "show_secrets", "spans_clusters")
 
 

@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tasklib.advice.remedies import FORCE
-from tasklib.deploy.declarations import has_expired
 from tasklib.deploy.pipeline import Deployment
 from tasklib.deploy.questions import Question, question_for
 from tasklib.deploy.request import resolve
 from tasklib.deploy.session import Session
+from tasklib.deploy.verify import has_expired
 from tasklib.errors import UP, AccessError, ChangesFound, Refused, UsageError, counted
 from tasklib.events import Note
 from tasklib.guards import backend

@@ -7,8 +7,8 @@ from tasklib.errors import UsageError, did_you_mean, first_few
 from tasklib.events import Warn
 from tasklib.git import Repository
 from tasklib.options import Options
-from tasklib.pulumi.config_keys import spell_key
 from tasklib.pulumi.selectors import Catalog
+from tasklib.pulumi.stack_file import spell_key
 from tasklib.pulumi.state import secret_texts
 from tasklib.redaction import HIDDEN, Redactor
 from tasklib.releases.config import blanked, differences

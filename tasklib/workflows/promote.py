@@ -14,8 +14,8 @@ from tasklib.events import Note, Warn
 from tasklib.guards.interface import DEPLOY
 from tasklib.helm import manifests
 from tasklib.options import Options
-from tasklib.pulumi.config_keys import KeyPath, parse_key, qualify, spell_key
 from tasklib.pulumi.objects import DeployedObject
+from tasklib.pulumi.stack_file import KeyPath, parse_key, qualify, spell_key
 from tasklib.readiness.cache import USUAL_SETTLE
 from tasklib.releases.config import holds_secret, leaves, plain_text, value_at
 from tasklib.releases.history import Release

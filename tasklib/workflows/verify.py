@@ -1,6 +1,6 @@
 """`pulumi.verify` checks a stack as state records it; `kube.wait` makes one check of the caller's."""
 
-from tasklib.advice.headline import headline_of
+from tasklib.advice.causes import headline_of
 from tasklib.config.stack import ResourceCheck
 from tasklib.deploy.session import Session, one_action
 from tasklib.errors import NotReady

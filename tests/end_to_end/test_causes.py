@@ -86,7 +86,7 @@ def test_a_missing_class_is_named_and_not_taken_for_slowness(live_repo):
     )
     ran = repo.inv(UP, "--allow", "preflight", "--timeout", "3s", expect=5)
     assert closing_line(ran) == "Ingress/door: no address: IngressClass absent does not exist"
-    assert "more time" not in ran.json["error"]["hint"] and "3s" not in ran.json["error"]["commands"][-1]
+    assert "get ingressclass" in ran.json["error"]["hint"] and "3s" not in ran.json["error"]["commands"][-1]
 
     # There is no deadline here, so only failing fast ends the run. A pending claim must not turn that off.
     spare = manifests.claim("spare", "")

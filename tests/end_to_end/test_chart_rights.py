@@ -9,7 +9,7 @@ from tasklib.access import roles
 ROLE = {
     "apiVersion": "rbac.authorization.k8s.io/v1",
     "kind": "Role",
-    "metadata": {"name": "reaper"},
+    "metadata": {"name": "reaper", "annotations": {"helm.sh/hook": "pre-install,pre-upgrade"}},
     "rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "patch"]}],
 }
 

@@ -18,7 +18,8 @@ class Database(pulumi.dynamic.Resource, module="cloud", name="Database"):
     pass
 
 config = pulumi.Config()
-Database(Databases(), "db", {"size": config.get("size"), "options": f"key={config.get('key')}"})
+key = config.get("key")
+Database(Databases(), "db", {"size": config.get("size"), "options": f"key={key}", "quotas": {key: 1}})
 pulumi.log.warn("This program is deprecated.")
 """
 SECRETS = ("first-key-value", "second-key-value", "first-literal", "second-literal")
@@ -68,6 +69,7 @@ def test_diff_shows_each_field_the_effect_and_what_would_refuse_an_up(changed):
         "data.color: color-1 → color-2",
         "-  delete ConfigMap/precious",
         "size: small → large",
+        "quotas.[secret]: (none) → 1",
         "containers[main].image: web:1 → web:2",
         "data.word: [secret] → [secret]",
         "Deployment/web rolls",

@@ -356,6 +356,7 @@ def test_an_automatic_rollback_outlasts_a_failing_record_and_says_when_the_serve
         answer = json.JSONDecoder().raw_decode(run.printed, run.printed.rindex("\n{") + 1)[0]
         assert (run.returncode, answer["rollback"]["ok"], running(repo)) == (3, False, "3")
         assert answer["error"]["commands"] == [["inv", "pulumi.rollback", "app", "dev"]]
+        assert "exited with 1" in answer["error"]["message"]
         assert answer["running"]["number"] == 4
 
         relay.start()

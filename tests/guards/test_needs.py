@@ -8,7 +8,7 @@ from tasklib.errors import AccessError
 from tasklib.guards import needs
 from tasklib.guards.interface import DEPLOY, DESTROY
 from tasklib.pulumi.changes import ChangeSet
-from tasklib.stack.dependents import Dependents
+from tasklib.stack.deployed import Dependents
 
 ONE, TWO = (recorded(name) | {"custom": True} for name in ("one", "two"))
 DEPLOYED = Dependents({StackRef("shop", "pr-7"): StackRef("web", "dev")})

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tasklib.advice.headline import headline_of
+from tasklib.advice.causes import headline_of
 from tasklib.events import Finding
 from tasklib.pulumi.engine import NoiseFilter
 from tasklib.pulumi.failures import Diagnostics

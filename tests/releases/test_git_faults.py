@@ -12,7 +12,7 @@ from support.facts import PlainRevisions, facts_of
 from tasklib.config.workspace import parse
 from tasklib.events import Silent, Warn
 from tasklib.git import GitMissing, Repository, resolve_url
-from tasklib.guards import checkout
+from tasklib.guards.revision import check_checkout
 from tasklib.pulumi.project import read_project
 from tasklib.releases.program import Program
 from tasklib.runtime import Runtime
@@ -81,7 +81,7 @@ def test_a_repository_that_git_cannot_read_is_not_taken_for_none(root, fault, sa
 
     own = revision(root, **environ.get(fault, {}))
 
-    (objection,) = checkout.check(facts_of(revisions=PlainRevisions(own=own)))
+    (objection,) = check_checkout(facts_of(revisions=PlainRevisions(own=own)))
     assert said in objection.message + objection.advice and objection.stops == stops
     assert isinstance(own.git_failure, GitMissing) == (fault == "no git") and own.files
 
@@ -131,7 +131,7 @@ def test_shared_files_count_as_a_change_but_never_make_a_release_dirty(root, set
     assert (edited.shared != before.shared, committed.shared != before.shared) == (counts, counts)
     assert (edited.dirty, edited.files, edited.shared_edits) == (False, before.files, (name,) * counts)
     for stack, is_warned in (("", False), ("protected: true", counts)):
-        found = checkout.check(facts_of(stack=stack, revisions=PlainRevisions(own=edited)))
+        found = check_checkout(facts_of(stack=stack, revisions=PlainRevisions(own=edited)))
         assert [objection.stops for objection in found] == ["no run"] * is_warned
 
 

@@ -8,10 +8,10 @@ import pytest
 from support.facts import preview_of, recorded, step, urn
 
 from tasklib.pulumi.state import SECRET_KEY, SECRET_SIGNATURE
-from tasklib.releases.inventory import Inventory, Source, key_of, take_inventory
+from tasklib.releases.inventory import Ingredients, Inventory, key_of, take_inventory
 from tasklib.releases.record import DEPLOYED, Entry, Record
 
-SOURCE = Source("salt", "files", "config", {}, "/repo")
+SOURCE = Ingredients("salt", "files", "config", {}, "/repo")
 SECRET = {SECRET_KEY: SECRET_SIGNATURE, "ciphertext": "[secret]"}
 
 

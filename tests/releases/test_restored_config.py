@@ -5,8 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tasklib.pulumi.config_keys import parse_key, spell_key
-from tasklib.pulumi.stack_file import StackFile
+from tasklib.pulumi.stack_file import StackFile, parse_key, spell_key
 from tasklib.releases.config import SECRET, blanked, differences, restored, value_at
 
 ROTATED = {"secure": "new"}

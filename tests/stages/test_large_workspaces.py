@@ -8,9 +8,8 @@ import pytest
 from support.stacks_yaml import problems, workspace
 
 from tasklib.api import Scope, Watcher
-from tasklib.config.ancestry import Ancestry
 from tasklib.config.names import is_watched
-from tasklib.config.workspace import ConfigError, parse
+from tasklib.config.workspace import Ancestry, ConfigError, parse
 from tasklib.errors import PulumiError
 from tasklib.report.answers import mermaid, tree
 from tasklib.results import Result

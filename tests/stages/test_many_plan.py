@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from tasklib.api import Job, Scope, Watcher, run_stage
 from tasklib.config import workspace as stacks_file
-from tasklib.config.ancestry import Ancestry
 from tasklib.config.stack import Stack, StackRef
+from tasklib.config.workspace import Ancestry
 from tasklib.errors import UP, AccessError, ChangesFound, NotReady, PulumiError, Refused, UsageError
 from tasklib.events import Silent
 from tasklib.options import Options

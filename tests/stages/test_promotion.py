@@ -2,8 +2,7 @@
 
 import pytest
 
-from tasklib.config.ancestry import Ancestry
-from tasklib.config.workspace import parse
+from tasklib.config.workspace import Ancestry, parse
 from tasklib.releases.history import Release, Stamp
 from tasklib.runtime import Runtime
 from tasklib.stages.jobs import plan

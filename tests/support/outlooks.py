@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from support.clusters import eventually
 from support.facts import DEFAULT, PlainCluster, facts_of, preview_of, step, urn
 
-from tasklib.kube.fields import BUILT_IN_GROUPS, text
+from tasklib.kube.fields import BUILT_IN_GROUPS, group_of, text
 from tasklib.kube.reader import ClusterReader
 from tasklib.pulumi.state import SECRET_KEY, SECRET_SIGNATURE
 
@@ -43,7 +43,7 @@ def as_resource(obj, namespace):
 def put(cluster, namespace, objects):
     """Creates the built-in objects, and waits until the pods of the Deployments and StatefulSets run."""
     eventually(lambda: cluster.get("serviceaccount", "default", namespace))
-    built_in = [obj for obj in objects if obj.get("apiVersion", "?/").rpartition("/")[0] in BUILT_IN_GROUPS]
+    built_in = [obj for obj in objects if group_of(obj.get("apiVersion", "?/")) in BUILT_IN_GROUPS]
     for obj in built_in:
         cluster.create(obj, namespace)
     for obj in built_in:

@@ -2,8 +2,14 @@
 
 import json
 
-from tasklib.pulumi.state import PROVIDER_TYPE, SECRET_KEY, SECRET_SIGNATURE, STACK_TYPE, State
-from tasklib.stages.deployed import REFERENCE_TYPE
+from tasklib.pulumi.state import (
+    PROVIDER_TYPE,
+    REFERENCE_TYPE,
+    SECRET_KEY,
+    SECRET_SIGNATURE,
+    STACK_TYPE,
+    State,
+)
 
 ENCRYPTED = {SECRET_KEY: SECRET_SIGNATURE, "ciphertext": "v1:AAAA"}
 

@@ -23,7 +23,7 @@ from tasklib.readiness.diagnosis.probes import (
     open_liveness_failure,
     start_of,
 )
-from tasklib.readiness.diagnosis.related import Event, events_of, warnings_of
+from tasklib.readiness.diagnosis.related import ClusterEvent, events_of, warnings_of
 from tasklib.readiness.health import ALWAYS, RETRYING, Health, LogSource
 
 CLAIMS = ApiResource("v1", "PersistentVolumeClaim", "persistentvolumeclaims", True)
@@ -246,7 +246,7 @@ def _missing_volume(view: View, pod: Json) -> PodCause | None:
     return None
 
 
-def _unless_pulling(view: View, pod: Json, failure: Event) -> float:
+def _unless_pulling(view: View, pod: Json, failure: ClusterEvent) -> float:
     """Returns when it failed, or RETRYING if a pull has begun since, which the pod's status does not show."""
     pulls = events_of(view, pod, "reason=Pulling")
     return RETRYING if pulls and pulls[0].at > failure.at else failure.at

@@ -11,7 +11,18 @@ from tasklib.helm.releases import is_autoscaled
 from tasklib.kube.client import Client, Json
 from tasklib.kube.discovery import ApiResource
 from tasklib.kube.errors import ApiError
-from tasklib.kube.fields import BUILT_IN_GROUPS, Fields, at, count, flag, is_unseen, mapping, mappings, text
+from tasklib.kube.fields import (
+    BUILT_IN_GROUPS,
+    FieldPath,
+    Fields,
+    at,
+    count,
+    flag,
+    is_unseen,
+    mapping,
+    mappings,
+    text,
+)
 from tasklib.kube.watch import Collection
 from tasklib.pulumi.objects import ObjectKey
 from tasklib.readiness.cache import EVERYTHING, View
@@ -27,9 +38,6 @@ CONTROLLER = re.compile(
     r"controller|operator|scal(e|ing)|injector|keda|argo|flux|kustomize|^pulumi", re.IGNORECASE
 )
 UNKNOWN_FIELD = re.compile(r'unknown field "([^"]+)"')
-
-#: This leads to a field, through keys and places in lists.
-FieldPath = tuple[str | int, ...]
 
 
 @dataclass(frozen=True)

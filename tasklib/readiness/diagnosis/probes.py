@@ -8,7 +8,7 @@ from tasklib.kube.references import (
     statuses_of,
 )
 from tasklib.readiness.cache import USUAL_SETTLE, View
-from tasklib.readiness.diagnosis.related import Event, events_of, is_simulated
+from tasklib.readiness.diagnosis.related import ClusterEvent, events_of, is_simulated
 
 #: Without a readiness or startup probe, a container counts as ready before it has done anything.
 UNPROBED_SETTLE = 10.0
@@ -66,7 +66,7 @@ def ready_since(pod: Json) -> str:
     return text(next(readiness, None), "lastTransitionTime")
 
 
-def last_failure(view: View, pod: Json, status: Fields, probe: str, since: float) -> Event | None:
+def last_failure(view: View, pod: Json, status: Fields, probe: str, since: float) -> ClusterEvent | None:
     """Finds the latest failure after `since` of this container's readiness, liveness or startup probe."""
     for event in events_of(view, pod):
         is_ours = event.reason == "Unhealthy" and event.container == status["name"]
@@ -75,14 +75,14 @@ def last_failure(view: View, pod: Json, status: Fields, probe: str, since: float
     return None
 
 
-def answer_in(failure: Event | None, pod: Json) -> str:
+def answer_in(failure: ClusterEvent | None, pod: Json) -> str:
     """Returns what the probe answered. It lacks the pod's address, or no two replicas would fail alike."""
     answer = failure.message.partition(":")[2].strip() if failure else ""
     address = text(pod, "status", "podIP")
     return answer.replace(address, "POD_IP") if address else answer
 
 
-def find_kill(view: View, pod: Json, status: Fields, since: float) -> tuple[str, Event] | None:
+def find_kill(view: View, pod: Json, status: Fields, since: float) -> tuple[str, ClusterEvent] | None:
     """Finds the probe for whose failure the kubelet has stopped the container after `since`."""
     container = _declared(pod, status)
     for probe in ("liveness", "startup"):
@@ -93,7 +93,7 @@ def find_kill(view: View, pod: Json, status: Fields, since: float) -> tuple[str,
     return None
 
 
-def open_liveness_failure(view: View, pod: Json, status: Fields) -> Event | None:
+def open_liveness_failure(view: View, pod: Json, status: Fields) -> ClusterEvent | None:
     """Finds a failure of a new container's liveness probe that no later try can have made up for."""
     liveness, start = mapping(_declared(pod, status), "livenessProbe"), start_of(view, status)
     if not (liveness and view.settle and view.is_within(WATCHED_FOR, start)):

@@ -44,7 +44,7 @@ class Pods:
 
 
 @dataclass(frozen=True)
-class Event:
+class ClusterEvent:
     reason: str
     message: str
     at: float
@@ -118,7 +118,7 @@ def is_leaving(pod: Json) -> bool:
     return replaced or "deletionTimestamp" in pod["metadata"]
 
 
-def events_of(view: View, obj: Json, fields: str = "type=Warning") -> list[Event]:
+def events_of(view: View, obj: Json, fields: str = "type=Warning") -> list[ClusterEvent]:
     """Returns the object's events, newest first. The list is empty if they cannot be read."""
     if not (namespace := obj["metadata"].get("namespace")):
         return []
@@ -127,7 +127,7 @@ def events_of(view: View, obj: Json, fields: str = "type=Warning") -> list[Event
     except ApiError:
         return []
     found = [
-        Event(event["reason"], event["message"], view.moment(event["last"]), event["container"])
+        ClusterEvent(event["reason"], event["message"], view.moment(event["last"]), event["container"])
         for event in events
     ]
     return sorted(found, key=lambda event: -event.at)

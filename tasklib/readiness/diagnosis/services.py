@@ -81,7 +81,7 @@ def judge_ingress(view: View, ingress: Json, own: Health) -> Health:
         unseen = () if classes else (f"no permission to see whether IngressClass {name} exists",)
         message = f"{own.message} from the controller of IngressClass {name}"
         return replace(own, message=message, evidence=(*own.evidence, *unseen))
-    lack = replace(own, message=f"no address: IngressClass {name} does not exist")
+    lack = replace(own, message=f"no address: IngressClass {name} does not exist", cause="classless")
     if view.is_within(PATIENCE, view.changed(ingress)):
         return replace(lack, trend="following", at_deadline=("failed", lack.message))
     return replace(lack, status="failed", trend="failing", at=ALWAYS)

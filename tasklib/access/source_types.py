@@ -1,1 +1,0 @@
-from tasklib.access.recipe import *  # noqa: F403

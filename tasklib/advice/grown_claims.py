@@ -1,1 +1,0 @@
-from tasklib.advice.next_steps import *  # noqa: F403

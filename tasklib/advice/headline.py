@@ -1,1 +1,0 @@
-from tasklib.advice.causes import *  # noqa: F403

@@ -1,1 +1,0 @@
-from tasklib.config.workspace import *  # noqa: F403

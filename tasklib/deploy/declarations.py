@@ -1,1 +1,0 @@
-from tasklib.deploy.verify import *  # noqa: F403

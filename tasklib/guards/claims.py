@@ -1,1 +1,0 @@
-from tasklib.guards.data import *  # noqa: F403

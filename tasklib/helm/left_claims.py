@@ -1,1 +1,0 @@
-from tasklib.helm.upgrades import *  # noqa: F403

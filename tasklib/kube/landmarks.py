@@ -1,1 +1,0 @@
-from tasklib.kube.objects import *  # noqa: F403

@@ -1,1 +1,0 @@
-from tasklib.kube.pod_logs import *  # noqa: F403

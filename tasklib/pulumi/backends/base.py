@@ -1,1 +1,0 @@
-from tasklib.pulumi.backends import *  # noqa: F403

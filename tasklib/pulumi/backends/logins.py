@@ -1,1 +1,0 @@
-from tasklib.pulumi.logins import *  # noqa: F403

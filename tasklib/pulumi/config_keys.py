@@ -1,1 +1,0 @@
-from tasklib.pulumi.stack_file import *  # noqa: F403

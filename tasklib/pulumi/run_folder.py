@@ -1,1 +1,0 @@
-from tasklib.pulumi.process import *  # noqa: F403

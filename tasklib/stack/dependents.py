@@ -1,1 +1,0 @@
-from tasklib.stack.deployed import *  # noqa: F403

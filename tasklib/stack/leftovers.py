@@ -1,1 +1,0 @@
-from tasklib.stack.account import *  # noqa: F403

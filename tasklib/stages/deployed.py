@@ -1,1 +1,0 @@
-from tasklib.stages.worker import *  # noqa: F403
