@@ -105,6 +105,7 @@ class Rollback:
                 failure.add_advice("Nothing was rolled back, since no ready release differs from this one.")
                 return
             session.runtime.emit(Warn(failure.message))
+            failure.message += "" if failure.message.endswith(".") else "."  # Another sentence follows.
             self._restore(ways_back[0], history, options, second, is_automatic=True)
         except TasklibError as error:
             commands = error.commands or ([[AGAIN]] if isinstance(error, AccessError) else [])

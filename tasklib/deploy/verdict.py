@@ -173,7 +173,8 @@ class Conclusion:
         before = self._follows
         if before is None or self._request.restores:
             return False
-        if self._session.releases.version_in(before.config) == version:
+        config = before.renamed(record, self._session.target.project.name).config
+        if self._session.releases.version_in(config) == version:
             return bool(record.last and record.last.ignores_version)
         return before.succeeded and self._facts.is_whole and self._facts.changes.is_empty
 
@@ -205,12 +206,12 @@ class Conclusion:
         changes: dict[str, Inventory | None] = {
             REJECTED + entry.id: None
             for entry, taken_away in record.list_rejected()
-            if taken_away.resources.items() <= deployed.resources.items()
+            if taken_away.resources.keys() <= taken_away.list_alike(deployed)
         }
         last = record.last
         left = last and record.read_inventory(last.update_id)
         if last and left and self._request.restores and not self._request.is_automatic:
-            taken_away = left.without(deployed)
+            taken_away = left.without(deployed, self._facts.changes)
             changes[REJECTED + last.id] = taken_away if taken_away.resources else None
         return changes
 

@@ -1,10 +1,11 @@
 """The `revision` guard. It keeps a deploy from undoing a newer one, or bringing back what was rolled back."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from tasklib.errors import first_few
 from tasklib.git import GitMissing
-from tasklib.guards.interface import Facts, Guard, Objection
+from tasklib.guards.interface import Facts, Guard, Objection, Restoring
 from tasklib.pulumi.stack_file import parse_key
 from tasklib.releases.config import plain_text, value_at
 from tasklib.releases.history import Release
@@ -15,6 +16,8 @@ DEEPEN = "This clone is shallow and cannot be deepened from here. Run `git fetch
 
 def check_running(facts: Facts) -> Iterator[Objection]:
     """Refuses a checkout that is behind the running commit or, on a protected stage, has diverged from it."""
+    if facts.restoring:
+        yield from _check_secrets(facts, facts.restoring)
     stack, own = facts.target.stack, facts.revisions.read_own().commit
     running = _find_running(facts) if own else None
     if running is None or running.commit in (None, own) or not facts.intent.writes:
@@ -36,15 +39,35 @@ def check_running(facts: Facts) -> Iterator[Objection]:
         yield Objection(message, DEEPEN, stops="a run that writes" if is_strict else "no run")
 
 
+def _check_secrets(facts: Facts, restoring: Restoring) -> Iterator[Objection]:
+    """Refuses a rollback from a checkout that lacks the running commit, and has other secrets than that."""
+    # Each clone encrypts its copy of another stage's secrets anew, so those cannot be compared.
+    if facts.target.stack.config_from:
+        return
+    running = facts.revisions.find_running()
+    deployed = running and facts.revisions.find_record().read_inventory(running.key)
+    if not (running and running.commit and deployed):
+        return
+    ours = restoring.found
+    keys = [key for key in deployed.list_changed_secrets(ours) if key in ours.secrets]
+    if keys and not facts.revisions.contains(running.commit):
+        yield Objection(
+            f"{facts.target.name} runs commit {running.commit[:8]}, which this checkout lacks. A rollback "
+            f"takes its secrets from here, so it may put back an old value of {first_few(keys)}.",
+            "Pull or merge that commit first.",
+        )
+
+
 def check_unsaved(facts: Facts) -> Iterator[Objection]:
     """Refuses to put back a committed version while a newer one runs that was never committed."""
     running = _find_running(facts)
     if running is None or not (running.commit and running.stamp.unsaved):
         return
+    config = _read_config(facts, running)
     first, *later = facts.revisions.list_committed(facts.file, running.commit)
     for key in running.stamp.unsaved:
         path = parse_key(key, facts.target.project.name)
-        runs, ours = (plain_text(value_at(config, path)) for config in (running.config, facts.config))
+        runs, ours = (plain_text(value_at(side, path)) for side in (config, facts.config))
         was_saved = any(plain_text(value_at(file.config, path)) == runs for file in later)
         if runs != ours == plain_text(value_at(first.config, path)) and not was_saved:
             yield Objection(
@@ -76,8 +99,8 @@ def check_version(facts: Facts) -> Iterator[Objection]:
     if running is None or not (running.succeeded and facts.is_whole and facts.changes.is_empty):
         return
     path = parse_key(key, facts.target.project.name)
-    before, after = (plain_text(value_at(config, path)) for config in (running.config, facts.config))
-    if after not in (None, before):
+    after = plain_text(value_at(facts.config, path))
+    if after is not None and after != plain_text(value_at(_read_config(facts, running), path)):
         yield Objection(
             f"The new version, {after}, changes nothing, so it is not recorded as running.",
             f"If the program does not read the config key `{key}`, set `version_key` in stacks.yaml to the "
@@ -151,6 +174,10 @@ def _goes_forward(facts: Facts) -> bool:
 
 def _find_running(facts: Facts) -> Release | None:
     return facts.revisions.find_running() if _goes_forward(facts) else None
+
+
+def _read_config(facts: Facts, update: Release) -> Mapping[str, Any]:
+    return update.renamed(facts.revisions.find_record(), facts.target.project.name).config
 
 
 CHECKOUT = Guard("revision", check_checkout, needs_cluster=False)

@@ -20,6 +20,8 @@ from tasklib.releases.record import COMMIT, Record
 from tasklib.results import ReleaseVerdict
 
 AGENT = "invoke-pulumi?"
+AS_TEXT = ("id", "by", "restores", "config", "salt")
+DIGESTS = ("files", "shared", "code")
 AS_JSON = ("landmarks", "plain_parts", "imported", "unsaved")
 
 
@@ -48,14 +50,8 @@ class Stamp:
     is_bare: bool = False
 
     def as_agent(self) -> str:
-        revision = {name: getattr(self.revision, name) for name in ("commit", "dirty", "files")}
-        values = {"id": self.id, "by": self.by, **revision, "restores": self.restores}
-        values |= {
-            "shared": self.revision.shared,
-            "config": self.config,
-            "salt": self.salt,
-            "bare": self.is_bare,
-        }
+        values = {name: getattr(self, name) for name in AS_TEXT} | {"bare": self.is_bare}
+        values |= {name: getattr(self.revision, name) for name in ("commit", "dirty", *DIGESTS)}
         for name in AS_JSON:
             values[name] = getattr(self, name) and json.dumps(getattr(self, name), separators=(",", ":"))
         return f"{AGENT}{urlencode({key: value for key, value in values.items() if value})}"
@@ -67,20 +63,11 @@ class Stamp:
         values = dict(parse_qsl(agent.removeprefix(AGENT))) if agent.startswith(AGENT) else {}
         commit = values.get("commit", "") if values else environment.get("git.head", "")
         dirty = "dirty" in values if values else environment.get("git.dirty") == "true"
-        fields: dict[str, Any] = {
-            name: values.get(name) for name in ("id", "by", "restores", "config", "salt")
-        }
+        fields: dict[str, Any] = {name: values.get(name) for name in AS_TEXT}
         fields |= {name: json.loads(values[name]) for name in AS_JSON if name in values}
-        return cls(
-            revision=Revision(
-                commit if re.fullmatch(COMMIT, commit) else None,
-                dirty,
-                values.get("files"),
-                values.get("shared"),
-            ),
-            is_bare="bare" in values,
-            **fields,
-        )
+        digests: dict[str, Any] = {name: values.get(name) for name in DIGESTS}
+        revision = Revision(commit if re.fullmatch(COMMIT, commit) else None, dirty, **digests)
+        return cls(revision=revision, is_bare="bare" in values, **fields)
 
 
 @dataclass(frozen=True)
@@ -118,6 +105,14 @@ class Release:
         return (
             f"by {self.stamp.by or 'plain Pulumi'} at {datetime.fromisoformat(self.time):%Y-%m-%d %H:%M %Z}"
         )
+
+    def renamed(self, record: Record, project: str) -> Self:
+        """Gives the config keys of a project's earlier names its present one."""
+        config = {}
+        for key, value in self.config.items():
+            prefix, _, name = key.partition(":")
+            config[f"{project}:{name}" if prefix in record.former_projects else key] = value
+        return replace(self, config=config)
 
     @property
     def is_restorable(self) -> bool:
@@ -157,9 +152,7 @@ def list_releases(updates: Sequence[Mapping[str, Any]], record: Record, project:
             continue
         release = _read(update, releases[-1].number + 1 if releases else 1)
         origins[release.key] = origin = origins.get(release.stamp.restores or "") or release.stamp.restores
-        release = replace(
-            release, config=_renamed(release.config, record.former_projects, project), origin=origin
-        )
+        release = replace(release.renamed(record, project), origin=origin)
         for entry in entries[release.key]:
             # An update that Pulumi saw fail is no place to return to, whatever the record says.
             verdict = entry.verdict if release.succeeded or entry.is_bad else "failed"
@@ -240,12 +233,3 @@ def _read_value(entry: Mapping[str, Any]) -> Any:
         return SECRET
     # In `objectValue`, every number has been through a float.
     return json.loads(entry["value"]) if "objectValue" in entry else entry.get("value")
-
-
-def _renamed(config: Mapping[str, Any], former: Sequence[str], project: str) -> dict[str, Any]:
-    """Gives the keys of a project's earlier names its present one."""
-    renamed = {}
-    for key, value in config.items():
-        prefix, _, name = key.partition(":")
-        renamed[f"{project}:{name}" if prefix in former else key] = value
-    return renamed

@@ -21,6 +21,8 @@ from tasklib.redaction import HIDDEN
 #: A preview has this in place of a value that only the update will know.
 UNKNOWN_VALUE = re.compile(r"04da6b54-80e4-46f7-96ec-b56ff0331ba9|1c4a061d-8072-4f0a-a4cb-0ff528b18fe7")
 UNKNOWN = "?"
+#: This is the digest of a resource that a release has deleted.
+ABSENT = "-"
 WORD = re.compile(r"[\w-]+")
 READ_BY_PODS = ("ConfigMap", "Secret")
 RUNNING = ("Deployment", "StatefulSet", "DaemonSet", "CronJob", "Release")
@@ -32,8 +34,9 @@ class Ingredients(NamedTuple):
     """What went into a run. It stands in for the inputs that the event log hides."""
 
     salt: str
-    #: These are digests of the program's files, and of the config.
+    #: These are digests of the program's files, of those that are not prose, and of the config.
     files: str | None
+    code: str | None
     config: str
     #: Maps each config key that holds a secret to its ciphertexts.
     secrets: Mapping[str, object]
@@ -51,12 +54,13 @@ class Inventory:
     contents: str = ""
     #: These resources were not ready.
     failing: Sequence[str] = ()
+    #: This is a digest of the code and the config.
+    source: str = ""
 
     def compare(self, found: "Inventory") -> tuple[list[str], list[str], list[str]]:
         """Lists the resources that the other lacks, that it adds, and whose visible inputs surely differ."""
         ours, theirs = (
-            {key: digest.partition(".")[0] for key, digest in side.resources.items()}
-            for side in (self, found)
+            {key: _visible(digest) for key, digest in side.resources.items()} for side in (self, found)
         )
         changed = [key for key in ours if key in theirs and len({ours[key], theirs[key]} - {UNKNOWN}) == 2]
         return sorted(ours.keys() - theirs.keys()), sorted(theirs.keys() - ours.keys()), changed
@@ -64,25 +68,39 @@ class Inventory:
     def list_changed_secrets(self, now: "Inventory") -> list[str]:
         return sorted(key for key, digest in self.secrets.items() if digest not in now.secrets.values())
 
-    def without(self, restored: "Inventory") -> Self:
-        """Gives what going back to the other takes away."""
+    def without(self, restored: "Inventory", changes: ChangeSet) -> Self:
+        """Gives what going back to the other takes away. Only the changes tell that of hidden inputs."""
+        ours, changing = dict.fromkeys(restored.resources, ABSENT) | dict(self.resources), _list_keys(changes)
         taken = {
-            key: digest for key, digest in self.resources.items() if restored.resources.get(key) != digest
+            key: digest
+            for key, digest in ours.items()
+            if digest != restored.digest_of(key)
+            and (key in changing or _visible(digest) != _visible(restored.digest_of(key)))
         }
         return replace(self, resources=taken, secrets={})
+
+    def digest_of(self, key: str) -> str:
+        return self.resources.get(key, ABSENT)
+
+    def list_alike(self, other: "Inventory") -> set[str]:
+        """Lists our resources that the other has too, with the same inputs. Unknown ones go by the source."""
+
+        def is_alike(ours: str, theirs: str) -> bool:
+            is_known = UNKNOWN not in (_visible(ours), _visible(theirs))
+            return ours == theirs if is_known else self.source == other.source
+
+        return {key for key, digest in self.resources.items() if is_alike(digest, other.digest_of(key))}
 
     def list_returning(self, planned: "Inventory", changes: ChangeSet) -> list[str]:
         """Lists what an update would bring back of what was taken away, unless it looks like a fix.
 
         A fix changes only what was at fault, so the innocent rest of the release may come back with it.
         """
-        back = {
-            key for key, digest in self.resources.items() if planned.resources.get(key) == digest != UNKNOWN
-        }
+        back = self.list_alike(planned)
         deciding = {key for key in self.resources if kind_of(_as_urn(key)) in RUNNING} or set(self.resources)
         if not (deciding <= back or back.intersection(self.failing)):
             return []
-        return sorted(back & {key_of(change.urn) for change in changes.changing})
+        return sorted(back & _list_keys(changes))
 
     def pack(self) -> str:
         return base64.b64encode(zlib.compress(json.dumps(asdict(self)).encode())).decode()
@@ -98,7 +116,8 @@ class Inventory:
                 {str(key): str(digest) for key, digest in found[part].items()}
                 for part in ("resources", "secrets")
             )
-            return cls(resources, secrets, str(found["contents"]), [str(key) for key in found["failing"]])
+            failing = [str(key) for key in found["failing"]]
+            return cls(resources, secrets, str(found["contents"]), failing, str(found.get("source", "")))
         except (ValueError, zlib.error, LookupError, TypeError, AttributeError):
             return None
 
@@ -132,12 +151,12 @@ def take_inventory(changes: ChangeSet, source: Ingredients) -> Inventory:
         whole = "".join(texts[part] for part in parts)
         found = UNKNOWN if UNKNOWN_VALUE.search(whole) else digest(whole)
         if hidden := {kind_of(part) for part in parts if HIDDEN in texts[part]}:
-            found += f".{digest(source.config, None if hidden == {'Secret'} else source.files)}"
+            found += f".{digest(source.config, None if hidden == {'Secret'} else source.code)}"
         resources[key_of(urn)] = found
     is_blind = any(HIDDEN in text for text in texts.values())
     secrets = {key: digest(value) for key, value in source.secrets.items()}
     contents = digest(resources, secrets, as_text(changes.outputs("new")), is_blind and source.files)
-    return Inventory(resources, secrets, contents)
+    return Inventory(resources, secrets, contents, source=digest(source.config, source.code))
 
 
 def key_of(urn: str) -> str:
@@ -151,6 +170,14 @@ def label_of_key(key: str) -> str:
 
 def _as_urn(key: str) -> str:
     return f"::::{key}"
+
+
+def _visible(digest: str) -> str:
+    return digest.partition(".")[0]
+
+
+def _list_keys(changes: ChangeSet) -> set[str]:
+    return {key_of(change.urn) for change in changes.changing}
 
 
 def _is_deployed(change: Change) -> bool:

@@ -119,9 +119,12 @@ class Releases:
         """Sums up the changes with the stamp's salt. A rollback gives the root of its `checkout`."""
         project, values = self.target.project.name, config.resolve().config
         secrets = {spell_key(path, project): value for path, value in leaves(values) if holds_secret(value)}
-        files = (stamp.revision if checkout else self.read_revision()).with_shared
+        revision = stamp.revision if checkout else self.read_revision()
         folder = str((checkout or self.target.stack.root).resolve())
-        return take_inventory(changes, Ingredients(stamp.salt or "", files, config.digest(), secrets, folder))
+        files, code = revision.with_shared, revision.code or revision.with_shared
+        return take_inventory(
+            changes, Ingredients(stamp.salt or "", files, code, config.digest(), secrets, folder)
+        )
 
     def open_store(self, client: Client | None = None) -> RecordStore:
         """Opens the record's ConfigMap, as the stack's own identity unless given a client."""

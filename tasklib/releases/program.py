@@ -16,7 +16,7 @@ from tasklib.pulumi.project import Project
 GENERATED = (".git", ".kube", ".pulumi", ".venv", "venv", "node_modules", "__pycache__")
 STACK_FILES = ("Pulumi.*.yaml", "Pulumi.*.yml", "Pulumi.*.json")
 LEFT_OUT = (*GENERATED, *STACK_FILES)
-EXCLUDED = [f":(top,exclude,glob)**/{name}{below}" for name in LEFT_OUT for below in ("", "/**")]
+PROSE = (".md", ".rst", ".adoc")
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class Revision:
     shared: str | None = field(default=None, compare=False)
     #: These shared files have uncommitted changes.
     shared_edits: tuple[str, ...] = field(default=(), compare=False)
+    #: This is a digest of the program's and the shared files, without prose such as a README.
+    code: str | None = field(default=None, compare=False)
     #: Says why the commit is not known, though there is a repository.
     git_failure: GitFailure | None = field(default=None, compare=False)
 
@@ -53,10 +55,12 @@ class Program:
             failure = None
         except GitFailure as error:
             failure = error
-        return Revision(files=self._digest(self._expand(self._list_patterns())), git_failure=failure)
+        return Revision(
+            files=hashed_name(self._hash(self._expand(self._list_patterns()))), git_failure=failure
+        )
 
     def pathspecs(self) -> list[str]:
-        return [*self._included(), *EXCLUDED]
+        return [*self._included(), *self._excluded()]
 
     def _ask_git(self) -> Revision:
         """Reads the revision. Every `up` does, so one git process tells both the commit and the changes."""
@@ -65,7 +69,14 @@ class Program:
         head = next((line.split()[2] for line in lines if line.startswith("# branch.oid ")), "(initial)")
         commit = None if head == "(initial)" else head
         dirty = bool(commit) and any(not line.startswith("#") for line in lines)
-        return Revision(commit, dirty, self._digest(self._list_files()), *self._read_shared())
+        own, (staged, edits, edited) = self._hash(self._list_files()), self._read_shared()
+        shared = None if staged is None else hashed_name(staged, hashed_name(edited))
+        entries = [
+            *(staged or "").split("\0"),
+            *(f"{digest} {name}" for name, digest in (own | edited).items()),
+        ]
+        code = hashed_name(sorted(entry for entry in entries if not entry.lower().endswith(PROSE)))
+        return Revision(commit, dirty, hashed_name(own), shared, edits, code)
 
     def _list_patterns(self) -> list[Path]:
         """Lists the program's folders, and its `watch:` paths and globs."""
@@ -90,6 +101,15 @@ class Program:
             pathspecs += [f":(glob){path}", f":(glob){path}/**"]
         return pathspecs
 
+    def _excluded(self) -> list[str]:
+        """Lists what is left out. A name in the project's path, like `.pulumi`, counts only below that."""
+        own = Path(os.path.relpath(self._folder, self._repository.find_top() or self._root)).parts
+        return [
+            f":({'' if name in own else 'top,'}exclude,glob)**/{name}{below}"
+            for name in LEFT_OUT
+            for below in ("", "/**")
+        ]
+
     def _list_files(self) -> list[Path]:
         flags = ("-z", "--cached", "--others", "--exclude-standard")
         listed = self._repository.read("ls-files", *flags, "--", *self._included())
@@ -107,14 +127,14 @@ class Program:
             paths += [pattern] if pattern.exists() else self._root.glob(relative)
         return paths
 
-    def _digest(self, paths: Iterable[Path]) -> str:
-        return hashed_name({os.path.relpath(file, self._folder): _hash(file) for file in _files_in(paths)})
+    def _hash(self, paths: Iterable[Path]) -> dict[str, str | None]:
+        return {os.path.relpath(file, self._folder): _hash_file(file) for file in _files_in(paths)}
 
-    def _read_shared(self) -> tuple[str | None, tuple[str, ...]]:
-        """Returns the digest of the shared files, and those that are edited. Only these have to be read."""
+    def _read_shared(self) -> tuple[str | None, tuple[str, ...], dict[str, str | None]]:
+        """Returns git's index of the shared files, the names of the edited ones, and their hashes."""
         layout, repository = self._stack.layout, self._repository
         if self._stack.watch is not None or layout is None:
-            return None, ()
+            return None, (), {}
         # A project that is a submodule shares the files of the repository around it.
         if not self._is_in_sight(self._root) and (around := repository.at(self._root)).find_top():
             repository = around
@@ -125,13 +145,13 @@ class Program:
         ]
         names = sorted(path.relative_to(top).as_posix() for path in others if path.is_relative_to(top))
         if "." in names:
-            return None, ()
-        pathspecs = [":(top)", *(f":(top,exclude,literal){name}" for name in names), *EXCLUDED]
+            return None, (), {}
+        pathspecs = [":(top)", *(f":(top,exclude,literal){name}" for name in names), *self._excluded()]
         staged = repository.read("ls-files", "-z", "--stage", "--full-name", "--", *pathspecs)
         flags = ("-z", "--porcelain", "--no-renames", "--untracked-files=no")
         status = repository.read("status", *flags, "--", *pathspecs)
         edits = tuple(entry[3:] for entry in status.split("\0") if entry)
-        return hashed_name(staged, self._digest(top / name for name in edits)), edits
+        return staged, edits, self._hash(top / name for name in edits)
 
 
 def _is_left_out(name: str) -> bool:
@@ -149,7 +169,7 @@ def _files_in(paths: Iterable[Path]) -> Iterator[Path]:
             yield from filter(Path.is_file, files)
 
 
-def _hash(file: Path) -> str | None:
+def _hash_file(file: Path) -> str | None:
     try:
         with file.open("rb") as opened:
             return hashlib.file_digest(opened, "sha256").hexdigest()

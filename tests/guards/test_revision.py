@@ -7,11 +7,12 @@ import pytest
 from support.facts import DEFAULT, PlainRevisions, facts_of, objections, preview_of, state_of
 
 from tasklib.guards import backend, revision
-from tasklib.guards.interface import DEPLOY, DESTROY, PREVIEW
+from tasklib.guards.interface import DEPLOY, DESTROY, PREVIEW, Restoring
 from tasklib.pulumi.state import State
 from tasklib.releases.history import Release, Stamp
+from tasklib.releases.inventory import Inventory
 from tasklib.releases.program import Revision
-from tasklib.releases.record import Entry, Record
+from tasklib.releases.record import DEPLOYED, Entry, Record
 
 OWN = Revision("a" * 40)
 RUNNING = Release(1, "2025-01-01T12:00:00Z", Stamp("id", "alice", Revision("b" * 40)), {}, True)
@@ -50,6 +51,33 @@ def test_what_the_revision_guard_objects_to(stack, answers, expected, refuses):
     for intent in (replace(DEPLOY, rolls_back=True), PREVIEW, DESTROY):
         for guard in (revision.SOURCE, revision.RUNNING):
             assert objections(guard, replace(facts, intent=intent)) == []
+
+
+@pytest.mark.parametrize(
+    ("here", "has_running", "refuses"),
+    [
+        ({"key": "old"}, False, True),
+        ({"key": "old"}, True, False),
+        ({"key": "new"}, False, False),
+        ({}, False, False),
+    ],
+)
+def test_a_rollback_from_an_old_checkout_puts_back_no_old_secret(here, has_running, refuses):
+    record = Record(inventories={DEPLOYED + RUNNING.key: Inventory(secrets={"key": "new"}).pack()})
+    facts = facts_of(
+        intent=replace(DEPLOY, rolls_back=True),
+        revisions=PlainRevisions(record, RUNNING, OWN, has_running),
+        restoring=Restoring(RUNNING, None, preview_of(), Inventory(secrets=here), {}, "inputs", False),
+    )
+    assert ["old value of key" in said.message for said in revision.check_running(facts)] == [True] * refuses
+
+
+@pytest.mark.parametrize(("former", "warns"), [((), True), (("shop",), False)])
+def test_a_version_is_not_new_for_having_moved_to_the_projects_new_name(former, warns):
+    revisions = PlainRevisions(Record(former_projects=former), replace(RUNNING, config={"shop:version": "1"}))
+    facts = facts_of(DEFAULT, revisions=revisions, changes=preview_of())
+    facts = replace(facts, config={f"{facts.target.project.name}:version": "1"})
+    assert bool(list(revision.check_version(facts))) is warns
 
 
 @pytest.mark.parametrize(

@@ -106,6 +106,23 @@ def test_a_program_has_one_digest_in_every_clone(origin):
     assert revision(ci_clone(origin, commit(origin))) == revision(origin)
 
 
+@pytest.mark.parametrize(("name", "is_code"), [("web/README.md", False), ("lib/shared.py", True)])
+def test_prose_is_not_code(origin, name, is_code):
+    before = revision(origin)
+    write(origin, name, "changed")
+    assert (revision(origin).code != before.code) is is_code
+
+
+@pytest.mark.parametrize(("name", "counts"), [("__main__.py", True), (".pulumi/meta.yaml", False)])
+def test_a_project_may_lie_in_a_folder_whose_name_is_left_out(origin, name, counts):
+    root = origin / ".pulumi"
+    root.mkdir()
+    (origin / "web").rename(root / "web")
+    commit(origin)
+    write(root / "web", name, "changed")
+    assert revision(root).dirty is counts
+
+
 def test_a_shallow_clone_finds_out_what_is_in_its_history(origin):
     old, _, head, newer = (commit(origin) for _ in range(4))
     git(origin, "checkout", "--quiet", "-b", "feature", old)

@@ -11,8 +11,9 @@ from tasklib.pulumi.state import SECRET_KEY, SECRET_SIGNATURE
 from tasklib.releases.inventory import Ingredients, Inventory, key_of, take_inventory
 from tasklib.releases.record import DEPLOYED, Entry, Record
 
-SOURCE = Ingredients("salt", "files", "config", {}, "/repo")
+SOURCE = Ingredients("salt", "files", "code", "config", {}, "/repo")
 SECRET = {SECRET_KEY: SECRET_SIGNATURE, "ciphertext": "[secret]"}
+UNKNOWN_YET = "04da6b54-80e4-46f7-96ec-b56ff0331ba9"
 
 
 def page(text="one", name="page"):
@@ -45,8 +46,7 @@ def test_a_tag_that_looks_like_a_generated_name_does():
 
 def test_differences_are_named_unless_a_value_is_not_known_yet():
     release = inventory(page(), workload(image="1"), workload("worker", address="a"))
-    unknown = "04da6b54-80e4-46f7-96ec-b56ff0331ba9"
-    found = inventory(workload(image="2"), workload("worker", address=unknown), workload("new"))
+    found = inventory(workload(image="2"), workload("worker", address=UNKNOWN_YET), workload("new"))
     assert release.compare(found) == tuple(
         [key_of(made["urn"])] for made in (page(), workload("new"), workload())
     )
@@ -86,8 +86,32 @@ BAD = page("two"), workload(image="2", reads="page"), workload("worker", image="
 )
 def test_what_was_taken_away_stays_away_but_a_fix_passes(planned, failing, is_refused):
     bad = replace(inventory(*BAD), failing=[key_of(resource["urn"]) for resource in failing])
-    taken_away = bad.without(inventory(*GOOD))
+    taken_away = bad.without(inventory(*GOOD), changes_of(*GOOD))
     assert bool(taken_away.list_returning(inventory(*planned), changes_of(*planned))) is is_refused
+
+
+def test_a_deletion_stays_away_too():
+    good, bad = inventory(page(), workload()), inventory(workload())
+    taken_away = bad.without(good, preview_of(step("create", None, page())))
+    assert taken_away.list_returning(bad, preview_of(step("delete", page(), None))) == [key_of(page()["urn"])]
+    assert taken_away.list_returning(inventory(page("two"), workload()), changes_of(page("two"))) == []
+
+
+@pytest.mark.parametrize(("later", "is_refused"), [({"files": "a README"}, True), ({"code": "a fix"}, False)])
+@pytest.mark.parametrize(("deployed", "planned"), [(SECRET, SECRET), ("sha256:bad", UNKNOWN_YET)])
+def test_inputs_that_cannot_be_seen_stay_away_until_the_code_changes(deployed, planned, later, is_refused):
+    good, again = workload(containers=planned), workload(containers=planned)
+    bad = inventory(workload(containers=deployed))
+    taken_away = bad.without(inventory(good, code="good"), changes_of(good))
+    assert bool(taken_away.list_returning(inventory(again, **later), changes_of(again))) is is_refused
+
+
+def test_a_workload_with_a_secret_that_never_changed_does_not_let_the_rest_come_back():
+    def program(image, code):
+        return inventory(workload(image=image), workload("worker", containers=SECRET), code=code)
+
+    taken_away = program("2", "bad").without(program("1", "good"), changes_of(workload()))
+    assert taken_away.list_returning(program("2", "later"), changes_of(workload()))
 
 
 def test_the_record_has_room_for_five_ready_releases_of_2000_resources_among_failures():
