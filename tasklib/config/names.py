@@ -68,11 +68,16 @@ def parts_from(root: Path, path: Path | str) -> tuple[str, ...]:
     return PurePath(os.path.relpath(root / path, root)).parts
 
 
-def is_watched(pattern: Sequence[str], path: Sequence[str]) -> bool:
-    """Matches a path part by part. A folder covers all that is in it, and `**` stands for any depth."""
+def is_watched(pattern: Sequence[str], path: Sequence[str], *, is_folder: bool = False) -> bool:
+    """Matches a path part by part. A folder covers all that is in it, and `**` stands for any depth.
+
+    With `is_folder`, it is enough that something below the path could match.
+    """
     # These are the numbers of the path's parts that the pattern can have matched so far.
     ends = [0]
     for part in pattern:
+        if is_folder and len(path) in ends:
+            return True
         if part == "**" and ends:
             ends = list(range(ends[0], len(path) + 1))
         else:

@@ -3,7 +3,6 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import cache
 from pathlib import Path, PurePath
@@ -15,8 +14,9 @@ from tasklib.config.workspace import Workspace
 from tasklib.errors import UsageError, first_few
 from tasklib.events import Warn
 from tasklib.git import Repository
-from tasklib.pulumi.project import read_project, read_text
+from tasklib.pulumi.project import read_text
 from tasklib.runtime import Runtime
+from tasklib.workflows.watch import list_own_paths
 
 WHOLE_STAGE = "in the stage"
 
@@ -92,23 +92,30 @@ def changed_stacks(workspace: Workspace, stage: str, ref: str, runtime: Runtime)
         for folder in (file, *file.parents):
             under[folder].append(file)
     parts = {file: parts_from(root, file) for file in files}
+    # git names a submodule or a link that changed, and not the files in it.
+    whole = {file for file in files if file.is_dir()}
 
     @cache
     def watched(watch: tuple[str, ...]) -> list[Path]:
-        patterns = [parts_from(root, pattern) for pattern in watch]
-        return [file for file in files if any(is_watched(pattern, parts[file]) for pattern in patterns)]
+        # git knows a file that is watched through a link only by its real name.
+        real = [os.path.realpath(root / pattern) for pattern in watch]
+        patterns = {parts_from(root, pattern) for pattern in (*watch, *real)}
+        return [
+            file
+            for file in files
+            if any(is_watched(pattern, parts[file], is_folder=file in whole) for pattern in patterns)
+        ]
 
     @cache
     def shared(folders: frozenset[Path]) -> list[Path]:
         owned = {file for folder in folders for file in inside(folder.resolve())}
         return [file for file in tracked if file not in owned]
 
-    def inside(directory: Path) -> list[Path]:
-        # git names a submodule that changed, and not the files in it.
-        return under[directory] or [folder for folder in directory.parents if folder in parts]
+    def inside(path: Path) -> list[Path]:
+        return under[path] or [folder for folder in path.parents if folder in parts]
 
     def reasons(stack: Stack) -> Iterator[str]:
-        if found := inside(stack.directory.resolve()) or inside(_find_program(stack)):
+        if found := sorted({file for path in list_own_paths(stack) for file in inside(path.resolve())}):
             yield f"{_listed(found, root)} changed"
         if stack.watch is None:
             if found := shared(workspace.layout.folders_beside(stack.directory)):
@@ -159,13 +166,6 @@ class WorkTree(Repository):
                 "Without git, name the projects with --only.",
             )
         return done.stdout
-
-
-def _find_program(stack: Stack) -> Path:
-    """Finds the program's folder, which `main:` in Pulumi.yaml may put outside the project's."""
-    with suppress(UsageError):  # The stack's own job says what is wrong with that file.
-        return read_project(stack.directory).program_dir.resolve()
-    return stack.directory.resolve()
 
 
 def _listed(files: Sequence[Path], root: Path) -> str:

@@ -13,10 +13,11 @@ from tasklib.config.names import is_watched, parts_from
 from tasklib.config.stack import Hooks, Stack
 from tasklib.deploy.questions import asking, question_for
 from tasklib.deploy.session import Session
-from tasklib.errors import NotReady, PulumiError, TasklibError
+from tasklib.errors import NotReady, PulumiError, TasklibError, UsageError
 from tasklib.events import Note, Step, Warn
 from tasklib.git import Repository
 from tasklib.options import Options
+from tasklib.pulumi.project import read_project
 from tasklib.results import DeployResult, Result
 from tasklib.runtime import Action, Runtime
 from tasklib.secrets import PASSPHRASE
@@ -51,9 +52,14 @@ def watch(session: Session, result: Result) -> None:
 
 
 def _keep_deploying(target: Target, options: Options, runtime: Runtime) -> None:
+    settings = _read_settings(target.stack)
     for number, changed in enumerate(_changes(target, runtime)):
         if changed:
             runtime.emit(Step(f"{changed[0].name} changed"))
+        # They are not loaded again, since they could name a cluster that nobody has confirmed.
+        if _read_settings(target.stack) != settings:
+            text = "stacks.yaml has changed, but this watch keeps the settings that it started with."
+            runtime.emit(Warn(text, "To use the new ones, start it again."))
         try:
             _deploy(_as_up(target.stack, is_first=number == 0), options, runtime)
             runtime.emit(Note(f"{target.name} is deployed and ready."))
@@ -70,6 +76,11 @@ def _keep_deploying(target: Target, options: Options, runtime: Runtime) -> None:
                 raise
             runtime.emit(Warn(f"{error.filename or 'The system'}: {error.strerror or error}"))
         runtime.emit(Step(f"Watching {target.stack.directory}; Ctrl-C ends it"))
+
+
+def _read_settings(stack: Stack) -> list[bytes]:
+    files = (stack.layout.file, stack.layout.local_file) if stack.layout else ()
+    return [file.read_bytes() for file in files if file.is_file()]
 
 
 def _deploy(stack: Stack, options: Options, runtime: Runtime) -> None:
@@ -96,10 +107,21 @@ def _as_up(stack: Stack, is_first: bool) -> Stack:
     return replace(stack, hooks={"up": hooks}, flags={"up": flags})
 
 
+def list_own_paths(stack: Stack) -> list[Path]:
+    """Lists the project's folder, and the program and stack files, which Pulumi.yaml may put elsewhere."""
+    try:
+        project = read_project(stack.directory)
+    except UsageError:  # The stack's own run says what is wrong with that file.
+        return [stack.directory]
+    stack_files = [project.stack_file(stage) for stage in (stack.stage, stack.config_from) if stage]
+    return [stack.directory, project.program_dir, *stack_files]
+
+
 def _changes(target: Target, runtime: Runtime) -> Iterator[list[Path]]:
     """Yields an empty list as soon as the watching has begun, and then each batch of changed files."""
     root = target.stack.root
-    patterns = [parts_from(root, path) for path in (str(target.stack.directory), *(target.stack.watch or ()))]
+    watched: list[Path | str] = [*list_own_paths(target.stack), *(target.stack.watch or ())]
+    patterns = [parts_from(root, path) for path in watched]
     # A folder is watched in place of a file, since editors replace the files that they save.
     fixed = [
         absolute(root, str(Path(*takewhile(lambda part: not re.search(r"[*?[]", part), parts))))

@@ -133,6 +133,36 @@ def test_a_moved_file_changes_both_projects(checkout):
     assert checkout.changed().keys() == {"app", "app2"}
 
 
+@pytest.mark.parametrize(("stage", "is_chosen"), [("dev", True), ("base", True), ("prod", False)])
+def test_a_stack_file_counts_wherever_pulumi_yaml_puts_it(checkout, stage, is_chosen):
+    stacks = STACKS.replace("dev: {", "base: {cluster: eu}, dev: {config_from: base, ")
+    checkout.write("infra/stacks.yaml", stacks)
+    checkout.write("infra/pulumi/app2/Pulumi.yaml", "name: app2\nstackConfigDir: ../../config")
+    checkout.commit()
+    checkout.write(f"infra/config/Pulumi.{stage}.yaml", "config: {}")
+    assert ("app2" in checkout.changed("HEAD")) == is_chosen
+
+
+@pytest.mark.parametrize(
+    ("watch", "is_chosen"),
+    [("../vendor/lib/src", True), ("../vendor/**/*.go", True), ("../vendor/other/src", False)],
+)
+def test_a_watched_path_in_a_submodule_changes_with_it(checkout, watch, is_chosen):
+    checkout.write("infra/stacks.yaml", STACKS.replace("watch: []", f"watch: ['{watch}']"))
+    checkout.git("clone", ".", "vendor/lib")
+    checkout.commit()
+    checkout.git("-C", "vendor/lib", "commit", "--allow-empty", "--message=Newer")
+    assert ("app2" in checkout.changed("HEAD")) == is_chosen
+
+
+def test_a_path_that_is_watched_through_a_link(checkout):
+    checkout.write("shared/charts/values.yaml")
+    (checkout.top / "infra/charts").symlink_to("../shared/charts")
+    checkout.commit()
+    checkout.write("shared/charts/values.yaml", "edited")
+    assert checkout.changed("HEAD") == {"app": "it watches ../shared/charts/values.yaml"}
+
+
 def test_it_combines_with_the_other_selectors(checkout):
     checkout.write("infra/pulumi/app/main.py", "edited")
     assert checkout.changed(with_dependents=True)["app2"] == "needs app"
