@@ -78,7 +78,7 @@ def error(machine: Any, message: str) -> None:
     task, context = _task_of(machine), machine.context
     if not task or _is_completing():
         _error(machine, message)
-    elif not _only_lacks_optional(context, message):
+    elif "required positional" not in message or _required(context):
 
         def fail(_call: object) -> NoReturn:
             raise _usage_error(message, context)
@@ -88,14 +88,15 @@ def error(machine: Any, message: str) -> None:
 
 
 def _usage_error(message: str, context: Any) -> UsageError:
-    form = " ".join(["inv", context.name, *(argument.name.upper() for argument in context.positional_args)])
+    positionals = [argument.name for argument in context.positional_args]
+    form = " ".join(["inv", context.name, *usage.positional_form(positionals)])
     hint = f"Usage: {form}. For its flags: inv --help {context.name}"
     if unknown := re.fullmatch(r"No idea what '(.*)' is!", message):
         is_flag = unknown[1].startswith("-")
         message = f"{context.name} has no {'flag' if is_flag else 'place for the argument'} {unknown[1]}."
         hint = (is_flag and did_you_mean(unknown[1], context.flag_names())) or hint
-    elif missing := context.missing_positional_args if "required positional" in message else None:
-        message = f"{context.name} needs its {' and '.join(argument.name.upper() for argument in missing)}."
+    elif "required positional" in message:
+        message = f"{context.name} needs its {' and '.join(name.upper() for name in _required(context))}."
     return UsageError(message, hint)
 
 
@@ -116,11 +117,10 @@ def _may_be_value(context: Any, token: str) -> bool:
     )
 
 
-def _only_lacks_optional(context: Any, message: str) -> bool:
-    """Invoke has no optional positionals. `kube.logs` has one, and so does `pulumi.set --secret`."""
-    missing = _missing(context)
-    is_optional = missing == ["selector"] or (missing == ["value"] and context.args["secret"].value)
-    return "required positional" in message and is_optional
+def _required(context: Any) -> list[str]:
+    """Lists the missing positionals, but not the optional ones of `kube.logs` and `pulumi.set --secret`."""
+    is_secret = "secret" in context.args and context.args["secret"].value
+    return [name for name in _missing(context) if name != "selector" and not (name == "value" and is_secret)]
 
 
 def _missing(context: Any) -> list[str]:

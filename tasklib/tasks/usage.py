@@ -4,7 +4,7 @@ import inspect
 import shlex
 import shutil
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import fields
 from pathlib import Path
 
@@ -58,13 +58,13 @@ EXAMPLES = {
 WIDEST = 110
 
 
-def positional_form(task: OurTask) -> list[str]:
-    return [f"[{name.upper()}]" if name in OPTIONAL else name.upper() for name in task.positional]
+def positional_form(names: Iterable[str]) -> list[str]:
+    return [f"[{name.upper()}]" if name in OPTIONAL else name.upper() for name in names]
 
 
 def synopsis(task: OurTask, command: str) -> str:
     """`command` is the program's name and the task's."""
-    return " ".join([command, *positional_form(task), *(["[FLAGS]"] if list_flags(task) else [])])
+    return " ".join([command, *positional_form(task.positional), *(["[FLAGS]"] if list_flags(task) else [])])
 
 
 def example(task: OurTask, command: str) -> str:

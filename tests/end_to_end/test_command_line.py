@@ -26,6 +26,7 @@ def test_help_runs_nothing(untouched, line):
     [
         ("pulumi.up app", "needs its STAGE"),
         ("pulumi.up app --dry", "needs its STAGE"),
+        ("kube.logs app", "needs its STAGE."),
         ("pulumi.up ap dev", "Did you mean app?"),
         ("pulumi.up app dve", "Did you mean dev?"),
         ("pulumi.up dev app", "the project comes first"),
