@@ -1,6 +1,7 @@
 """`stacks.destroy` destroys a stage, and `stacks.prune` those of a pattern that have long been idle."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -12,7 +13,7 @@ from tasklib.config.stack import Stack, StackRef
 from tasklib.config.values import format_duration
 from tasklib.config.workspace import Workspace
 from tasklib.deploy.questions import Question, are_protected
-from tasklib.errors import TasklibError, UsageError
+from tasklib.errors import TasklibError, UsageError, first_few
 from tasklib.events import Note, Warn
 from tasklib.guards import keep as keep_guard
 from tasklib.guards import needs
@@ -32,6 +33,9 @@ from tasklib.stack.target import locate
 from tasklib.stages.jobs import Job
 from tasklib.stages.scope import WHOLE_STAGE
 from tasklib.stages.stage import StageRun, asking_once, count_changes
+
+#: An error names this many stages.
+MOST_STAGES = 10
 
 
 def destroy(run: StageRun, result: StageResult) -> None:
@@ -152,14 +156,24 @@ def prune(run: StageRun, result: PruneResult, older_than: float, keep: Collectio
             else:
                 result.pruned.append(stage)
         except TasklibError as error:
-            run.runtime.emit(Warn(f"{stage} stays. {error.message}", error.hint))
             failures[stage] = error
         finally:
             result.stacks += removal.stacks
             result.changes = count_changes(result.stacks)
-    if first := next(iter(failures.values()), None):
-        first.message = f"Not removed: {', '.join(failures)}. {first.message}"
-        raise first
+    if failures:
+        raise _sum_up(failures, run.runtime)
+
+
+def _sum_up(failures: Mapping[str, TasklibError], runtime: Runtime) -> TasklibError:
+    """Gives the first error, with the names of all the stages. It warns of each other cause once."""
+    by_cause = defaultdict(list)
+    for stage, error in failures.items():
+        by_cause[error.message, error.hint].append(stage)
+    for (message, hint), stages in list(by_cause.items())[1:]:
+        runtime.emit(Warn(f"Not removed: {first_few(stages)}. {message}", hint))
+    first = next(iter(failures.values()))
+    first.message = f"Not removed: {first_few(list(failures), MOST_STAGES)}. {first.message}"
+    return first
 
 
 def _remove_if_idle(run: StageRun, stage: str, older_than: float, result: StageResult) -> str | None:

@@ -1,5 +1,6 @@
 """Which stages `stacks.prune` takes for old, and the arguments that it refuses."""
 
+import sys
 from datetime import UTC, datetime
 
 import pytest
@@ -84,3 +85,16 @@ def test_a_stack_that_is_deployed_just_before_its_turn_is_kept_with_what_it_need
     assert (ran.json["pruned"], list(ran.json["kept"])) == ([], ["pr-1"])
     assert [stack["state"] for stack in by_project(ran).values()] == ["skipped", "skipped"]
     assert repo.state("base", "pr-1")["resources"] and repo.state("app", "pr-1")["resources"]
+
+
+@pytest.mark.slow
+def test_an_interrupted_prune_reports_the_stacks_that_it_has_removed(repo):
+    deploy_preview_stage(repo)
+    hook = "import os, signal; os.kill(os.getppid(), signal.SIGTERM)"
+    repo.configure("base", hooks={"destroy": {"before": [[sys.executable, "-c", hook]]}})
+
+    ran = repo.inv("stacks.prune pr-* --older-than 0 --yes --json", expect=143)
+
+    assert (ran.json["pruned"], ran.json["changes"]) == ([], {"delete": 1})
+    assert [stack["ok"] for stack in by_project(ran).values()] == [True, False]
+    assert repo.state("base", "pr-1")["resources"] and repo.locks() == []
