@@ -42,8 +42,9 @@ ProviderSettings = Mapping[str, Mapping[str, str]]
 
 
 class Move:
-    def __init__(self, session: Session, result: MoveResult) -> None:
-        self._session, self._result = session, result
+    def __init__(self, session: Session, result: MoveResult, first: Sequence[Action] = ()) -> None:
+        """The actions in `first` run once nothing stands against the move, and before it writes."""
+        self._session, self._result, self._first = session, result, first
         self._target, self._runtime = session.target, session.runtime
         self._file = session.config.read()
 
@@ -99,6 +100,7 @@ class Move:
         with self._session.leasing():
             has_providers = bool(self._session.state.read().providers)
             edits = self._rehearse(wanted) if has_providers else self._list_edits(wanted)
+            self._runtime.carry_out(*self._first)
             if not edits:
                 self._say_done()
                 return

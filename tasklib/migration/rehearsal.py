@@ -22,7 +22,8 @@ class Rehearsal:
     def __init__(self, session: Session, file: StackFile) -> None:
         self._session, self._account = session, session.connect().account
         self._kubeconfig = session.folder.new_path("kube") / "rehearsal.yaml"
-        session.runtime.carry_out(*build_actions(session.target, session.folder, session.runtime))
+        if not session.options.is_built:
+            session.runtime.carry_out(*build_actions(session.target, session.folder, session.runtime))
         session.runtime.emit(Step("Previewing, to see what the program would do after the move"))
         self._account.log_in(or_as_user=True)
         kubeconfig.write(self._kubeconfig, self._account.identity)

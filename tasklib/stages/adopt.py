@@ -1,9 +1,11 @@
 """`stacks.adopt` bootstraps each stack of a stage, and moves it to the portable kubeconfig."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from tasklib import workflows
+from tasklib.config.stack import StackRef
 from tasklib.deploy.questions import Question, are_protected, asking
 from tasklib.deploy.session import Session
 from tasklib.errors import TasklibError
@@ -41,7 +43,8 @@ class StageAdoption:
     def __init__(self, run: StageRun) -> None:
         self._run, self._runtime, self._path = run, run.runtime, run.workspace.path
         self._jobs = run.plan("adopt", run.choose())
-        self._options = replace(run.options, spans_clusters=spans_clusters(job.stack for job in self._jobs))
+        stacks = [job.stack for job in self._jobs]
+        self._options = replace(run.options, spans_clusters=spans_clusters(stacks), is_built=True)
         self._adoptions = {job.ref: self._inspect(job) for job in self._jobs}
 
     def adopt(self) -> list[Result]:
@@ -54,17 +57,20 @@ class StageAdoption:
         if not self._runtime.dry:
             for job in due:
                 self._runtime.emit(Note("\n  - ".join([f"For {job.name}, this will:", *self._describe(job)])))
-        if asked := self._run.to_ask_about(due, always=True):
+        asked = self._run.to_ask_about(due, always=True)
+        worker = self._run.prepare([job for job in due if self._adoptions[job.ref].moves])
+        if asked:
             protected = [job.name for job in asked if job.stack.protected]
             question = Question(f"{are_protected(protected)}. Go on?" if protected else "Go on?")
             self._runtime.carry_out(*asking(question, self._runtime))
-        results = self._run.run(self._jobs, self._adopt_one)
+        results = self._run.run(self._jobs, partial(self._adopt_one, worker.failed_builds))
         if not self._runtime.dry:
             self._save([job for job, result in zip(self._jobs, results, strict=True) if result.ok])
         return results
 
-    def _open(self, job: Job, runtime: Runtime) -> Session:
-        stack = replace(job.stack, manage_kubeconfig=True)
+    def _open(self, job: Job, runtime: Runtime, *, as_user: bool = False) -> Session:
+        account = None if as_user else job.stack.service_account
+        stack = replace(job.stack, manage_kubeconfig=True, service_account=account)
         return Session(stack, replace(self._options, confirm=job.name), runtime)
 
     def _inspect(self, job: Job) -> Adoption:
@@ -88,30 +94,43 @@ class StageAdoption:
     def _describe(self, job: Job) -> list[str]:
         adoption, steps = self._adoptions[job.ref], []
         if adoption.bootstraps:
-            steps.append(f"apply what `{job.stack.command('kube.bootstrap')} --print` shows")
+            doubt = ", if needed" if self._runtime.dry else ""  # A dry run asks no cluster.
+            steps.append(f"apply what `{job.stack.command('kube.bootstrap')} --print` shows{doubt}")
         steps += adoption.moves
         if adoption.is_unmanaged:
             steps.append(f"set {SETTING}: true for it in {self._path.name}")
         return steps
 
-    def _adopt_one(self, job: Job, runtime: Runtime) -> Result:
+    def _adopt_one(
+        self, failed_builds: Mapping[StackRef, TasklibError], job: Job, runtime: Runtime
+    ) -> Result:
         adoption = self._adoptions[job.ref]
         if adoption.is_done:
             return job.skipped("it is adopted already" if job.stack.cluster else "it has no cluster")
+        if job.ref in failed_builds:
+            raise failed_builds[job.ref]
         with runtime.recording(MoveResult("adopt")) as result:
             if runtime.dry:
                 runtime.carry_out(*map(Action, self._describe(job)))
                 return result
-            bootstrapped = BootstrapResult("bootstrap")
-            if adoption.bootstraps:
-                with self._open(job, runtime) as session:
-                    workflows.perform("kube.bootstrap", session, bootstrapped)
+            bootstrap = Action("bootstrap", partial(self._bootstrap, job, runtime))
+            first = [bootstrap] if adoption.bootstraps else []
             if adoption.moves:
-                with self._open(job, runtime) as session:
-                    workflows.perform("pulumi.set-kubeconfig", session, result)
-            result.changed |= bool(bootstrapped.changed) or adoption.is_unmanaged
+                # A move that is refused must leave no namespace or role behind, so the user rehearses it.
+                with (
+                    self._open(job, runtime, as_user=adoption.bootstraps) as session,
+                    session.advisor.advising(None, result),
+                ):
+                    runtime.carry_out(Move(session, result, first).plan())
+            else:
+                runtime.carry_out(*first)
+            result.changed |= adoption.bootstraps or adoption.is_unmanaged
         job_of(job.label(result)).reason = "adopted; no resource was touched"
         return result
+
+    def _bootstrap(self, job: Job, runtime: Runtime) -> None:
+        with self._open(job, runtime) as session:
+            workflows.perform("kube.bootstrap", session, BootstrapResult("bootstrap"))
 
     def _edit_stacks_file(self, jobs: Sequence[Job]) -> str | None:
         """Returns the text that stacks.yaml needs for these stacks, unless it has that."""

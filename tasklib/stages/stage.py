@@ -36,7 +36,7 @@ from tasklib.stages.scope import WHOLE_STAGE, Scope, choose
 from tasklib.stages.worker import Worker
 
 #: These commands run the program, and so its `build:`.
-BUILDING = ("up", "diff", "promote")
+BUILDING = ("up", "diff", "promote", "adopt")
 #: The most telling comes first, for what kept a stack from starting explains more than how another ended.
 FAILURES = (UsageError, AccessError, Refused, PulumiError, NotReady)
 
@@ -136,10 +136,13 @@ class StageRun:
         if not self.options.skip_preview:
             options = replace(worker.options, arguments=for_preview(worker.options.arguments))
             preview = partial(replace(worker, options=options), keep_stack=False)
-            failures = _list_failures(self.run(list(_as_previews(asked, self.workspace)), preview))
+            previews = self.run(list(_as_previews(asked, self.workspace)), preview)
             self.runtime.cancellation.check()
-            if failures:
-                raise failures[0]
+            if failures := _list_failures(previews):
+                error, failed = failures[0], _in_state(previews, "failed")
+                error.message = f"{_names(failed[:1])}: {error.message}"
+                error.add_advice(f"No stack was deployed, since the preview failed for {_names(failed)}.")
+                raise error
         Question(f"{are_protected([job.name for job in asked])}. Apply this?").ask(self.runtime)
 
     def _describe(self, job: Job, work: Work) -> Result:

@@ -139,7 +139,16 @@ def test_one_command_adopts_a_stage_and_can_be_repeated(repo):
     repo.call("--dry stacks.adopt dev")
     assert {path: text for path, text in repo.snapshot().items() if path in before} == before
 
-    assert states(repo.inv("stacks.adopt dev --yes --json")) == {"app": "done", "cloud": "skipped"}
+    repo.configure(namespace=f"{repo.namespace}-mistyped")
+    assert f"`namespace: {repo.namespace}`" in repo.call("stacks.adopt dev --yes", expect=4).text
+    assert repo.cluster.get("namespace", f"{repo.namespace}-mistyped") is None
+
+    # Builds share a folder, so they run before the stacks, which run side by side.
+    repo.configure(namespace=repo.namespace, build=[["mkdir", "built-once"]])
+    adopted = repo.inv("stacks.adopt dev --yes --json")
+    assert states(adopted) == {"app": "done", "cloud": "skipped"}
+    assert adopted.err.index("Building app/dev") < adopted.err.index("adopt started")
+    (repo.root / "built-once").rmdir()
     assert stack_config(repo)["kubernetes:kubeconfig"] == ".kube/dev.yaml"
     assert "manage_kubeconfig: true" in (repo.root / "stacks.yaml").read_text()
     assert by_project(repo.call("stacks.adopt dev --json"))["app"]["reason"] == "it is adopted already"

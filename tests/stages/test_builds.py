@@ -2,6 +2,7 @@
 
 import pytest
 from support.stages import add_projects, by_project, states
+from support.terminal import Terminal
 
 #: A build that meets another finds the folder in its way, and fails.
 ALONE = 'mkdir building && sleep 0.5 && echo "build $TASKLIB_PROJECT" >> order && rmdir building'
@@ -43,3 +44,15 @@ def test_a_dry_run_names_each_build_once_and_runs_none(repo):
 
     assert [step["argv"] for step in planned].count(["sh", "-c", ALONE]) == 2
     assert not (repo.root / "order").exists()
+
+
+def test_a_failed_preview_names_its_stack_and_keeps_a_protected_stage_from_starting(repo):
+    add_built_projects(repo, good=[], bad=[])
+    repo.config["stages"]["dev"]["protected"] = True
+    repo.save()
+    repo.write("pulumi/bad/__main__.py", "raise RuntimeError('no such chart')")
+
+    terminal = Terminal(repo, "stacks.up dev")
+
+    assert terminal.finish() == 1
+    assert "error: bad/dev: pulumi preview failed" in terminal.text and "[y/N]" not in terminal.text
