@@ -146,11 +146,12 @@ def prune(run: StageRun, result: PruneResult, older_than: float, keep: Collectio
     """Removes each idle stage of the run's pattern. One that fails does not save the others."""
     _check_names(run.workspace, run.stage, keep)
     failures: dict[str, TasklibError] = {}
-    for stage in _find_stages(run.workspace, run.stage, run.runtime):
+    listings = deployed.Listings(run.runtime)
+    for stage in _find_stages(run.workspace, run.stage, listings, run.runtime):
         removal = StageResult("stacks.destroy", stage=stage)
         try:
             spared = _reason_to_spare(run.workspace, stage, keep)
-            if reason := spared or _remove_if_idle(run, stage, older_than, removal):
+            if reason := spared or _remove_if_idle(run, stage, older_than, listings, removal):
                 run.runtime.emit(Note(f"Keeping {stage}: {reason}."))
                 result.kept[stage] = reason
             else:
@@ -176,12 +177,17 @@ def _sum_up(failures: Mapping[str, TasklibError], runtime: Runtime) -> TasklibEr
     return first
 
 
-def _remove_if_idle(run: StageRun, stage: str, older_than: float, result: StageResult) -> str | None:
+def _remove_if_idle(
+    run: StageRun, stage: str, older_than: float, listings: deployed.Listings, result: StageResult
+) -> str | None:
     """Does what `stacks.destroy --remove` does. Returns the reason why the stage stays, if it does."""
-    now = datetime.now(UTC)
-    if reason := reason_to_wait(
-        deployed.read_states(run.workspace.stacks(stage), run.runtime), older_than, now
-    ):
+    now, stacks = datetime.now(UTC), run.workspace.stacks(stage)
+    # Reading each state is slow. So the backend's list may spare a stage, but only state can condemn one.
+    targets = [locate(stack, run.runtime) for stack in stacks]
+    listed = [(listings.find(target) or {}).get(target.name, {}).get("lastUpdate") for target in targets]
+    if reason := _describe_youth(listed, older_than, now):
+        return reason
+    if reason := reason_to_wait(deployed.read_states(stacks, run.runtime), older_than, now):
         return reason
     run.runtime.emit(Note(f"{stage} is due for removal."))
     options = replace(run.options, remove=True, idle_since=now - timedelta(seconds=older_than))
@@ -199,12 +205,16 @@ def _remove_if_idle(run: StageRun, stage: str, older_than: float, result: StageR
 
 
 def reason_to_wait(states: Sequence[State], older_than: float, now: datetime) -> str | None:
-    """Says why the stage is not idle, if it is not. A stage is as young as its youngest stack."""
-    updates = [datetime.fromisoformat(state.written) for state in states if state.written]
-    if not updates:  # It may be in its first update at this moment.
+    """Says why the stage is not idle, if it is not."""
+    if not any(state.written for state in states):  # It may be in its first update at this moment.
         return "it has never been updated, so its age is not known"
-    age = (now - max(updates)).total_seconds()
-    return f"it was updated {format_duration(age)} ago" if age < older_than else None
+    return _describe_youth([state.written for state in states], older_than, now)
+
+
+def _describe_youth(times: Sequence[str | None], older_than: float, now: datetime) -> str | None:
+    """Says how young the stage is, if it is too young. It is as young as its youngest stack."""
+    ages = [(now - datetime.fromisoformat(time)).total_seconds() for time in times if time]
+    return f"it was updated {format_duration(min(ages))} ago" if ages and min(ages) < older_than else None
 
 
 def _reason_to_spare(workspace: Workspace, stage: str, keep: Collection[str]) -> str | None:
@@ -227,6 +237,9 @@ def _check_names(workspace: Workspace, pattern: str, keep: Collection[str]) -> N
             )
 
 
-def _find_stages(workspace: Workspace, pattern: str, runtime: Runtime) -> list[str]:
+def _find_stages(
+    workspace: Workspace, pattern: str, listings: deployed.Listings, runtime: Runtime
+) -> list[str]:
     refs = [ref for ref in deployed.patterns(workspace) if ref.stage == pattern]
-    return sorted({stack.stage for ref in refs for stack in deployed.instances(workspace, ref, runtime)})
+    found = (stack for ref in refs for stack in deployed.instances(workspace, ref, runtime, listings))
+    return sorted({stack.stage for stack in found})
