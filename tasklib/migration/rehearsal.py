@@ -46,8 +46,8 @@ class Rehearsal:
         for line in self._outcome.output:
             self._session.runtime.emit(OutputLine(line))
         message = f"Cannot tell whether the move would replace anything: {error.message}"
-        advice = self._likely_cure() or f"{error.hint or 'Mend that first'}."
-        yield Objection(message, advice)
+        advice = self._likely_cure() or error.advice or "Mend that first."
+        yield Objection(message, advice, commands=error.commands)
 
     def check_replacements(self) -> Iterator[Objection]:
         if displaced := list(self._displaced()):

@@ -8,7 +8,7 @@ from tasklib import workflows
 from tasklib.config.stack import StackRef
 from tasklib.deploy.questions import Question, are_protected, asking
 from tasklib.deploy.session import Session
-from tasklib.errors import TasklibError
+from tasklib.errors import AGAIN, TasklibError
 from tasklib.events import Note
 from tasklib.files import write_atomically
 from tasklib.migration.declaration import SETTING, with_managed
@@ -116,17 +116,22 @@ class StageAdoption:
             bootstrap = Action("bootstrap", partial(self._bootstrap, job, runtime))
             first = [bootstrap] if adoption.bootstraps else []
             if adoption.moves:
-                # A move that is refused must leave no namespace or role behind, so the user rehearses it.
-                with (
-                    self._open(job, runtime, as_user=adoption.bootstraps) as session,
-                    session.advisor.advising(None, result),
-                ):
-                    runtime.carry_out(Move(session, result, first).plan())
+                self._move(job, runtime, result, first)
             else:
                 runtime.carry_out(*first)
             result.changed |= adoption.bootstraps or adoption.is_unmanaged
         job_of(job.label(result)).reason = "adopted; no resource was touched"
         return result
+
+    def _move(self, job: Job, runtime: Runtime, result: MoveResult, first: Sequence[Action]) -> None:
+        # A move that is refused must leave no namespace or role behind, so the user rehearses it.
+        with self._open(job, runtime, as_user=bool(first)) as session, session.advisor.advising(None, result):
+            try:
+                runtime.carry_out(Move(session, result, first).plan())
+            except TasklibError as error:
+                # What has to be repeated is the stage's command, which the stage's error adds.
+                error.commands = [command for command in error.commands if AGAIN not in command]
+                raise
 
     def _bootstrap(self, job: Job, runtime: Runtime) -> None:
         with self._open(job, runtime) as session:
