@@ -7,13 +7,14 @@ from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
 
+from tasklib.advice.causes import Cause, cause_of
 from tasklib.deploy.actions import DeployAction
 from tasklib.errors import Refused, first_few
 from tasklib.guards import data, keep
 from tasklib.guards.interface import Facts
 from tasklib.kube.objects import CLAIM
 from tasklib.pulumi.arguments import Arguments
-from tasklib.pulumi.changes import ChangeSet
+from tasklib.pulumi.changes import Change, ChangeSet, EventLog
 from tasklib.pulumi.state import State, provider_urn
 from tasklib.pulumi.urn import kind_of, label_of, name_of
 from tasklib.releases.inventory import Inventory
@@ -41,11 +42,31 @@ def choose_held(facts: Facts, arguments: Arguments, *, rerun_jobs: bool) -> dict
             held[change.urn] = "it is not selected"
         elif change.urn in precious:
             held[change.urn] = "going back would lose data"
+        elif change.op == "delete" and change.old.get("protect"):
+            held[change.urn] = "it is protected"
         elif kind == CLAIM and any(field.startswith("spec.resources") for field in change.fields):
             held[change.urn] = HAS_GROWN
         elif kind == "Job" and change.op in ("create", "replace") and not (rerun_jobs or change.urn in asked):
             held[change.urn] = HAS_RUN
     return with_needs(facts, held)
+
+
+def complete_past_protected(state: State, log: EventLog) -> ChangeSet | None:
+    """Gives all the changes of a preview that has failed only at deleting what is protected.
+
+    Deletions come last, so the program has run to its end. What it did not declare would be deleted.
+    """
+    seen, said = log.changes.by_urn, log.diagnostics.by_resource
+    refused = [urn for urn in said if cause_of(urn, "", said[urn]) is Cause.PROTECTED]
+    if not refused or len(refused) != len(log.diagnostics.errors):
+        return None
+    declared = {*seen, *(change.old.get("urn") for change in seen.values())}
+    rest = {
+        resource["urn"]: Change(resource["urn"], "delete", resource, {})
+        for resource in state.resources
+        if resource["urn"] not in declared
+    }
+    return replace(log.changes, by_urn=seen | rest, is_complete=True)
 
 
 def with_needs(facts: Facts, held: Mapping[str, str], stand_ins: Collection[str] = ()) -> dict[str, str]:

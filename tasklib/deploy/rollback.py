@@ -25,7 +25,9 @@ from tasklib.errors import (
 from tasklib.events import Note, Warn
 from tasklib.guards.interface import DEPLOY
 from tasklib.options import Options
+from tasklib.pulumi.changes import EventLog
 from tasklib.pulumi.stack_file import spell_key
+from tasklib.pulumi.urn import label_of
 from tasklib.releases.checkout import Checkout, ProgramLost
 from tasklib.releases.config import differences, holds_secret, restored
 from tasklib.releases.history import (
@@ -128,6 +130,8 @@ class Rollback:
         if isinstance(failure, NotReady):  # Its advice was about objects that have now gone back.
             failure.advice = "Mend the cause above or, if it only needed more time, raise --timeout."
             failure.commands = [[UP]]
+        elif any(row["op"] == "delete" and _is_named(row["urn"], failure) for row in second.resources):
+            failure.advice, failure.commands = "Mend the cause above.", [[UP]]
 
     @contextmanager
     def telling_what_runs(self) -> Iterator[None]:
@@ -229,6 +233,8 @@ class Rollback:
                     session.connect(),
                     session.target.project.name,
                 )
+            if deployment:
+                _advise_on_hooks(error, deployment.log)
             for command in error.commands:
                 # Without --to, trying again would go further back.
                 if (AGAIN in command or UP in command) and "--to" not in command:
@@ -271,3 +277,19 @@ class Rollback:
                 "Old secrets never come back, so these keys are as the stack file has them today, or missing."
             )
             self._session.runtime.emit(Warn(text, hint))
+
+
+def _is_named(urn: str, failure: TasklibError) -> bool:
+    return any(urn in command for command in failure.commands)
+
+
+def _advise_on_hooks(error: TasklibError, log: EventLog) -> None:
+    """Takes away the advice to try again if an old chart's hook has failed, since it would fail again."""
+    said = log.diagnostics.by_resource
+    if failed := [label_of(urn) for urn in said if "pre-upgrade hooks failed" in said[urn]]:
+        error.advice = (
+            f"To Helm a rollback is an upgrade, so the old hook of {first_few(failed)} ran again, and its "
+            "objects have not gone back. `helm rollback` runs no upgrade hook. Or revert the change in git "
+            "but keep today's hook, and deploy that. --exclude restores the rest."
+        )
+        error.commands = []

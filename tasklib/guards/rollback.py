@@ -1,14 +1,18 @@
 """The `rollback` guard. A rollback restores its release, or it changes nothing."""
 
+import re
 from collections.abc import Iterator
 from datetime import datetime
 
-from tasklib.errors import first_few, first_lines
+from tasklib.errors import AGAIN, first_few, first_lines
 from tasklib.guards.interface import Facts, Guard, Objection, Restoring
-from tasklib.pulumi.urn import label_of
+from tasklib.pulumi.removals import find_removals
+from tasklib.pulumi.urn import label_of, name_of
 from tasklib.releases.inventory import key_of, label_of_key
 
 LISTED = 10
+#: Every version of `pulumi state rename` takes such a name.
+RENAMABLE = re.compile(r"\w[\w.-]*", re.ASCII)
 ADVICE = (
     "The program may read files that git ignores, or code from outside its checkout. Make those with "
     "`build:` in stacks.yaml. Or revert the change in git, and deploy that."
@@ -20,6 +24,7 @@ def check(facts: Facts) -> Iterator[Objection]:
     restoring = facts.restoring
     if restoring is None or restoring.match == "anything":
         return
+    yield from _check_renamed(facts, restoring)
     number = restoring.release.number
     if restoring.wanted is None:
         if labels := _list_unaccounted(facts, restoring):
@@ -43,6 +48,25 @@ def check(facts: Facts) -> Iterator[Objection]:
     elif differing:
         message = f"This differs from release {number}:{first_lines(differing, LISTED)}"
         yield Objection(message, "Today's secrets, or --config, would explain that.", stops="no run")
+
+
+def _check_renamed(facts: Facts, restoring: Restoring) -> Iterator[Objection]:
+    """Objects if a resource has been renamed since. The old program cannot be given an alias for that."""
+    names = {
+        removal.urn: name_of(removal.successor["urn"])
+        for removal in find_removals(facts.state, restoring.whole, facts.settings)
+        if removal.collides and removal.change.op == "delete"
+        if removal.urn.split("::")[2]
+        == removal.successor["urn"].split("::")[2]  # Its type and parents' types.
+    }
+    if names and all(map(RENAMABLE.fullmatch, names.values())):
+        rename = facts.target.stack.argv("pulumi.run", "--", "state", "rename", "--yes")
+        yield Objection(
+            f"Release {restoring.release.number} had another name for "
+            f"{first_few([label_of(urn) for urn in names])}, so Pulumi would apply it and then delete it.",
+            "Give it its old name in state first. That changes nothing in the cluster.",
+            commands=[*([*rename, urn, name] for urn, name in names.items()), [AGAIN]],
+        )
 
 
 def _list_unaccounted(facts: Facts, restoring: Restoring) -> list[str]:

@@ -3,13 +3,20 @@
 from dataclasses import replace
 
 import pytest
-from support.facts import facts_of, preview_of, recorded, step
+from support.facts import facts_of, preview_of, recorded, state_of, step
 
-from tasklib.deploy.holding_back import choose_held, require_stand_ins, with_needs, without_held
+from tasklib.deploy.holding_back import (
+    choose_held,
+    complete_past_protected,
+    require_stand_ins,
+    with_needs,
+    without_held,
+)
 from tasklib.errors import Refused
 from tasklib.guards import rollback
 from tasklib.guards.interface import Restoring
 from tasklib.pulumi.arguments import Arguments
+from tasklib.pulumi.changes import EventLog
 from tasklib.pulumi.urn import name_of
 from tasklib.releases.history import Release, Stamp
 from tasklib.releases.inventory import Inventory
@@ -94,6 +101,7 @@ def test_a_rollback_must_restore_something(op, password, is_unfinished, expected
             {"disk"},
         ),
         ([step("update", DISK, DISK, diffs=["metadata.labels"])], {}, set()),
+        ([step("delete", PAGE | {"protect": True}), step("delete", JOB)], {}, {"page"}),
         ([step("replace", JOB, JOB), step("update", PAGE, PAGE)], {}, {"migrate"}),
         ([step("replace", JOB, JOB), step("update", PAGE, PAGE)], {"target": JOB}, {"page"}),
         ([step("delete", JOB), step("update", PAGE, PAGE)], {"exclude": PAGE}, {"page"}),
@@ -145,3 +153,19 @@ def test_a_stand_in_keeps_what_would_be_deleted_under_it_but_lets_the_rest_go_ba
 
     assert set(map(name_of, with_needs(facts, held, stand_ins=held))) == {"migrate-2", "script"}
     assert set(map(name_of, with_needs(facts, held))) == {"migrate-2", "script", "page"}
+
+
+@pytest.mark.parametrize(
+    ("others", "expected"), [([], {"page": "delete", "migrate": "delete"}), (["no such host"], None)]
+)
+def test_a_preview_that_stopped_at_a_protected_resource_still_gives_every_deletion(others, expected):
+    log = EventLog(preview_of(step("delete", PAGE)))
+    log.diagnostics.add(
+        {"severity": "error", "urn": PAGE["urn"], "message": "cannot be deleted because it is protected"}
+    )
+    for message in others:
+        log.diagnostics.add({"severity": "error", "message": message})
+
+    whole = complete_past_protected(state_of(PAGE, JOB), log)
+
+    assert (whole and {name_of(change.urn): change.op for change in whole.changing}) == expected
