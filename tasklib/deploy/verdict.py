@@ -1,6 +1,7 @@
 """Judges what `pulumi up` has done, and records the verdict as the last thing that a run does."""
 
 import uuid
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -17,7 +18,7 @@ from tasklib.guards.interface import Facts
 from tasklib.guards.review import Review
 from tasklib.pulumi.urn import is_default_provider, label_of
 from tasklib.releases.history import Release, Stamp
-from tasklib.releases.inventory import Inventory, key_of
+from tasklib.releases.inventory import Inventory, as_before, key_of
 from tasklib.releases.record import DEPLOYED, LONGEST_TEXT, MOST_OBJECTS, REJECTED, Entry, LastRun, Record
 from tasklib.results import DeployResult, EngineResult, ReleaseVerdict
 
@@ -138,7 +139,7 @@ class Conclusion:
             entry = entry.model_copy(update={"id": uuid.uuid4().hex[:12], "update": entry.id})
         elif repeated:
             changed = repeated.changed
-        rejected = self._reject(record, inventory) if inventory else {}
+        rejected = self._reject(record, entry, inventory) if inventory else {}
         record = record.model_copy(update={"backend": session.target.backend.identity})
         record = record.with_run(entry, self._describe_run(entry), changed=changed)
         return record.with_inventories({DEPLOYED + str(stamp.id): inventory, **rejected})
@@ -201,19 +202,32 @@ class Conclusion:
         contents = before.contents if before and before.secrets == inventory.secrets else None
         return replace(inventory, contents=contents or inventory.contents, failing=failing)
 
-    def _reject(self, record: Record, deployed: Inventory) -> dict[str, Inventory | None]:
+    def _reject(self, record: Record, entry: Entry, deployed: Inventory) -> dict[str, Inventory | None]:
         """Notes what a rollback by hand has taken away, and forgets what is now deployed again on purpose."""
         changes: dict[str, Inventory | None] = {
-            REJECTED + entry.id: None
-            for entry, taken_away in record.list_rejected()
+            REJECTED + rejected.id: None
+            for rejected, taken_away in record.list_rejected()
             if taken_away.resources.keys() <= taken_away.list_alike(deployed)
         }
-        last = record.last
-        left = last and record.read_inventory(last.update_id)
-        if last and left and self._request.restores and not self._request.is_automatic:
-            taken_away = left.without(deployed, self._facts.changes)
-            changes[REJECTED + last.id] = taken_away if taken_away.resources else None
+        if self._request.restores and not self._request.is_automatic:
+            for release_id, left in self._list_left(record, entry):
+                if (taken_away := left.without(deployed, self._facts.changes)).resources:
+                    changes[REJECTED + release_id] = taken_away
         return changes
+
+    def _list_left(self, record: Record, rollback: Entry) -> Iterator[tuple[str, Inventory]]:
+        """Yields what ran before the rollback. A failed release has left parts of the one before it."""
+        session, restoring, follows = self._session, self._facts.restoring, self._follows
+        if restoring and follows and not (record.last and record.last.update_id == follows.key):
+            # A run that was killed has recorded nothing, so the rollback's own entry has to keep this.
+            before = as_before(restoring.whole)
+            left = session.releases.take_inventory(before, session.config, session.releases.find_stamp())
+            yield rollback.id, replace(left, source="", number=rollback.number - 1)
+        for entry in reversed(record.releases):
+            if recorded := record.read_inventory(entry.update_id):
+                yield entry.id, recorded
+            if entry.verdict != "failed":
+                return
 
     def _describe_run(self, entry: Entry) -> LastRun:
         session = self._session

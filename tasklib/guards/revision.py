@@ -86,8 +86,9 @@ def check_rejected(facts: Facts) -> Iterator[Objection]:
     )
     for entry, taken_away in rejected:
         if back := taken_away.list_returning(facts.revisions.take_inventory(facts.changes), facts.changes):
+            number = taken_away.number or entry.number
             yield Objection(
-                f"Release {entry.number} was rolled back, and this would deploy it again for "
+                f"Release {number} was rolled back, and this would deploy it again for "
                 f"{first_few([label_of_key(key) for key in back])}.",
                 "Mend or revert the change, or deploy a new version.",
             )

@@ -56,6 +56,8 @@ class Inventory:
     failing: Sequence[str] = ()
     #: This is a digest of the code and the config.
     source: str = ""
+    #: It is of the release with this number, which has no entry of its own in the record.
+    number: int = 0
 
     def compare(self, found: "Inventory") -> tuple[list[str], list[str], list[str]]:
         """Lists the resources that the other lacks, that it adds, and whose visible inputs surely differ."""
@@ -97,8 +99,11 @@ class Inventory:
         A fix changes only what was at fault, so the innocent rest of the release may come back with it.
         """
         back = self.list_alike(planned)
-        deciding = {key for key in self.resources if kind_of(_as_urn(key)) in RUNNING} or set(self.resources)
-        if not (deciding <= back or back.intersection(self.failing)):
+        workloads = {key for key in self.resources if kind_of(_as_urn(key)) in RUNNING}
+        failing = self.resources.keys() & self.failing
+        # Without a failure to point at the culprit, the workloads are the suspects.
+        deciding = workloads if workloads and not failing else self.resources.keys()
+        if not (deciding <= back or back & failing & workloads):
             return []
         return sorted(back & _list_keys(changes))
 
@@ -117,8 +122,9 @@ class Inventory:
                 for part in ("resources", "secrets")
             )
             failing = [str(key) for key in found["failing"]]
-            return cls(resources, secrets, str(found["contents"]), failing, str(found.get("source", "")))
-        except (ValueError, zlib.error, LookupError, TypeError, AttributeError):
+            source, number = str(found.get("source", "")), int(found.get("number", 0))
+            return cls(resources, secrets, str(found["contents"]), failing, source, number)
+        except (ValueError, zlib.error, LookupError, TypeError, AttributeError, OverflowError):
             return None
 
 
@@ -157,6 +163,12 @@ def take_inventory(changes: ChangeSet, source: Ingredients) -> Inventory:
     secrets = {key: digest(value) for key, value in source.secrets.items()}
     contents = digest(resources, secrets, as_text(changes.outputs("new")), is_blind and source.files)
     return Inventory(resources, secrets, contents, source=digest(source.config, source.code))
+
+
+def as_before(changes: ChangeSet) -> ChangeSet:
+    """Gives the steps that would leave everything as it was before these changes."""
+    steps = (Change(urn, "same", step.old, step.old) for urn, step in changes.by_urn.items() if step.old)
+    return ChangeSet({step.urn: step for step in steps})
 
 
 def key_of(urn: str) -> str:

@@ -8,7 +8,7 @@ import pytest
 from support.facts import preview_of, recorded, step, urn
 
 from tasklib.pulumi.state import SECRET_KEY, SECRET_SIGNATURE
-from tasklib.releases.inventory import Ingredients, Inventory, key_of, take_inventory
+from tasklib.releases.inventory import Ingredients, Inventory, as_before, key_of, take_inventory
 from tasklib.releases.record import DEPLOYED, Entry, Record
 
 SOURCE = Ingredients("salt", "files", "code", "config", {}, "/repo")
@@ -81,6 +81,7 @@ BAD = page("two"), workload(image="2", reads="page"), workload("worker", image="
         ((page("mended"), *BAD[1:]), [], False),
         ((BAD[0], workload(image="3", reads="page"), BAD[2]), [], False),
         ((*BAD[:2], workload("worker", image="3")), [BAD[1]], True),
+        (BAD, [BAD[0]], True),
         (GOOD, [], False),
     ],
 )
@@ -95,6 +96,23 @@ def test_a_deletion_stays_away_too():
     taken_away = bad.without(good, preview_of(step("create", None, page())))
     assert taken_away.list_returning(bad, preview_of(step("delete", page(), None))) == [key_of(page()["urn"])]
     assert taken_away.list_returning(inventory(page("two"), workload()), changes_of(page("two"))) == []
+
+
+@pytest.mark.parametrize(("script", "is_refused"), [("broken", True), ("mended", False)])
+def test_a_mended_migration_passes_with_the_workload_that_it_held_up(script, is_refused):
+    def program(image, script):
+        job = recorded("migrate", "Job", api_version="batch/v1", spec={"image": image})
+        return job, page(script), workload(image=image)
+
+    good, bad, planned = program("1", "old"), program("2", "broken"), program("2", script)
+    failed = replace(inventory(*bad), failing=[key_of(bad[0]["urn"])])
+    taken_away = failed.without(inventory(*good), changes_of(*good))
+    assert bool(taken_away.list_returning(inventory(*planned), changes_of(*planned))) is is_refused
+
+
+def test_what_ran_before_is_known_from_the_changes_alone():
+    changes = preview_of(step("update", page("two"), page()), step("create", None, workload()))
+    assert take_inventory(as_before(changes), SOURCE) == inventory(page("two"))
 
 
 @pytest.mark.parametrize(("later", "is_refused"), [({"files": "a README"}, True), ({"code": "a fix"}, False)])
