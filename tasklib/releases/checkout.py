@@ -3,8 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from tasklib.config.names import PROJECT_FILES
-from tasklib.errors import PulumiError, Refused
+from tasklib.errors import PulumiError, Refused, UsageError
 from tasklib.events import Note, Step, Warn
 from tasklib.git import Repository
 from tasklib.pulumi.cli import Pulumi
@@ -84,13 +84,12 @@ class Checkout:
 
     def _read_project(self, folder: Path, inside: Path) -> Project:
         name = self._target.project.name
-        is_there = any((folder / inside / file).is_file() for file in PROJECT_FILES)
-        project = read_project(folder / inside) if is_there else None
-        if project and project.name != name and project.name in self._former_names:
-            _change_settings(project, name=name)
-            project = read_project(folder / inside)
-        if project is None or project.name != name:
+        project = find_project(folder, inside, {name, *self._former_names})
+        if project is None:
             raise self._refusal(f"{inside} did not hold the project {name} then")
+        if project.name != name:
+            _change_settings(project, name=name)
+            project = read_project(project.directory)
         if not project.config_dir.resolve().is_relative_to(folder):
             raise self._refusal("its stack files lie outside the repository")
         return project
@@ -116,6 +115,20 @@ class Checkout:
 
     def _refusal(self, why: str) -> ProgramLost:
         return ProgramLost(f"The program of release {self._release.number} cannot be restored: {why}.")
+
+
+def find_project(checkout: Path, inside: Path, names: Collection[str]) -> Project | None:
+    """Finds the project where it is today or, if it has moved since, in the only folder that has it."""
+
+    def read(folders: Iterable[Path]) -> Iterator[Project]:
+        for folder in folders:
+            with suppress(UsageError):
+                if (project := read_project(folder)).name in names:
+                    yield project
+
+    files = (file for name in PROJECT_FILES for file in checkout.rglob(name))
+    found = list(read([checkout / inside])) or list(read({file.parent for file in files}))
+    return found[0] if len(found) == 1 else None
 
 
 def _move_search_paths(target: Target, top: Path, checkout: Path) -> dict[str, str]:

@@ -4,13 +4,14 @@ import os
 import subprocess
 import uuid
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from support.stacks_yaml import stack_with
 
 from tasklib.git import Repository
 from tasklib.pulumi.project import read_project
-from tasklib.releases.checkout import Dependencies
+from tasklib.releases.checkout import Dependencies, find_project
 from tasklib.releases.program import Program
 from tasklib.runtime import Runtime
 
@@ -247,3 +248,15 @@ def test_packages_are_borrowed_or_installed_apart_from_the_users(tmp_path):
     dependencies.borrow()
     assert (tmp_path / "old/env/installed").exists()
     assert dependencies.isolate() and '"virtualenv": ".venv"' in project.file.read_text()
+
+
+@pytest.mark.parametrize(
+    ("folders", "expected"), [(["new", "copy"], "new"), (["old"], "old"), (["old", "copy"], None), ([], None)]
+)
+def test_a_project_is_found_where_it_was_before_it_moved(tmp_path, folders, expected):
+    write(tmp_path, "other/Pulumi.yaml", "name: other\nruntime: python\n")
+    write(tmp_path, "template/Pulumi.yaml", "{{ no YAML")
+    for folder in folders:
+        write(tmp_path, f"{folder}/Pulumi.yaml", "name: web\nruntime: python\n")
+    found = find_project(tmp_path, Path("new"), {"web"})
+    assert (found and found.directory.name) == expected
