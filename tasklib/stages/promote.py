@@ -53,6 +53,10 @@ def promote(run: StageRun, result: StageResult, source: str) -> None:
         run.conclude(result, source)
     except TasklibError as error:
         error.message += describe_aftermath(result.stacks)
+        if any(stack.ok and isinstance(stack, DeployResult) and stack.rollback for stack in result.stacks):
+            # A failed stack's own next step would deploy it ahead of what it needs.
+            error.advice = "Mend the cause, and then promote the whole stage again, so that its order holds."
+            error.commands = error.commands[-1:]
         raise
 
 

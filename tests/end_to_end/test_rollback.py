@@ -82,11 +82,18 @@ def test_it_passes_over_the_same_release_and_then_sticks(live_repo):
     ran = release(repo, web("2"), config_map("page"), config_map("later"), expect=4)
     assert "Release 3 was rolled back" in said(ran) and "--allow revision" in said(ran)
     assert ran.json["running"]["number"] == 4 and "rollback_command" not in ran.json
-    release(repo, web("3"), config_map("page"))
+    renamed = web("3", aliases=["urn:pulumi:dev::app::kubernetes:apps/v1:Deployment::web"]) | {
+        "name": "front"
+    }
+    release(repo, renamed, config_map("page"))
+    uids = repo.uids("deployment")
+    repo.follow(repo.inv(ROLLBACK, expect=4))
+    assert (running(repo), repo.uids("deployment")) == ("1", uids)
+    release(repo, web("3.1"), config_map("page"))
 
     # After an automatic rollback, the same release may be tried again.
     ran = release(repo, web("4", "exit 1"), config_map("page"), flags=["--rollback-on-failure"], expect=5)
-    assert (ran.json["rolled_back_to"], running(repo)) == (5, "3")
+    assert (ran.json["rolled_back_to"], running(repo)) == (7, "3.1")
     assert repo.inv("pulumi.diff app dev").err.count("rolled back") == 0
 
 
