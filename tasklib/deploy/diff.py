@@ -11,7 +11,8 @@ from tasklib.deploy.request import Request
 from tasklib.deploy.restarts import list_restarts
 from tasklib.events import Diff, Effect, EffectKind, Event, OutputLine, ResourceDiff, Warn
 from tasklib.guards.interface import Facts
-from tasklib.kube.fields import BUILT_IN_GROUPS, at, count, flag, group_of, text
+from tasklib.guards.preflight.capacity import count_stopping
+from tasklib.kube.fields import BUILT_IN_GROUPS, at, count, flag, group_of, mapping, text
 from tasklib.kube.objects import DEFINITION, VOLUMES
 from tasklib.options import Options
 from tasklib.pulumi.changes import Change, ChangeSet
@@ -31,6 +32,8 @@ DISPLAY_FLAGS = (
 )
 #: The provider ends a name that it generates with eight digits, which differ in each run.
 GENERATED = re.compile(r"-[0-9a-f]{8}\b")
+#: The provider adds this in a preview without the server's dry run, but not in the update.
+PROVIDERS_LABEL = 'metadata.labels["app.kubernetes.io/managed-by"]', "pulumi"
 
 WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet")
 #: Whoever calls one of these notices when it is away.
@@ -133,6 +136,8 @@ def _describe(change: Change, holds_secret: SecretTest) -> ResourceDiff:
     fields = find_changed_fields(change, holds_secret)
     if change.op == "replace" and _has_generated_name(change.old) and _has_generated_name(change.new):
         fields = [field for field in fields if field["path"] not in ("metadata.name", "name")]
+    if change.op == "replace":
+        fields = [field for field in fields if (field["path"], field.get("new")) != PROVIDERS_LABEL]
     described: ResourceDiff = {
         "resource": label_of(change.urn),
         "urn": change.urn,
@@ -221,8 +226,12 @@ def _of_change(change: Change, removal: Removal | None, is_forced: bool) -> Iter
     is_kubernetes = token.startswith("kubernetes:")
     kind = kind_of(change.urn).removesuffix("Patch") if is_kubernetes else ""
     goes_first = change.deletes_first or (is_kubernetes and is_forced and has_fixed_name(change.old))
+    if removal and kind in SERVING and (successor := _name_successor(removal)):
+        yield from _of_renaming(change, kind, label, successor)
+        if change.op == "delete":
+            return
     if removal and change.op == "delete":
-        if kind in SERVING and (removal.collides or not removal.successor):
+        if kind in SERVING:
             yield _effect("down", label, "is deleted, and stops for good")
     elif removal and goes_first and (kind in SERVING or not is_kubernetes):
         yield _effect("down", label, "is down for a time, since it is deleted before it is made again")
@@ -234,6 +243,26 @@ def _of_change(change: Change, removal: Removal | None, is_forced: bool) -> Iter
         yield _effect("roll", label, "gets new pods before the old ones go")
     elif kind in WORKLOADS and change.op == "update":
         yield from _of_update(change, kind, label)
+
+
+def _name_successor(removal: Removal) -> str | None:
+    """Names what takes the object's place, if that has another name or namespace."""
+    old, new = metadata_of(removal.resource), metadata_of(removal.successor)
+    if removal.collides or not new:
+        return None
+    name = str(new.get("name")) if has_fixed_name(removal.successor) else "one with a generated name"
+    if new.get("namespace") not in (None, old.get("namespace")):
+        return f"{name} in {new['namespace']}"
+    return None if new.get("name") == old.get("name") else name
+
+
+def _of_renaming(change: Change, kind: str, label: str, successor: str) -> Iterator[Effect]:
+    if kind == "Service":
+        yield _effect("down", label, f"stops answering at its name and address, and gives way to {successor}")
+    elif at(inputs_of(change.old), "spec", "volumeClaimTemplates"):
+        yield _effect("data", label, f"gives way to {successor}, which does not get its volumes")
+    elif change.op == "delete":
+        yield _effect("roll", label, f"gives way to {successor}")
 
 
 def _of_update(change: Change, kind: str, label: str) -> Iterator[Effect]:
@@ -258,6 +287,14 @@ def _of_update(change: Change, kind: str, label: str) -> Iterator[Effect]:
         yield _effect("unknown", label, "keeps its pods until they are deleted, as its strategy is OnDelete")
     elif strategy == "Recreate":
         yield _effect("down", label, "is down for a time, since its strategy is Recreate")
+    elif partition := count(new, "updateStrategy", "rollingUpdate", "partition"):
+        rolled = max(after - partition, 0)
+        message = f"rolls {rolled} of {after} pods, as its partition is {partition}"
+        yield _effect("roll" if rolled else "unknown", label, message)
+    elif kind == "Deployment" and count_stopping(mapping(new, "strategy"), after) >= after:
+        yield _effect(
+            "down", label, "may be down for a time, since its strategy lets all its pods stop first"
+        )
     elif kind == "StatefulSet" and after == 1:
         yield _effect("down", label, "is down for a time, while its only pod is made again")
     else:

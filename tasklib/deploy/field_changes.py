@@ -9,18 +9,17 @@ from typing import Any
 
 from tasklib.errors import counted
 from tasklib.events import ChangedField
+from tasklib.guards.preflight.outlook import UNKNOWN, list_managed_keys
 from tasklib.kube.fields import FieldPath
 from tasklib.pulumi.changes import Change
 from tasklib.pulumi.state import unwrap
 from tasklib.pulumi.urn import kind_of
 from tasklib.redaction import HIDDEN, LONG
 
-#: Pulumi's stand-in for a value that only the update will produce.
-UNKNOWN = "04da6b54-80e4-46f7-96ec-b56ff0331ba9"
 LONGEST_VALUE = 100
 #: A long value is shown from this many characters before the first that differs.
 CONTEXT = 20
-#: A text of several lines shows this many of those that change.
+#: A text of several lines, or a long list, shows this many of the parts that change.
 MOST_LINES = 5
 
 PATH_PART = re.compile(r'\[(\d+)\]|\["((?:[^"\\]|\\.)*)"\]|([^.\[]+)')
@@ -179,6 +178,7 @@ def _has_names(items: list[Any]) -> bool:
 
 def _find_unseen(change: Change, old: Any, new: Any, outputs: Any) -> Iterator[Difference]:
     """Yields what the provider names and the inputs do not show: a secret, or what differs from the cloud."""
+    had = list_managed_keys(change.old)
     for reported in change.fields:
         path = tuple(
             int(index) if index else bare or quoted.replace('\\"', '"')
@@ -189,6 +189,8 @@ def _find_unseen(change: Change, old: Any, new: Any, outputs: Any) -> Iterator[D
             continue
         if wanted == HIDDEN and reported in change.deleted_fields:
             yield path, HIDDEN, None
+        elif wanted == HIDDEN and had and path[0] == "data" and path[-1] not in ("data", *had):
+            yield path, None, HIDDEN
         else:
             actual = _look_up(outputs, path)
             is_known = actual is not None and isinstance(wanted, str | int | float)
@@ -215,10 +217,7 @@ def _describe(difference: Difference, holds_secret: SecretTest, is_public: bool)
         return [_with_hidden_values(spelled, old, new)]
     if old == new:
         return [{"path": spelled, "public": True}]
-    if isinstance(old, str) and isinstance(new, str) and "\n" in old and "\n" in new:
-        return _describe_lines(spelled, old, new)
-    is_plain = not any(isinstance(value, Mapping | list) for value in (old, new))
-    return [_with_values(spelled, old, new, is_public=is_public and is_plain)]
+    return _describe_values(spelled, old, new, is_public=is_public)
 
 
 def _is_credential(text: str) -> bool:
@@ -238,15 +237,31 @@ def _texts_in(value: Any) -> Iterator[str]:
         yield value if isinstance(value, str) else str(value)
 
 
-def _describe_lines(path: str, old: str, new: str) -> list[ChangedField]:
-    lines = list(_changed_lines(_split_lines(old), _split_lines(new)))
+def _is_long_list(value: Any) -> bool:
+    """Whether it is a list of words, such as `args`, that no row could show whole."""
+    is_of_words = isinstance(value, list) and all(isinstance(item, str) for item in value)
+    return is_of_words and len(json.dumps(value)) > LONGEST_VALUE and not _gives_credential(value)
+
+
+def _describe_parts(path: str, noun: str, old: list[str], new: list[str]) -> list[ChangedField]:
+    parts = list(_changed_lines(old, new))
     fields = [
-        _with_values(f"{path}, line {number}", before, after, is_public=False)
-        for number, before, after in lines[:MOST_LINES]
+        field
+        for number, before, after in parts[:MOST_LINES]
+        for field in _describe_values(f"{path}, {noun} {number}", before, after)
     ]
-    if rest := lines[MOST_LINES:]:
-        fields.append({"path": f"{path}, {counted(len(rest), 'more line')}", "public": True})
+    if rest := parts[MOST_LINES:]:
+        fields.append({"path": f"{path}, {counted(len(rest), f'more {noun}')}", "public": True})
     return fields
+
+
+def _describe_values(path: str, old: Any, new: Any, *, is_public: bool = False) -> list[ChangedField]:
+    if isinstance(old, str) and isinstance(new, str) and "\n" in old and "\n" in new:
+        return _describe_parts(path, "line", _split_lines(old), _split_lines(new))
+    if _is_long_list(old) and _is_long_list(new):
+        return _describe_parts(path, "item", old, new)
+    is_plain = not any(isinstance(value, Mapping | list) for value in (old, new))
+    return [_with_values(path, old, new, is_public=is_public and is_plain)]
 
 
 def _split_lines(text: str) -> list[str]:

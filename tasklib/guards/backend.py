@@ -6,6 +6,7 @@ from tasklib.errors import AGAIN, first_few
 from tasklib.guards.interface import Facts, Guard, Objection
 from tasklib.pulumi.stack_file import KUBECONFIG_KEY, is_from_service, qualify, spell_key
 from tasklib.releases.config import holds_secret
+from tasklib.secrets import PASSPHRASE
 from tasklib.stack.credentials import OPEN_SALT
 
 CHECK_THE_BACKEND = (
@@ -113,7 +114,12 @@ def check_name(facts: Facts) -> Iterator[Objection]:
     if facts.state.resources or not (former := facts.revisions.find_former_name(facts.file)):
         return
     stack, project, url = target.stack, target.project, target.backend.absolute_url
-    pulumi = ["env", f"PULUMI_BACKEND_URL={url}", "pulumi"] if url else ["pulumi"]
+    box = target.sandbox
+    program = str(box.pulumi_bin / "pulumi") if box and box.pulumi_bin else "pulumi"
+    variables = [f"PULUMI_BACKEND_URL={url}"] if url else []
+    if facts.file.key_id == OPEN_SALT:
+        variables.append(f"{PASSPHRASE}=")
+    pulumi = ["env", *variables, program] if variables else [program]
     commands = [[*pulumi, "stack", "rename", "--cwd", str(project.directory), "--stack", former, target.name]]
     if facts.state.exists:
         commands.insert(0, stack.argv("pulumi.run", "--", "stack", "rm", "--yes", "--preserve-config"))

@@ -70,7 +70,9 @@ def test_an_older_role_gives_not_checked_and_the_command_that_mends_it(repo):
     said = repo.inv("pulumi.diff app dev --strict").err
     assert "Not checked:" in said
     repo.run(*re.search("grants the right with: (.*)", said)[1].split())
-    assert "violates PodSecurity" in repo.inv("pulumi.diff app dev --strict", expect=4).err
+    repo.declare(secret(pasword="one"), reader("web", "password"))
+    said = repo.inv("pulumi.diff app dev --strict", expect=4).err
+    assert "violates PodSecurity" in said and "Secret db has no key password; it has pasword" in said
 
 
 def test_a_rotated_secret_restarts_those_who_read_it(repo):

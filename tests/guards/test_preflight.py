@@ -24,6 +24,8 @@ RBAC, ADMISSION = "rbac.authorization.k8s.io/v1", "admissionregistration.k8s.io/
 ROLL_BACK = replace(DEPLOY, rolls_back=True)
 ENFORCE = "pod-security.kubernetes.io/enforce"
 
+RULES = [(rule.api_groups[0], rule.resources, rule.verbs) for rule in DEFAULT_RULES]
+
 
 def secret(name, *keys):
     return manifest("v1", "Secret", name, data=dict.fromkeys(keys, "eA=="))
@@ -220,6 +222,15 @@ BROKEN = {
     "LimitRange": Case([web(sized("1m"))], REFUSED, "minimum cpu", others=[limit_range(min={"cpu": "1"})]),
     "quota wants requests": Case([web()], REFUSED, "must specify cpu", others=[quota(cpu="1")]),
     "quota": Case([web(sized("2"))], REFUSED, "exceeded quota: room", others=[quota(cpu="1")]),
+    "quota of objects": Case(
+        [claim("data", "")],
+        REFUSED,
+        "PersistentVolumeClaim/data is not admitted: exceeded quota: room",
+        others=[quota(persistentvolumeclaims="0")],
+    ),
+    "quota of workloads": Case(
+        [web()], REFUSED, "Deployment/web is not admitted", others=[quota(**{"count/deployments.apps": "0"})]
+    ),
     "quota, in sum": Case(
         [web(sized("400m"), replicas=3)],
         REFUSED,
@@ -275,6 +286,16 @@ DOUBTFUL = {
         [{"type": "command:local:Command", "name": "seed", "inputs": {}}, NEEDS_DB], DOUBTED, "Command/seed"
     ),
     "unknown name": Case([config_map(UNKNOWN), web(reading("configMap", "c"))], DOUBTED, "may supply it"),
+    "inside an apply": Case(
+        [web(reading("secret", "db"), annotations={"after": UNKNOWN})], DOUBTED, "an `apply` on a value"
+    ),
+    "quota of objects, one goes": Case(
+        [claim("new", "")],
+        DOUBTED,
+        "another PersistentVolumeClaim may make room",
+        [claim("old", "")],
+        [quota(persistentvolumeclaims="1")],
+    ),
     "hook": Case([NEEDS_DB], DOUBTED, "hook", facts={"stack": "hooks: {up: {before: [[make]]}}"}),
     "ignored": Case([NEEDS_DB], DOUBTED, "does not wait for it", facts={"stack": "ignore: [web]"}),
     "skipAwait": Case(
@@ -316,7 +337,7 @@ DOUBTFUL = {
         WARNED,
         'Ingress/in: annotation "kubernetes.io/ingress.class" is deprecated',
     ),
-    "hidden keys": Case([DB, READS_PASSWORD], UNCHECKED, "the keys of Secret db, which a preview hides"),
+    "hidden keys": Case([DB, READS_PASSWORD], UNCHECKED, "the keys of Secret/db, which this preview hides"),
     "hidden containers": Case([HIDDEN_CONTAINERS], UNCHECKED, "what Deployment/web refers to"),
     "unknown reference": Case([web(reading("secret", UNKNOWN))], UNCHECKED, "not known yet"),
     "Helm release": Case([release(2)], UNCHECKED, "the objects of Release/chart", [release(1)]),
@@ -458,6 +479,22 @@ def test_a_key_that_moves_to_string_data_is_not_lost(cluster, namespace):
     assert judged(facts_of_update(cluster.client, namespace, [DB, READS_PASSWORD], [], changes=changes)) == {}
 
 
+def test_a_long_denial_has_a_short_first_line(cluster, namespace):
+    cluster.patch("namespace", namespace, None, {"metadata": {"labels": {ENFORCE: "restricted"}}})
+    put(cluster, namespace, [])
+    facts = facts_of_update(cluster.client, namespace, [], [web()])
+    eventually(lambda: list(judged(facts)) == [REFUSED])
+    first, whole = judged(facts)[REFUSED].message.split("\n")
+    assert len(f"error: {first}") < 200 and "violates PodSecurity" in first and "runAsNonRoot" in first
+    assert "must set securityContext.runAsNonRoot=true" in whole
+
+
+def test_no_dry_run_is_lost_while_a_kind_is_looked_up(cluster, namespace):
+    put(cluster, namespace, [])
+    after = [workload(f"web-{number}") for number in range(8)]
+    assert judged(facts_of_update(Site(cluster, namespace).account(*RULES), namespace, [], after)) == {}
+
+
 def test_a_rollback_may_return_to_the_pods_that_still_run(cluster, namespace):
     put(cluster, namespace, [NEEDS_DB])
     stuck = web(nodeSelector={"no-such": "node"})
@@ -534,8 +571,7 @@ def test_a_policy_refuses_only_if_it_would_deny_the_controller_too(cluster, name
 
 def test_the_role_is_enough_and_an_older_one_gives_not_checked(cluster, namespace):
     put(cluster, namespace, [DB])
-    rules = [(rule.api_groups[0], rule.resources, rule.verbs) for rule in DEFAULT_RULES]
-    older = [rule for rule in rules if rule[1] not in (("pods",), ("resourcequotas",))]
+    older = [rule for rule in RULES if rule[1] not in (("pods",), ("resourcequotas",))]
     after = [web(HTTP | sized("1") | reading("secret", "db", "user")), TO_HTTP, autoscaler()]
 
     def with_rules(granted):
@@ -544,7 +580,7 @@ def test_the_role_is_enough_and_an_older_one_gives_not_checked(cluster, namespac
             facts_of_update(client, namespace, [], after, stack="service_account: deployer, namespace: web")
         )
 
-    assert with_rules(rules) == {}
+    assert with_rules(RULES) == {}
     [(sort, objection)] = with_rules(older).items()
     assert sort == UNCHECKED and "takes the right to create pods" in objection.message
     assert objection.advice.endswith("inv kube.bootstrap web dev")

@@ -76,6 +76,11 @@ def ports(*numbers):
         (env(A="a"), {"env": env(A="a")["env"] * 2}, ["env[1].name: (none) → A", "env[1].value: (none) → a"]),
         (env(__A="a"), env(__A="b"), ["env[__A].value: a → b"]),
         ({"args": ["a", "b"]}, {"args": ["a"]}, ['args: ["a", "b"] → ["a"]']),
+        (
+            {"args": ["a", "-" * 200, "b"]},
+            {"args": ["A", "-" * 200, "B"]},
+            ["args, item 1: a → A", "args, item 3: b → B"],
+        ),
         ({"host": "a"}, {"host": UNKNOWN}, ["host: a → (known after the update)"]),
         ({"conf": "a\nb\nc\n"}, {"conf": "a\nB\nc\n"}, ["conf, line 2: b → B"]),
         ({"conf": "a\nb\nc"}, {"conf": "x\na\nb"}, ["conf, line 1: (none) → x", "conf, line 3: c → (none)"]),
@@ -124,6 +129,7 @@ def test_a_field_that_only_the_provider_sees_changing_is_named():
         ({"password": 12345678}, {"password": 87654321}, []),
         ({"args": ["--password=open-sesame"]}, {"args": ["-v"]}, []),
         ({"args": ["-v"]}, {"args": ["--db-password", "open-sesame"]}, []),
+        ({"args": ["-" * 200, "--token", "open-sesame"]}, {"args": ["-" * 200, "--token", "x"]}, []),
         ({"url": "https://a/?token=open-sesame"}, {"url": "https://a/"}, []),
         ({"conf": "[db]\npassword = open-sesame"}, {"conf": "[db]\npassword = x"}, []),
         ({"conf": '{\n"apiKey":"open-sesame"\n}'}, {"conf": '{\n"apiKey":"x"\n}'}, []),
@@ -212,6 +218,14 @@ def test_a_generated_name_is_not_shown_as_if_the_update_would_use_it():
 RETAINS = "persistentVolumeClaimRetentionPolicy"
 
 
+def unavailable(most):
+    return {"rollingUpdate": {"maxUnavailable": most}}
+
+
+def partition(first):
+    return {"rollingUpdate": {"partition": first}}
+
+
 @pytest.mark.parametrize(
     ("kind", "old", "new", "expected"),
     [
@@ -222,6 +236,12 @@ RETAINS = "persistentVolumeClaimRetentionPolicy"
         ("Deployment", {"replicas": 0}, {"replicas": 0, "image": "web:2"}, []),
         ("Deployment", {}, {"image": "web:2", "strategy": {"type": "Recreate"}}, ["down"]),
         ("Deployment", {}, {"image": "web:2", "paused": True}, ["unknown"]),
+        ("Deployment", {}, {"image": "web:2", "strategy": unavailable(1)}, ["down"]),
+        ("Deployment", {}, {"image": "web:2", "strategy": {"rollingUpdate": {"maxSurge": 0}}}, ["down"]),
+        ("Deployment", {}, {"image": "web:2", "replicas": 2, "strategy": unavailable("50%")}, ["roll"]),
+        ("Deployment", {}, {"image": "web:2", "replicas": 2, "strategy": unavailable("100%")}, ["down"]),
+        ("StatefulSet", {}, {"image": "web:2", "replicas": 3, "updateStrategy": partition(2)}, ["roll"]),
+        ("StatefulSet", {}, {"image": "web:2", "replicas": 3, "updateStrategy": partition(3)}, ["unknown"]),
         ("StatefulSet", {}, {"image": "web:2"}, ["down"]),
         ("StatefulSet", {"replicas": 3}, {"replicas": 3, "image": "web:2"}, ["roll"]),
         ("StatefulSet", {}, {"image": "web:2", "updateStrategy": {"type": "OnDelete"}}, ["unknown"]),
@@ -261,6 +281,40 @@ FIRST, LAST = ("delete-replaced", "create-replacement"), ("create-replacement", 
 def test_the_effect_of_deleting_or_replacing(old, steps, expected):
     lines = [step(op, old, None if op.startswith("delete") else old) for op in steps]
     assert [effect["kind"] for effect in diff_of(*lines, state=[old]).effects] == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "expected"),
+    [
+        ("Service", {}, "stops answering at its name and address, and gives way to site"),
+        ("Ingress", {}, "gives way to site"),
+        ("StatefulSet", {"volumeClaimTemplates": [{}]}, "gives way to site, which does not get its volumes"),
+    ],
+)
+def test_the_effect_of_renaming(kind, spec, expected):
+    old, new = (recorded(name, kind, spec=spec) for name in ("web", "site"))
+    diff = diff_of(step("create", None, new), step("delete", old), state=[old])
+    assert lines_of(diff)[-2:] == ["Effect:", f"{kind}/web {expected}"]
+
+
+def test_a_service_that_is_replaced_under_another_name_stops_answering():
+    old = recorded("web", "Service")
+    new = recorded("site", "Service") | {"urn": old["urn"]}
+    [effect] = diff_of(step(LAST[0], old, new), step(LAST[1], old), state=[old]).effects
+    assert effect["kind"] == "down" and effect["message"].endswith("gives way to site")
+
+
+def test_the_label_that_only_a_preview_adds_is_left_out():
+    old, new = recorded("page"), deepcopy(recorded("page"))
+    new["inputs"]["metadata"]["labels"] = {"app.kubernetes.io/managed-by": "pulumi"}
+    assert lines_of(diff_of(step("replace", old, new))) == ["+- replace ConfigMap/page"]
+
+
+def test_a_new_key_of_a_secret_is_told_from_a_changed_one():
+    managed = {"managedFields": [{"fieldsV1": {"f:data": {"f:user": {}}}}]}
+    old = resource({"data": SECRET}, "kubernetes:core/v1:Secret") | {"outputs": {"metadata": managed}}
+    diff = diff_of(step("update", old, old, diffs=["data.user", "data.host"]))
+    assert lines_of(diff)[1:] == ["data.user: [secret] → [secret]", "data.host: (none) → [secret]"]
 
 
 def test_what_we_delete_first_or_restart_is_in_the_effect():

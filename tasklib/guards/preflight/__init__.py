@@ -3,6 +3,8 @@
 It refuses only what is certain to fail. It warns of the rest, and lists what it could not look at.
 """
 
+import re
+import textwrap
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -16,11 +18,14 @@ from tasklib.guards.preflight.suppliers import Suppliers
 from tasklib.kube.fields import text
 from tasklib.kube.reader import Unreadable
 from tasklib.kube.references import is_idle, is_rolling
+from tasklib.pulumi.failures import LONGEST_HEADLINE
 from tasklib.pulumi.selectors import Catalog
 from tasklib.pulumi.state import RELEASE_TYPE
 from tasklib.pulumi.urn import label_of, type_of
 
 MOST_LINES = 20
+#: Pod Security follows each rule that a pod breaks with the way to meet it.
+DETAIL = re.compile(r" \([^()]*\)")
 
 
 def check(facts: Facts) -> Iterator[Objection]:
@@ -58,9 +63,17 @@ def check(facts: Facts) -> Iterator[Objection]:
     if unchecked and not (facts.needs_bootstrap and facts.intent.writes):
         yield _warning("Not checked:", unchecked, _how_to_grant(facts) if lacks_right else "")
     if certain:
-        first, *others = dict.fromkeys(certain)
-        advice = "The update would fail. Mend the program, or first create what it needs."
-        yield Objection(f"{first}.{first_lines(others, MOST_LINES)}", advice)
+        yield _refusal(list(dict.fromkeys(certain)))
+
+
+def _refusal(lines: list[str]) -> Objection:
+    """Leads with the first fault, in a line that is short enough for CI to show."""
+    headline = lines[0]
+    if len(headline) >= LONGEST_HEADLINE:
+        headline = textwrap.shorten(DETAIL.sub("", headline), LONGEST_HEADLINE - 1, placeholder=" …")
+    advice = "The update would fail. Mend the program, or first create what it needs."
+    others = [line for line in lines if line != headline]
+    return Objection(f"{headline}.{first_lines(others, MOST_LINES)}", advice)
 
 
 def _warning(heading: str, lines: list[str], advice: str = "") -> Objection:

@@ -1,4 +1,4 @@
-"""Asks the API server, in dry runs, whether it would admit the pods of each changed workload.
+"""Asks the API server, in dry runs, whether it would admit each changed object, and its pods.
 
 A workload is stored whatever its pods are like. Pod Security, quota and policy judge only the pods.
 """
@@ -22,6 +22,9 @@ from tasklib.kube.reader import DryRun, Unreadable
 from tasklib.kube.references import Reference, is_running, references_of, template_of
 
 PARALLEL_REQUESTS = 8
+#: Every pod is tried, but only this many of the workloads themselves, to keep a large diff quick.
+MOST_WORKLOADS = 20
+POLICY_KIND = "admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy"
 #: The API server refuses a pod for which one of these is missing. Each is named by these fields.
 LOOKED_UP = {
     "ServiceAccount": ("serviceAccountName", "serviceAccount"),
@@ -54,7 +57,9 @@ WHOEVER_ASKS = re.compile(
     r"|must be less than or equal to \S+ limit|no PriorityClass with name"
 )
 POLICY = re.compile(r"ValidatingAdmissionPolicy '([^']+)'|admission webhook \"[^\"]+\" denied the request")
-ABOUT_THE_POD = re.compile(r'^pods? "[^"]*" is (forbidden|invalid): ', re.IGNORECASE)
+OVER_LIMIT = re.compile(r"exceeded quota|usage per \w+ is")
+PREAMBLE = re.compile(r'^[\w.]+ "[^"]*" is (forbidden|invalid): ')
+IN_TEMPLATE = re.compile(r"spec\.(jobTemplate\.spec\.)?template\.")
 
 
 @dataclass(frozen=True)
@@ -76,20 +81,20 @@ class Admission:
         self.lacks_right = False
         self._changing_rules = _list_changing_rules(outlook)
         self._untried: dict[str, list[str]] = {}
+        self._denied: set[Address] = set()
 
     def check(self) -> Iterator[Prediction]:
         outlook = self._outlook
         trials = [trial for declared in outlook.changing if (trial := self._prepare(declared))]
-        others = [
-            declared
-            for declared in outlook.changing
-            if not (declared.is_workload or declared.change.op == "replace" or is_concealed(declared.inputs))
-        ]
+        objects = _choose_objects(outlook)
+        # The reader looks each kind up once, and threads that ask meanwhile would find none.
+        for api_version, kind in {("v1", "Pod"), *((obj.api_version, obj.kind) for obj in objects)}:
+            with suppress(Unreadable):
+                outlook.reader.resource(api_version, kind)
         with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-            answers = list(pool.map(lambda trial: self._try(trial.pod), trials))
-            for declared, warnings in zip(others, pool.map(self._list_warnings, others), strict=True):
-                self._note(declared, warnings)
-        for trial, answer in zip(trials, answers, strict=True):
+            of_pods = pool.map(self._try, [trial.pod for trial in trials])
+            of_objects = pool.map(self._try_object, objects)
+        for trial, answer in zip(trials, of_pods, strict=True):
             workload = trial.workload
             self._note(workload, answer.warnings)
             if not answer.stored:
@@ -99,6 +104,10 @@ class Admission:
                 self._skip(workload, f"under what this update makes of {rule}")
             if not self._find_changing_rule(workload, MUTATING):
                 outlook.admitted[workload.address] = answer.stored
+        for declared, answer in zip(objects, of_objects, strict=True):
+            if declared.address not in self._denied:
+                self._note(declared, answer.warnings)
+                yield from self._judge_object(declared, answer)
         outlook.unchecked += [
             f"whether the pods of {first_few(labels)} are admitted, {why}"
             for why, labels in self._untried.items()
@@ -133,18 +142,38 @@ class Admission:
             return self._outlook.reader.try_creating(pod)
         return DryRun()
 
-    def _list_warnings(self, declared: Declared) -> Sequence[str]:
-        """Repeats the preview's dry run, which has reported any error but has dropped the warnings."""
+    def _try_object(self, declared: Declared) -> DryRun:
+        """Repeats the preview's dry run, which drops the warnings and any error of status 403."""
         with suppress(Unreadable):
-            return self._outlook.reader.try_applying(declared.inputs).warnings
-        return ()
+            return self._outlook.reader.try_applying(declared.inputs)
+        return DryRun()
+
+    def _judge_object(self, declared: Declared, answer: DryRun) -> Iterator[Prediction]:
+        error, outlook = answer.error, self._outlook
+        # Our dry run keeps the fields that the update takes out, and those may be what is denied.
+        if not isinstance(error, ApiError) or declared.change.deleted_fields:
+            return
+        said = _reason_in(error)
+        policy = POLICY.search(said)
+        if error.status != HTTPStatus.FORBIDDEN or not (policy or OVER_LIMIT.search(said)):
+            return
+        itself = {declared.address}
+        doubt = None
+        if policy and outlook.touched != itself:
+            doubt = "the policy may look at what this update brings"
+            with suppress(Unreadable):
+                if policy[1]:
+                    doubt = self._doubt_about_policy(policy[1], is_of_controller=False)
+        elif any(address.kind == declared.kind for address in outlook.altered - itself):
+            doubt = f"another {declared.kind} may make room"
+        yield Prediction(declared, f"is not admitted: {said}", self.doubt_about_rules(declared) or doubt)
 
     def _judge(self, trial: Trial, answer: DryRun) -> Iterator[Prediction]:
         workload, error = trial.workload, answer.error
         if not isinstance(error, ApiError):
             self._skip(workload, "since the API server did not answer")
             return
-        said = " ".join(ABOUT_THE_POD.sub("", error.detail).split())
+        said = _reason_in(error)
         is_denial = error.status in DENIALS or POLICY.search(said)
         if NO_RIGHT in said:
             self.lacks_right = True
@@ -158,6 +187,7 @@ class Admission:
             doubt = self.doubt_about_rules(workload)
             if not (doubt or is_for_anyone):
                 doubt = self._doubt_about(trial, said)
+            self._denied.add(workload.address)
             yield Prediction(workload, f"cannot create pods: {said}", doubt, stops_pods=is_for_anyone)
 
     def doubt_about_rules(self, workload: Declared) -> str | None:
@@ -179,17 +209,21 @@ class Admission:
         policy = POLICY.search(said)
         if not policy or trial.is_adapted:
             return "the real pods may fare otherwise than this dry run"
-        with suppress(Unreadable):
-            kind = "admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy"
-            if policy[1] and (found := outlook.reader.find(*kind, None, policy[1])):
-                if text(found, "spec", "paramKind", "kind") in outlook.touched_kinds:
-                    return "this update may change the policy's parameters"
-                minds_the_sender = re.search(r"userInfo|authorizer", json.dumps(found["spec"]))
-                return "the policy depends on who creates a pod" if minds_the_sender else None
+        if policy[1]:
+            with suppress(Unreadable):
+                return self._doubt_about_policy(policy[1], is_of_controller=True)
         needs = [(reference.kind, reference.name) for reference in references_of(trial.pod)]
         if any((address.kind, address.name) in needs for address in outlook.touched):
             return "the policy may look at what this update brings"
         return "it denies us a pod that runs already" if self._denies_what_runs(workload, policy[0]) else None
+
+    def _doubt_about_policy(self, name: str, *, is_of_controller: bool) -> str | None:
+        """Reads a ValidatingAdmissionPolicy, to see whether it judges anything but the object."""
+        found = self._outlook.reader.find(*POLICY_KIND, None, name) or {}
+        if text(found, "spec", "paramKind", "kind") in self._outlook.touched_kinds:
+            return "this update may change the policy's parameters"
+        minds_the_sender = re.search(r"userInfo|authorizer", json.dumps(found.get("spec")))
+        return "the policy depends on who creates a pod" if minds_the_sender and is_of_controller else None
 
     def _denies_what_runs(self, workload: Declared, policy: str) -> bool:
         with suppress(Unreadable):
@@ -202,10 +236,24 @@ class Admission:
 
     def _note(self, declared: Declared, warnings: Sequence[str]) -> None:
         for warning in warnings:
-            self.warnings.setdefault(warning, []).append(declared.label)
+            # A workload and its pod draw the same warning, each with its own path to the field.
+            labels = self.warnings.setdefault(IN_TEMPLATE.sub("", warning), [])
+            if declared.label not in labels:
+                labels.append(declared.label)
 
     def _skip(self, workload: Declared, why: str) -> None:
         self._untried.setdefault(why, []).append(workload.label)
+
+
+def _choose_objects(outlook: Outlook) -> list[Declared]:
+    """Chooses the objects to try. A replacement would be tried over the object that it replaces."""
+    known = [obj for obj in outlook.changing if obj.change.op != "replace" and not is_concealed(obj.inputs)]
+    workloads = [obj for obj in known if obj.is_workload and obj.kind != "Pod"]
+    return [*(obj for obj in known if not obj.is_workload), *workloads[:MOST_WORKLOADS]]
+
+
+def _reason_in(error: ApiError) -> str:
+    return " ".join(PREAMBLE.sub("", error.detail).split())
 
 
 def _list_changing_rules(outlook: Outlook) -> list[Address]:

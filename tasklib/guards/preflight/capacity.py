@@ -82,12 +82,18 @@ def _needs_no_more_room(workload: Declared, live: Fields) -> bool:
         return True
     if not workload.rolls:
         return workload.replicas == running  # It was scaled by hand first, and needs no further pod.
-    if workload.kind != "Deployment" or strategy.get("type") == "Recreate":
-        return True
+    return workload.kind != "Deployment" or count_stopping(strategy, workload.replicas) > 0
+
+
+def count_stopping(strategy: Fields, replicas: int) -> int:
+    """Counts the pods that a Deployment may stop before any new one is ready."""
+    if strategy.get("type") == "Recreate":
+        return replicas
     unavailable, surge = (at(strategy, "rollingUpdate", key) for key in ("maxUnavailable", "maxSurge"))
     spelled = "25%" if unavailable is None else str(unavailable)
     amount = quantity(spelled.removesuffix("%"))
-    return surge in (0, "0%") or (amount * workload.replicas / 100 if spelled.endswith("%") else amount) >= 1
+    stopping = int(amount * replicas / 100 if spelled.endswith("%") else amount)
+    return max(stopping, 1) if surge in (0, "0%") else stopping
 
 
 def check_nodes(outlook: Outlook, workload: Declared) -> Iterator[Prediction]:

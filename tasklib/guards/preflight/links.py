@@ -70,8 +70,7 @@ def check_running_pods(outlook: Outlook, suppliers: Suppliers, namespace: str) -
 
 def list_namespaces_at_risk(outlook: Outlook) -> list[str]:
     """Lists the namespaces in which something that pods may need is removed, or is changed in place."""
-    altered = {declared.address for declared in outlook.changing if declared.change.op != "create"}
-    needed = [address for address in outlook.removed | altered if address.kind in NEEDED_KINDS]
+    needed = [address for address in outlook.altered if address.kind in NEEDED_KINDS]
     return sorted({address.namespace for address in needed if address.namespace})
 
 
@@ -105,7 +104,8 @@ def _follow(
         had_it = key in keys_in(outlook.find_live("v1", target) or {})
         problem = f"{reference.label} {'loses its' if had_it else 'has no'} key {key}"
         hint = f"; it has {close}" if (close := _closest(key, keys)) else ""
-        is_asked_for = any(key in str(value) for value in _list_requests(found))
+        is_token = found.get("type") == "kubernetes.io/service-account-token"
+        is_asked_for = is_token or any(key in str(value) for value in _list_requests(found))
         doubt = "a controller may fill it" if is_asked_for or not (keys or had_it) else None
     elif reference.port is not None and is_concealed(at(found, "spec", "ports")):
         raise Unreadable(f"the ports of {reference.label}, which are a secret or not known yet")

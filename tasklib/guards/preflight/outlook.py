@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tasklib.guards.interface import Facts
 from tasklib.kube.client import Json
-from tasklib.kube.fields import BUILT_IN_GROUPS, Fields, at, count, group_of, mapping, text
+from tasklib.kube.fields import BUILT_IN_GROUPS, Fields, at, count, group_of, mapping, mappings, text
 from tasklib.kube.reader import ClusterReader, Unreadable
 from tasklib.kube.references import CLASSES, keeps_old_pods, keys_in, template_of, workload_of
 from tasklib.pulumi.changes import UNCHANGING, Change
@@ -176,6 +176,13 @@ class Outlook:
         return self.removed | {declared.address for declared in self.changing}
 
     @cached_property
+    def altered(self) -> set[Address]:
+        """Holds those of them that are not new."""
+        return self.removed | {
+            declared.address for declared in self.changing if declared.change.op != "create"
+        }
+
+    @cached_property
     def touched_kinds(self) -> set[str]:
         return {address.kind for address in self.touched}
 
@@ -221,11 +228,13 @@ class Outlook:
         if all(isinstance(declared.inputs.get(part) or {}, dict) for part in DATA_FIELDS):
             return set(keys_in(declared.inputs)) | (live - set(keys_in(before)) - dropped)
         former = self.find_live("v1", address._replace(name=text(before, "metadata", "name")))
-        if declared.list_changed_keys() is None or former is None:
-            raise Unreadable(f"the keys of {address.kind} {address.name}, which a preview hides")
-        # A key that moves from `data` to `stringData` is both dropped and written.
-        written = _keys_at(set(change.fields) - set(change.deleted_fields))
-        return (set(keys_in(former)) - dropped) | written
+        if declared.list_changed_keys() is not None and former is not None:
+            # A key that moves from `data` to `stringData` is both dropped and written.
+            written = _keys_at(set(change.fields) - set(change.deleted_fields))
+            return (set(keys_in(former)) - dropped) | written
+        if change.op != "update" and (tried := list_managed_keys(change.new)):
+            return tried | live
+        raise Unreadable(f"the keys of {declared.label}, which this preview hides")
 
     def list_pods(self, namespace: str | None) -> list[tuple[Address, Json]]:
         """Lists the live pods, each with the address of what runs it."""
@@ -364,3 +373,17 @@ def _address_of_workload(pod: Json) -> Address:
 
 def _keys_at(paths: Iterable[str]) -> set[str]:
     return {found[1] or found[2] for found in map(KEY_FIELD.fullmatch, paths) if found}
+
+
+def list_managed_keys(resource: Mapping[str, Any]) -> set[str]:
+    """Lists the keys of a Secret whose `data` is hidden. The API server names them in `managedFields`.
+
+    A preview has those from its dry run, and so lacks them while the namespace or an input is unknown.
+    """
+    return {
+        name.removeprefix("f:")
+        for entry in mappings(resource, "outputs", "metadata", "managedFields")
+        for part in DATA_FIELDS
+        for name in mapping(entry, "fieldsV1", f"f:{part}")
+        if name.startswith("f:")
+    }

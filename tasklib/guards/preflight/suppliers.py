@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from tasklib.access import roles, tenancy
 from tasklib.errors import TasklibError
 from tasklib.guards.interface import Facts
-from tasklib.guards.preflight.outlook import Address, Declared, Outlook
+from tasklib.guards.preflight.outlook import UNKNOWN, Address, Declared, Outlook
 from tasklib.kube.fields import BUILT_IN_GROUPS, mapping, mappings, text
 from tasklib.kube.reader import Unreadable
 from tasklib.kube.references import SECRETS_STORE, template_of
@@ -49,6 +49,9 @@ class Suppliers:
         """Names what may supply the object. Nothing can supply what it needs itself in order to start."""
         others = (label for label in self._list_for(wanted) if label != needed_by.label)
         supplier = self.of_anything or next(others, None)
+        # A preview skips the code that waits for such a value, and so lacks whatever that declares.
+        if not supplier and UNKNOWN in json.dumps(needed_by.inputs):
+            supplier = "an `apply` on a value that is not known yet"
         return f"{supplier} may supply it" if supplier else None
 
     @cached_property
