@@ -26,7 +26,8 @@ PATH_PART = re.compile(r'\[(\d+)\]|\["((?:[^"\\]|\\.)*)"\]|([^.\[]+)')
 BARE_KEY = re.compile(r"[\w-]+")
 #: Text under such a name is hidden even if the program has not marked it as secret.
 CREDENTIAL_NAME = "(password|passwd|passphrase|token|secret|kubeconfig|(private|api|secret|access).?key)"
-CREDENTIAL = re.compile(rf"{CREDENTIAL_NAME}$", re.IGNORECASE)
+#: A chart's `existingSecret` is only the name of one.
+CREDENTIAL = re.compile(rf"(?<!existing){CREDENTIAL_NAME}$", re.IGNORECASE)
 #: A script, a file of settings or a command line gives a credential its value in one of these ways.
 ASSIGNMENT = re.compile(
     rf"""{CREDENTIAL_NAME}(["']?\s*=|["']\s*:|:\s)\s*\S|(^|\s)--[\w-]*{CREDENTIAL_NAME}\s+\S""", re.IGNORECASE

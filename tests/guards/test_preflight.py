@@ -290,11 +290,10 @@ DOUBTFUL = {
         [web(reading("secret", "db"), annotations={"after": UNKNOWN})], DOUBTED, "an `apply` on a value"
     ),
     "quota of objects, one goes": Case(
-        [claim("new", "")],
+        [claim("new", ""), quota(persistentvolumeclaims="0")],
         DOUBTED,
         "another PersistentVolumeClaim may make room",
-        [claim("old", "")],
-        [quota(persistentvolumeclaims="1")],
+        [claim("old", ""), quota(persistentvolumeclaims="0")],
     ),
     "hook": Case([NEEDS_DB], DOUBTED, "hook", facts={"stack": "hooks: {up: {before: [[make]]}}"}),
     "ignored": Case([NEEDS_DB], DOUBTED, "does not wait for it", facts={"stack": "ignore: [web]"}),
@@ -320,6 +319,7 @@ DOUBTFUL = {
     "quota, raised too": Case(
         [quota(cpu="9"), web(sized("2"))], DOUBTED, "may change the rules", [quota(cpu="1")]
     ),
+    "no default storage": Case([claim("data", None)], DOUBTED, "the cluster has no default"),
     "node selector": Case([web(nodeSelector={"gpu": "yes"})], DOUBTED, "no node has the label gpu=yes"),
     "node affinity": Case([web(affinity=WANTS_ARM)], DOUBTED, "affinity for kubernetes.io/arch"),
     "too large": Case([web(sized("20k"))], DOUBTED, "requests 20000 of cpu, and the largest node has 10000"),
@@ -339,6 +339,8 @@ DOUBTFUL = {
     ),
     "hidden keys": Case([DB, READS_PASSWORD], UNCHECKED, "the keys of Secret/db, which this preview hides"),
     "hidden containers": Case([HIDDEN_CONTAINERS], UNCHECKED, "what Deployment/web refers to"),
+    "hidden ports": Case([HIDDEN_CONTAINERS, TO_HTTP], UNCHECKED, "the ports of Deployment/web"),
+    "hidden requests": Case([HIDDEN_CONTAINERS, autoscaler()], UNCHECKED, "the requests that"),
     "unknown reference": Case([web(reading("secret", UNKNOWN))], UNCHECKED, "not known yet"),
     "Helm release": Case([release(2)], UNCHECKED, "the objects of Release/chart", [release(1)]),
 }
@@ -421,7 +423,7 @@ def test_what_the_guard_says(cluster, namespace, name):
 
     found = {}
     try:
-        eventually(says, timeout=5 if case.labels or case.others else 0)
+        eventually(says, timeout=5 if case.labels or case.others or case.before else 0)
     except AssertionError:
         pytest.fail(f"it said {[objection.message for objection in found.values()]}")
     assert {pod["metadata"]["uid"] for pod in cluster.list("pod", namespace)} == pods

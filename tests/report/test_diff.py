@@ -95,6 +95,7 @@ def ports(*numbers):
             ['conf, line 1: "size: 1" → "size: 2"'],
         ),
         ({"arn": "aws:secret:a"}, {"arn": "aws:secret:b"}, ["arn: aws:secret:a → aws:secret:b"]),
+        ({"existingSecret": "a"}, {"existingSecret": "b"}, ["existingSecret: a → b"]),
         ({"maxToken": 100}, {"maxToken": 200}, ["maxToken: 100 → 200"]),
         ({"ink": "a\x1b[31m"}, {"ink": "a\x1b[32m"}, [r'ink: "a\u001b[31m" → "a\u001b[32m"']),
         ({"x": "a" * 500 + "1"}, {"x": "a" * 500 + "2"}, [f"x: …{'a' * 20}1 → …{'a' * 20}2"]),

@@ -95,6 +95,8 @@ def _predict(outlook: Outlook, suppliers: Suppliers, admission: Admission) -> It
                 yield from selection.check_autoscaler(outlook, suppliers, declared)
             else:
                 yield from capacity.check_nodes(outlook, declared)
+        with outlook.or_unchecked():
+            yield from capacity.check_default_storage(outlook, declared)
     for namespace in links.list_namespaces_at_risk(outlook):
         with outlook.or_unchecked():
             yield from links.check_running_pods(outlook, suppliers, namespace)

@@ -163,7 +163,7 @@ class Admission:
             doubt = "the policy may look at what this update brings"
             with suppress(Unreadable):
                 if policy[1]:
-                    doubt = self._doubt_about_policy(policy[1], is_of_controller=False)
+                    doubt = self._doubt_about_policy(policy[1])
         elif any(address.kind == declared.kind for address in outlook.altered - itself):
             doubt = f"another {declared.kind} may make room"
         yield Prediction(declared, f"is not admitted: {said}", self.doubt_about_rules(declared) or doubt)
@@ -211,19 +211,19 @@ class Admission:
             return "the real pods may fare otherwise than this dry run"
         if policy[1]:
             with suppress(Unreadable):
-                return self._doubt_about_policy(policy[1], is_of_controller=True)
+                return self._doubt_about_policy(policy[1])
         needs = [(reference.kind, reference.name) for reference in references_of(trial.pod)]
         if any((address.kind, address.name) in needs for address in outlook.touched):
             return "the policy may look at what this update brings"
         return "it denies us a pod that runs already" if self._denies_what_runs(workload, policy[0]) else None
 
-    def _doubt_about_policy(self, name: str, *, is_of_controller: bool) -> str | None:
+    def _doubt_about_policy(self, name: str) -> str | None:
         """Reads a ValidatingAdmissionPolicy, to see whether it judges anything but the object."""
         found = self._outlook.reader.find(*POLICY_KIND, None, name) or {}
         if text(found, "spec", "paramKind", "kind") in self._outlook.touched_kinds:
             return "this update may change the policy's parameters"
         minds_the_sender = re.search(r"userInfo|authorizer", json.dumps(found.get("spec")))
-        return "the policy depends on who creates a pod" if minds_the_sender and is_of_controller else None
+        return "the policy depends on who asks" if minds_the_sender else None
 
     def _denies_what_runs(self, workload: Declared, policy: str) -> bool:
         with suppress(Unreadable):

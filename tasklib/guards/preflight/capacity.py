@@ -1,4 +1,4 @@
-"""Checks that there is room for a workload's pods: in the namespace's quota, and on some node.
+"""Checks that there is room for a workload's pods: in the namespace's quota, on some node, and in storage.
 
 A dry run is held against the quota in use now and charges nothing, so it cannot tell that alone.
 """
@@ -6,17 +6,19 @@ A dry run is held against the quota in use now and charges nothing, so it cannot
 from collections.abc import Iterator
 from decimal import Decimal
 
+from tasklib.errors import first_few
 from tasklib.guards.preflight.outlook import Declared, Outlook, Prediction, is_concealed
 from tasklib.kube.client import Json
 from tasklib.kube.fields import Fields, at, count, mapping, mappings, text
 from tasklib.kube.quantities import quantity, spell_quantity, usage_of
 from tasklib.kube.reader import Unreadable
-from tasklib.kube.references import is_rolling, is_running, template_of
+from tasklib.kube.references import CLASSES, is_rolling, is_running, template_of
 from tasklib.kube.staleness import RESTARTABLE
 
 #: A quota has these other names for what a pod takes.
 SYNONYMS = {"cpu": "requests.cpu", "memory": "requests.memory", "count/pods": "pods"}
-
+#: Either of these annotations makes a StorageClass the default.
+DEFAULT = "storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"
 REQUIRED = "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms"
 
 
@@ -94,6 +96,28 @@ def count_stopping(strategy: Fields, replicas: int) -> int:
     amount = quantity(spelled.removesuffix("%"))
     stopping = int(amount * replicas / 100 if spelled.endswith("%") else amount)
     return max(stopping, 1) if surge in (0, "0%") else stopping
+
+
+def check_default_storage(outlook: Outlook, declared: Declared) -> Iterator[Prediction]:
+    """Looks for a default class for a new claim that names none. Volumes may come, so this only warns."""
+    claims = mappings(declared.inputs, "spec", "volumeClaimTemplates") if declared.is_workload else []
+    specs = [at(claim, "spec") for claim in claims or [declared.inputs]]
+    is_new = declared.change.op == "create" and (claims or declared.kind == "PersistentVolumeClaim")
+    if not (is_new and any(map(_takes_default_class, specs))) or outlook.live(declared):
+        return
+    if not outlook.touched_kinds.isdisjoint(("StorageClass", "PersistentVolume")):
+        return
+    classes = outlook.reader.list_all(CLASSES["StorageClass"], "StorageClass")
+    if not any(text(found, "metadata", "annotations", key) == "true" for found in classes for key in DEFAULT):
+        names = first_few([found["metadata"]["name"] for found in classes])
+        message = "may get no volume: it names no StorageClass, and the cluster has no default"
+        message += f"; it has {names}" if names else ""
+        yield Prediction(declared, message, "a PersistentVolume may be made by hand")
+
+
+def _takes_default_class(claim_spec: object) -> bool:
+    chosen = (at(claim_spec, field) for field in ("storageClassName", "volumeName", "selector"))
+    return bool(at(claim_spec, "resources")) and all(value is None for value in chosen)
 
 
 def check_nodes(outlook: Outlook, workload: Declared) -> Iterator[Prediction]:

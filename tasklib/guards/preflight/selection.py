@@ -75,10 +75,10 @@ def check_autoscaler(outlook: Outlook, suppliers: Suppliers, autoscaler: Declare
     )
     if not (workload and workload.is_workload and (is_altered or workload.rolls)):
         return
-    if is_concealed(spec.get("metrics")) or workload.may_change_unseen:
+    real, body = outlook.list_pod_specs(workload), outlook.body(workload)
+    is_hidden = not real and _hides_containers(template_of(body))
+    if is_hidden or is_concealed(spec.get("metrics")) or workload.may_change_unseen:
         raise Unreadable(f"the requests that {autoscaler.label} divides by, which the preview does not show")
-    real = outlook.list_pod_specs(workload)
-    body = outlook.body(workload)
     pod = real[-1] if real else mapping(template_of(body), "spec")
     metrics = mappings(spec, "metrics") or [CPU_UTILIZATION]
     problems = [problem for metric in metrics if (problem := _lacking_request(metric, pod))]
@@ -95,6 +95,11 @@ def check_autoscaler(outlook: Outlook, suppliers: Suppliers, autoscaler: Declare
 
 def _selects(selector: Fields, template: Fields) -> bool:
     return selector.items() <= mapping(template, "metadata", "labels").items()
+
+
+def _hides_containers(template: Fields) -> bool:
+    """One secret variable makes the provider hide the whole list."""
+    return not mappings(template, "spec", "containers")
 
 
 def _explain_no_match(selector: Fields, templates: dict[Address, Fields]) -> tuple[str, str | None]:
@@ -117,11 +122,18 @@ def _explain_no_match(selector: Fields, templates: dict[Address, Fields]) -> tup
 
 def _check_ports(outlook: Outlook, service: Fields, selected: list[Address]) -> list[tuple[str, str | None]]:
     """Looks for each named `targetPort`. A sidecar that a webhook injects may bring the name."""
+    if not any(text(port, "targetPort") for port in mappings(service, "ports")):
+        return []
     specs, doubt = [], None
     for address in selected:
         declared = outlook.declared.get(address)
         real = outlook.list_pod_specs(declared or Declared.foreign(address))
-        specs += [*real, mapping(outlook.list_templates(address.namespace)[address], "spec")]
+        template = outlook.list_templates(address.namespace)[address]
+        if not real and _hides_containers(template):
+            raise Unreadable(
+                f"the ports of {address.kind}/{address.name}, which a secret or unknown value hides"
+            )
+        specs += [*real, mapping(template, "spec")]
         doubt = doubt if real else "a webhook may add a container that has it"
     containers = [container for spec in specs for container in containers_of(spec)]
     ports = [port for container in containers for port in mappings(container, "ports") if text(port, "name")]
