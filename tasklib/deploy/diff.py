@@ -20,7 +20,7 @@ from tasklib.pulumi.failures import text_of
 from tasklib.pulumi.objects import DeployedObject
 from tasklib.pulumi.removals import Removal
 from tasklib.pulumi.state import RELEASE_TYPE, STACK_TYPE, has_fixed_name, inputs_of, metadata_of
-from tasklib.pulumi.urn import kind_of, label_of, type_of
+from tasklib.pulumi.urn import is_default_provider, kind_of, label_of, type_of
 from tasklib.results import EngineResult
 from tasklib.runtime import Runtime, once
 from tasklib.stack.secret_values import SecretValues
@@ -52,6 +52,8 @@ def describe_changes(
     resources = [
         _describe(_without_generated(change, generated), holds_secret)
         for change in sorted(changes.changing, key=lambda change: (label_of(change.urn), change.urn))
+        # Newer versions of Pulumi announce the default providers, which no program declares.
+        if not (is_default_provider(change.urn) and change.op in ("create", "delete"))
     ]
     stack = next((change for change in changes.by_urn.values() if change.new.get("type") == STACK_TYPE), None)
     if stack and stack.old and changes.is_complete and changes.outputs_changed:

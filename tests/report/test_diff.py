@@ -311,6 +311,13 @@ def test_the_label_that_only_a_preview_adds_is_left_out():
     assert lines_of(diff_of(step("replace", old, new))) == ["+- replace ConfigMap/page"]
 
 
+def test_a_default_provider_that_comes_is_left_out():
+    default, own = (resource({}, "pulumi:providers:aws", name) for name in ("default_6_0_0", "west"))
+    assert lines_of(diff_of(step("create", None, default), step("create", None, own))) == [
+        "+  create aws/west"
+    ]
+
+
 def test_a_new_key_of_a_secret_is_told_from_a_changed_one():
     managed = {"managedFields": [{"fieldsV1": {"f:data": {"f:user": {}}}}]}
     old = resource({"data": SECRET}, "kubernetes:core/v1:Secret") | {"outputs": {"metadata": managed}}
