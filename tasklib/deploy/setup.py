@@ -56,7 +56,7 @@ class Setup:
 
     def outline_build(self) -> list[Action]:
         session = self._session
-        runs_program = self._intent.runs_program or self._request.arguments.is_on("run-program")
+        runs_program = self._intent.runs_program or self._request.arguments.runs_program
         if session.options.is_built or not runs_program:
             return []
         return build_actions(self._target, session.folder, session.runtime)

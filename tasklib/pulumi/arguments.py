@@ -9,6 +9,8 @@ from typing import NamedTuple, Self
 from tasklib.errors import UsageError
 
 VARIABLE_PREFIX = "PULUMI_OPTION_"
+#: These variables stood for a flag before every flag had one.
+OLDER_VARIABLES = {"PULUMI_SKIP_CONFIRMATIONS": "yes", "PULUMI_RUN_PROGRAM": "run-program"}
 SHORT_FLAGS = {
     "c": "config",
     "C": "cwd",
@@ -27,6 +29,7 @@ SHORT_FLAGS = {
     "y": "yes",
 }
 LISTS = {"config", "exclude", "import-pending-creates", "replace", "target", "target-replace"}
+OFF = ("false", "f", "0")
 #: The word after one of these flags is its value, even if it starts with a dash.
 TAKE_A_VALUE = {
     *LISTS,
@@ -89,7 +92,7 @@ class Arguments:
     """The arguments of one Pulumi command. Of two flags with one name the later wins, unless it is a list."""
 
     given: tuple[Argument, ...] = ()
-    #: These PULUMI_OPTION_* variables decide nothing for us. Only the run that was asked for gets them.
+    #: These variables stand for flags that we leave to Pulumi. Only the run that was asked for gets them.
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @classmethod
@@ -121,14 +124,23 @@ class Arguments:
         value = self.last(name)
         if name in TAKE_A_VALUE:
             return value is not None
-        return value is not None and value.lower() not in ("false", "f", "0")
+        return value is not None and value.lower() not in OFF
+
+    @property
+    def runs_program(self) -> bool:
+        """Whether a refresh or a destroy is told to run the program."""
+        inherited = [value for name, value in self.variables.items() if _flag_of(name) == "run-program"]
+        return ["", *inherited, *self.values("run-program")][-1].lower() not in ("", *OFF)
 
     def with_flag(self, name: str, *values: str | None) -> Self:
         """Adds the flag once for each value. None stands for a switch."""
         return replace(self, given=(*self.given, *(Argument.of(name, value) for value in values)))
 
     def without(self, *names: str) -> Self:
-        return replace(self, given=tuple(argument for argument in self.given if argument.name not in names))
+        """Leaves out these flags, and the variables that stand for them."""
+        given = tuple(argument for argument in self.given if argument.name not in names)
+        variables = {name: value for name, value in self.variables.items() if _flag_of(name) not in names}
+        return replace(self, given=given, variables=variables)
 
     def for_preview(self) -> Self:
         return self.without(*NOT_FOR_A_PREVIEW)
@@ -163,11 +175,7 @@ def read_arguments(
         if environ.get(variable) and all(flag.name != name for flag in flags):
             values = next(csv.reader([environ[variable]])) if name in LISTS else [environ[variable]]
             found += [_checked(Argument.of(name, value), variable) for value in values]
-    others = {
-        variable: value
-        for variable, value in environ.items()
-        if variable.startswith(VARIABLE_PREFIX) and variable not in deciding
-    }
+    others = {name: value for name, value in environ.items() if _flag_of(name) and name not in deciding}
     return Arguments((*found, *flags), others)
 
 
@@ -192,8 +200,8 @@ def for_preview(words: Sequence[str]) -> tuple[str, ...]:
 
 
 def without_variables(environ: Mapping[str, str]) -> dict[str, str]:
-    """Leaves out PULUMI_OPTION_*, which would also change the commands that we run for our own ends."""
-    return {name: value for name, value in environ.items() if not name.startswith(VARIABLE_PREFIX)}
+    """Leaves out what stands for a flag, which would also change the commands of our own."""
+    return {name: value for name, value in environ.items() if not _flag_of(name)}
 
 
 def urn_pattern(urn: str) -> re.Pattern[str]:
@@ -234,3 +242,9 @@ def _checked(argument: Argument, origin: str) -> Argument:
 
 def _variable_of(flag: str) -> str:
     return VARIABLE_PREFIX + flag.upper().replace("-", "_")
+
+
+def _flag_of(variable: str) -> str | None:
+    if variable.startswith(VARIABLE_PREFIX):
+        return variable.removeprefix(VARIABLE_PREFIX).lower().replace("_", "-")
+    return OLDER_VARIABLES.get(variable)

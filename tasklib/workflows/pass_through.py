@@ -40,7 +40,8 @@ def run(session: Session, result: EngineResult) -> None:
     if command == "stack" and arguments[:1] in (["select"], ["unselect"]):
         raise UsageError("The selected stack is never changed.", "Every task names its stack instead.")
     command = ALIASES.get(command, command)
-    writes, question = not target.read_arguments("run", command, arguments).only_reads(command), None
+    given = target.read_arguments("run", command, arguments)
+    writes, question = not given.only_reads(command), None
     if writes or options.confirm:  # The name of another stack is refused even for a read.
         question = question_for(target, options, runtime, f"Run `pulumi {command}` on it?")
     if command in INTENTS:
@@ -53,7 +54,8 @@ def run(session: Session, result: EngineResult) -> None:
     def hand_over() -> None:
         with session.leasing() if writes and command in ("state", "stack") else nullcontext():
             needs_secrets = command not in STACKLESS and session.state.read().exists
-            (session.encryption.open() if needs_secrets else session.cli.open()).hand_over(words)
+            pulumi = session.encryption.open() if needs_secrets else session.cli.open()
+            pulumi.with_environ(given.variables).hand_over(words)
 
     running = Action("run", hand_over, argv=("pulumi", *words), cwd=str(target.project.directory))
     runtime.carry_out(*asking(question, runtime), running)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tasklib.errors import UsageError
-from tasklib.pulumi.arguments import DECIDING, SHORT_FLAGS, TAKE_A_VALUE, read_arguments
+from tasklib.pulumi.arguments import DECIDING, SHORT_FLAGS, TAKE_A_VALUE, read_arguments, without_variables
 from tasklib.pulumi.engine import engine_arguments
 
 
@@ -144,6 +144,30 @@ def test_variables_count_as_flags_unless_the_flag_is_given():
     assert read(POLICY_PACK="a", TARGET="b").variables == {"PULUMI_OPTION_POLICY_PACK": "a"}
     with pytest.raises(UsageError, match="--cwd"):
         read(CWD="..")
+
+
+@pytest.mark.parametrize(
+    "variable", ["PULUMI_OPTION_YES", "PULUMI_OPTION_SKIP_PREVIEW", "PULUMI_SKIP_CONFIRMATIONS"]
+)
+def test_a_variable_that_pulumi_refuses_beside_preview_only_reaches_only_the_real_run(variable):
+    arguments = read_arguments("destroy", [], [], {variable: "true"})
+    assert arguments.variables == {variable: "true"}
+    assert arguments.for_preview().variables == without_variables({variable: "true"}) == {}
+
+
+@pytest.mark.parametrize(
+    ("typed", "environ", "expected"),
+    [
+        ([], {}, False),
+        (["--run-program"], {}, True),
+        ([], {"PULUMI_RUN_PROGRAM": "1"}, True),
+        ([], {"PULUMI_OPTION_RUN_PROGRAM": "true"}, True),
+        ([], {"PULUMI_OPTION_RUN_PROGRAM": ""}, False),
+        (["--run-program=false"], {"PULUMI_RUN_PROGRAM": "true"}, False),
+    ],
+)
+def test_whether_a_refresh_runs_the_program(typed, environ, expected):
+    assert read_arguments("refresh", [], typed, environ).runs_program is expected
 
 
 @pytest.mark.pulumi_version
