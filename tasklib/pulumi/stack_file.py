@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -126,7 +126,12 @@ class StackFile:
         return file
 
     def without_config(self, key: str) -> "StackFile":
-        return self._edited(key, lambda text: yaml_edit.without_key(text, ("config", self._as_written(key))))
+        """Removes the key in each of its spellings."""
+        file = self
+        for written in self._written:
+            if key in (written, qualify(written, self.project)):
+                file = file._edited(key, partial(yaml_edit.without_key, path=("config", written)))
+        return file
 
     def save(self, path: Path | None = None) -> None:
         path = (path or self.path).resolve()

@@ -105,6 +105,11 @@ def test_removing_a_key(before, after):
     assert file_of(before).without_config("k:x").text == after
 
 
+def test_a_key_is_removed_in_each_of_its_spellings():
+    file = StackFile(Path("Pulumi.dev.yaml"), "app", "config: {a: 1, app:a: 2, b: 3, app:config:a: 4}")
+    assert file.without_config("app:a").text == "config: {b: 3}"
+
+
 TEXT = st.text(max_size=6) | st.sampled_from(
     ["no", "1.10", "007", "1e3", "~", ".inf", "a: b", "#x", "2026-01-01"]
 )
