@@ -93,6 +93,11 @@ class Hold:
         else:
             self._note_what_is_there()
 
+    def note_hook(self) -> None:
+        """Accepts what a hook has written to state. An update still shows, in history or by its lock."""
+        if not self._find_lock():
+            self._state.has_moved()
+
     def is_current(self, *, with_state: bool = True) -> bool:
         """Whether the run may write, or should look again. Raises Overtaken if it is too late for that."""
         other = self._find_other_run(with_state=with_state)

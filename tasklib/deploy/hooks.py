@@ -65,7 +65,10 @@ class HookRunner:
         variables = {"TASKLIB_TASK": self._task, "TASKLIB_EXIT_CODE": str(exit_code)}
         if self._hold.lease:
             variables[lease.VARIABLE] = self._hold.lease.id
-        if not (code := self._engine.run_hook(argv, variables)):
+        code = self._engine.run_hook(argv, variables)
+        if moment in ("before", "after"):
+            self._hold.note_hook()
+        if not code:
             return
         message = f"The {moment} hook `{join(argv)}` exited with {code}."
         if moment == "on_success":
