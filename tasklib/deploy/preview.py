@@ -248,9 +248,8 @@ class Previewer:
     def _preview(self, arguments: Arguments, title: str, *, shown: bool) -> Outcome:
         session = self._session
         command = "preview" if self._intent.runs_program else self._request.command
-        words = arguments.for_preview().without("preview-only").words
-        if command != "preview":
-            words.append("--preview-only")
+        arguments = arguments.for_preview().without("preview-only")
+        words = arguments.words if command == "preview" else [*arguments.words, "--preview-only"]
         session.runtime.emit(Step(title))
         raw = shown and shows_pulumis_own(self._request, session.options)
         outcome = session.engine.run(command, words, arguments.variables, quiet=not raw)
@@ -292,13 +291,14 @@ class Previewer:
             raise error
         session.advisor.advise_on_steps(error, outcome.log)
         is_of_a_step = isinstance(error, PulumiError) and outcome.log.diagnostics.by_resource
-        if self._intent.deploys and is_of_a_step and not error.advice:
+        is_lacking = any(map(NOT_THERE.search, outcome.log.diagnostics.causes()))
+        if self._intent.deploys and (is_of_a_step or is_lacking) and not error.advice:
             error.advice = (
                 "Nothing was changed. If this fails only for want of what the same update creates, "
-                "add --skip-preview."
+                "deploy the program first without the part that fails, or add --skip-preview."
             )
         if not shown:
-            for line in outcome.output:
+            for line in outcome.without_diff():
                 session.runtime.emit(OutputLine(line))
         raise error
 

@@ -8,6 +8,7 @@ from tasklib.advice.remedies import import_arguments
 from tasklib.deploy import repairs, restarts, sparing, workloads
 from tasklib.deploy.actions import DeployAction, announced
 from tasklib.deploy.holding_back import plan_stand_ins
+from tasklib.deploy.preview import lacks_only
 from tasklib.deploy.repairs import Repairs
 from tasklib.deploy.request import Request
 from tasklib.deploy.selection import find_recreated
@@ -23,12 +24,13 @@ from tasklib.guards.interface import Facts
 from tasklib.guards.review import Review
 from tasklib.pulumi.arguments import Arguments
 from tasklib.pulumi.objects import DeployedObject, planned_object
-from tasklib.pulumi.urn import label_of
+from tasklib.pulumi.state import RELEASE_TYPE
+from tasklib.pulumi.urn import label_of, type_of
 from tasklib.readiness.verify import Subject, await_gone
 from tasklib.results import EngineResult
 from tasklib.runtime import Action
 
-RECORDING_A_STOP = "if Pulumi is stopped half way, record in state what it was changing"
+RECORDING_A_STOP = "record in state what Pulumi was changing, if it is stopped half way"
 
 
 class Rollout(Update):
@@ -95,6 +97,7 @@ class Rollout(Update):
             *unsharing,
             *unmarking,
             *self._plan_adopting(facts),
+            *self._plan_going_on(facts),
             *self._plan_deleting_additions(facts, spared),
         ]
 
@@ -166,6 +169,20 @@ class Rollout(Update):
             for release in facts.broken_releases
             if (additions := release.list_additions())
         ]
+
+    def _plan_going_on(self, facts: Facts) -> list[DeployAction]:
+        """Updates again for the kinds that a Helm release has brought, which the provider may not notice."""
+
+        def is_due() -> bool:
+            has_installed = any(type_of(step.urn) == RELEASE_TYPE for step in self.log.changes.creations)
+            return bool(self.error) and has_installed and lacks_only(self.log.diagnostics.causes(), ())
+
+        if facts.changes.is_complete or self._request.is_handed_over:
+            return []
+        description = "preview the rest and update again, if it needs a kind that a Helm release has brought"
+        title = "Going on, since a Helm release may have brought that kind"
+        forget_failure = partial(self._reset, self.arguments)
+        return [DeployAction(description, forget_failure, title, looks_again=True, is_due=is_due)]
 
     def _plan_adopting(self, facts: Facts) -> list[DeployAction]:
         """Imports what bootstrap has made, since from 4.29 the provider refuses to create what exists."""

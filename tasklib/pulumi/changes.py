@@ -38,7 +38,8 @@ class Change:
     forced: bool = False
     #: If the change is one that we add to Pulumi's own, this says why.
     reason: str | None = None
-    #: These are those of `fields` that are taken out.
+    #: These are those of `fields` that are new, and those that are taken out.
+    added_fields: tuple[str, ...] = ()
     deleted_fields: tuple[str, ...] = ()
 
     @property
@@ -174,11 +175,12 @@ class EventLog:
             counts = event["summaryEvent"].get("resourceChanges") or {}
             changing = Counter({op: count for op, count in counts.items() if op not in UNCHANGING})
             self.changes.counts = dict(Counter(self.changes.counts) + changing)
-        self.messages += [event[kind] for kind in ("diagnosticEvent", "policyEvent") if kind in event]
-        if "diagnosticEvent" in event:
-            self.diagnostics.add(event["diagnosticEvent"])
-        if "policyEvent" in event:
-            self.diagnostics.add_violation(event["policyEvent"])
+        if (diagnostic := event.get("diagnosticEvent")) and diagnostic.get("severity") != "debug":
+            self.messages.append(diagnostic)
+            self.diagnostics.add(diagnostic)
+        if violation := event.get("policyEvent"):
+            self.messages.append(violation)
+            self.diagnostics.add_violation(violation)
         for kind, phase in PHASES.items():
             if kind in event:
                 return self._read_step(event[kind], phase)
@@ -207,19 +209,19 @@ class EventLog:
 
     def _record(self, step: Mapping[str, Any]) -> None:
         urn, fields = step["urn"], tuple(step.get("detailedDiff") or step.get("diffs") or ())
-        kinds = step.get("detailedDiff") or {}
-        deleted = tuple(path for path in kinds if kinds[path].get("diffKind", "").startswith("delete"))
+        kinds = {path: diff.get("diffKind", "") for path, diff in (step.get("detailedDiff") or {}).items()}
+        added = tuple(path for path, kind in kinds.items() if kind.startswith("add"))
+        deleted = tuple(path for path, kind in kinds.items() if kind.startswith("delete"))
         old, new = step.get("old") or {}, step.get("new") or {}
-        change = Change(urn, step["op"], old, new, fields, deleted_fields=deleted)
+        change = Change(urn, step["op"], old, new, fields, added_fields=added, deleted_fields=deleted)
         if step["op"] in REPLACING:
             # A replacement is three steps, and the one that deletes knows nothing of the new resource.
             earlier = self.changes.by_urn.get(urn, Change(urn, "", {}, {}))
             change = replace(
-                change,
+                earlier if earlier.steps and not fields else change,
                 op="replace",
-                new=change.new or earlier.new,
-                fields=fields or (earlier.fields if earlier.steps else ()),
-                deleted_fields=deleted if fields else earlier.deleted_fields,
+                old=old,
+                new=new or earlier.new,
                 steps=tuple(dict.fromkeys((*earlier.steps, step["op"]))),
                 forced=earlier.forced or step.get("keys") == ["id"],
             )

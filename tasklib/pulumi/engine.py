@@ -14,7 +14,7 @@ from tasklib.files import write_atomically
 from tasklib.pulumi.arguments import Arguments
 from tasklib.pulumi.changes import EventLog
 from tasklib.pulumi.cli import Pulumi, stack_arguments
-from tasklib.pulumi.failures import CANCELLED, LONGEST_HEADLINE, SAYS_NOTHING, explain, shortened
+from tasklib.pulumi.failures import CANCELLED, LONGEST_HEADLINE, SAYS_NOTHING, explain, shortened, text_of
 from tasklib.pulumi.process import RunFolder, Tail, stream
 from tasklib.terminal import COLOR_CODES
 
@@ -24,6 +24,8 @@ LEAST_FREE = 65536
 #: A bucket has a "Permalink" instead, which is signed and so not for a report.
 LINK = re.compile(r"View Live: (https?://[\w.:/@%~-]+)")
 SUMMARY = re.compile(r"(Outputs|Resources):")
+#: A destroy ends with this. Our own --remove does that, and also removes what bootstrap made.
+STACK_STAYS = re.compile(r"The resources in the stack have been deleted, but|If you want to remove the stack")
 FINISHED_STEP = re.compile(r" [ +\-~]{2} (?!pulumi:pulumi:Stack)\S+ [^*]* \w+ed( \w+)? \([\d.]+s\)")
 
 #: A saved plan has the stack's key here, as a stack file would. Pulumi ignores a field that it does not know.
@@ -39,6 +41,13 @@ class Outcome:
     #: This is the update's page in Pulumi Cloud.
     link: str | None = None
 
+    def without_diff(self) -> list[str]:
+        """Gives only what was said. Pulumi's diff shows every value that is not marked as a secret."""
+        if not self.log.changes.by_urn:
+            return list(self.output)
+        texts = (text_of(event) for event in self.log.messages if not event.get("ephemeral"))
+        return [line for text in texts if not SAYS_NOTHING.match(text) for line in text.splitlines()]
+
 
 class NoiseFilter:
     """Tells which lines only distract from the cause of a failure, and are left to --verbose."""
@@ -50,7 +59,7 @@ class NoiseFilter:
         """Takes each line in turn, without colour. After our interrupt, Pulumi says mostly that it came."""
         self._is_in_summary |= bool(SUMMARY.match(line))
         if not is_stopping:
-            return False
+            return bool(STACK_STAYS.match(line))
         if line.startswith("error: "):  # This is the CLI's own, such as a failure to save state.
             return bool(SAYS_NOTHING.match(line.removeprefix("error: ")) or CANCELLED.search(line))
         return not (self._is_in_summary or FINISHED_STEP.match(line))

@@ -8,7 +8,7 @@ import yaml
 from support import manifests
 from support.clusters import unique
 from support.guarded import nothing_changes
-from support.resources import config_file, config_map, deployment, resource
+from support.resources import config_file, config_map, deployment, helm_release, resource
 
 pytestmark = pytest.mark.slow
 UP = "pulumi.up app dev --json"
@@ -25,7 +25,7 @@ def copying(source):
 
 
 def updates(repo):
-    return len(repo.pulumi("stack history --json").json)
+    return sum(entry["kind"] == "update" for entry in repo.pulumi("stack history --json").json)
 
 
 @pytest.mark.pulumi_version
@@ -38,12 +38,12 @@ def test_a_failed_preview_changes_nothing_and_only_a_stack_without_data_may_skip
     repo.configure(ignore=["pvc/*"])
     declare("web:1", 80)
     repo.inv(UP)
-    declare("web:2", 99999)
+    declare("web:2", 99999, config_map("settings", {"password": "not-marked"}))
     before = repo.live("deployment")
     with nothing_changes(repo):
         ran = repo.inv(UP, expect=1)
     assert "targetPort" in ran.err and "--skip-preview" in ran.json["error"]["hint"]
-    assert repo.live("deployment") == before
+    assert repo.live("deployment") == before and "not-marked" not in ran.text
 
     declare("web:2", 80, claim("data"))
     ran = repo.inv(UP, "--skip-preview")
@@ -53,11 +53,15 @@ def test_a_failed_preview_changes_nothing_and_only_a_stack_without_data_may_skip
 
 def test_an_update_that_would_change_nothing_is_not_run_but_hooks_and_verification_are(repo):
     repo.declare(deployment("web"))
-    repo.configure(hooks={"up": {"after": ["touch", "after-ran"]}})
+    hooks = {"after": ["touch", "after-ran"]}
+    repo.configure(hooks={"up": hooks})
     first = repo.inv(UP)
     assert "run pulumi up" in first.json["actions"]
     (repo.root / "after-ran").unlink()
+    # A run is not overtaken by what its own hook writes to state.
+    repo.configure(hooks={"up": hooks | {"before": ["inv", "pulumi.refresh", "app", "dev"]}})
     ran = repo.inv(UP)
+    repo.configure(hooks={})
     assert "run pulumi up" not in ran.json["actions"] and updates(repo) == 1
     assert (repo.root / "after-ran").exists() and ran.json["readiness"][0]["status"] == "ready"
     assert ran.json["verdict"] == "ready"
@@ -100,15 +104,20 @@ def test_what_a_before_hook_changes_is_judged_again(repo):
 
 
 @pytest.mark.pulumi_version
-def test_a_first_deploy_of_a_namespace_a_definition_and_its_instance_needs_no_flag(repo, request):
+@pytest.mark.parametrize("is_charted", [False, True])
+def test_a_first_deploy_of_a_namespace_a_definition_and_its_instance_needs_no_flag(repo, request, is_charted):
     group = f"{unique('test')}.example.com"
     request.addfinalizer(lambda: repo.cluster.delete("crd", f"databases.{group}"))
     inner = f"{repo.namespace}-inner"
     database = manifests.manifest(f"{group}/v1", "Database", "db", spec={"size": 1})
     database["metadata"]["namespace"] = inner
-    objects = [manifests.manifest("v1", "Namespace", inner), manifests.definition(group), database]
-    repo.write("pulumi/app/all.yaml", yaml.safe_dump_all(objects))
-    repo.declare(config_file("all", "all.yaml"), config_map("page"))
+    needed = [manifests.manifest("v1", "Namespace", inner), manifests.definition(group)]
+    repo.write("pulumi/app/all.yaml", yaml.safe_dump_all([database] if is_charted else [*needed, database]))
+    repo.write("pulumi/app/chart/Chart.yaml", "{apiVersion: v2, name: chart, version: 1.0.0}")
+    repo.write("pulumi/app/chart/templates/all.yaml", yaml.safe_dump_all(needed))
+    releases = [helm_release("operator", "chart")] if is_charted else []
+    waiting = {"options": {"depends_on": [release["name"] for release in releases]}}
+    repo.declare(config_map("page"), *releases, config_file("all", "all.yaml") | waiting)
     repo.configure(service_account=None)
     repo.inv(UP)
     assert repo.cluster.get(f"databases.{group}", "db", inner)["spec"] == {"size": 1}

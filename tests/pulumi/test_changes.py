@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from support.facts import DEFAULT, NAME, preview_of, recorded, step, target_with, urn
 
-from tasklib.pulumi.changes import ChangeSet
+from tasklib.pulumi.changes import ChangeSet, EventLog
 from tasklib.pulumi.cli import Pulumi
 from tasklib.pulumi.engine import run_engine
 from tasklib.pulumi.process import RunFolder
@@ -136,3 +136,16 @@ def test_a_repair_is_added_unless_the_preview_shows_as_much(shown, repair, op, i
 
 def test_a_resource_that_the_preview_lacks_gets_no_repair():
     assert preview_of().with_repair(PAGE["urn"], "update", "it has failed").is_surely_empty
+
+
+def test_a_replacement_keeps_which_fields_it_adds_and_deletes():
+    kinds = {"data.a": "add-replace", "data.b": "delete-replace", "data.c": "update-replace"}
+    log, diff = EventLog(), {path: {"diffKind": kind} for path, kind in kinds.items()}
+    for metadata in ({"op": "replace", "detailedDiff": diff}, {"op": "delete-replaced"}):
+        log.read(json.dumps({"resourcePreEvent": {"metadata": {"urn": PAGE["urn"], **metadata}}}))
+    (change,) = log.changes.changing
+    assert (change.fields, change.added_fields, change.deleted_fields) == (
+        (*kinds,),
+        ("data.a",),
+        ("data.b",),
+    )

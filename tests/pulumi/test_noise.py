@@ -61,6 +61,11 @@ def test_after_our_interrupt_only_finished_steps_the_clis_errors_and_the_summary
     assert {line: not noise.is_noise(line, is_stopping=True) for line in lines} == lines
 
 
+def test_pulumis_advice_to_remove_the_stack_is_left_out():
+    advice = "If you want to remove the stack completely, run `pulumi stack rm dev`."
+    assert NoiseFilter().is_noise(advice, is_stopping=False)
+
+
 SERVICE = Finding("Service/web", "failed", "no ready endpoints", cause="unserved")
 PROBED = Finding("Deployment/web", "progressing", "fails its probe", urn=RELEASE)
 FAILED = Finding("Release/site", "failed", "its hook failed", urn=RELEASE)
