@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, ClassVar
 
 import yaml
+from yaml.composer import Composer
 
 from tasklib.kube.client import Json
 from tasklib.kube.fields import text
@@ -15,12 +16,27 @@ from tasklib.kube.fields import text
 BOOKKEEPING = re.compile(
     r"(status|metadata\.(resourceVersion|generation|managedFields|annotations\.deprecated\.daemonset))\b"
 )
+_SafeLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
-class _ManifestLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+class _Composer(Composer):
+    """Lets a later anchor take an earlier one's name, as Go's YAML does. A template's loop writes such."""
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.peek_event()  # type: ignore[attr-defined]
+        if not isinstance(event, yaml.AliasEvent):
+            self.anchors.pop(event.anchor, None)
+        return super().compose_node(parent, index)
+
+
+class _ManifestLoader(_Composer, _SafeLoader):  # type: ignore[misc]
     """Types scalars as Go's YAML does. It has `1e+06`, `0o644` and `y`, but neither dates nor `12:30`."""
 
     yaml_implicit_resolvers: ClassVar[dict[str, Any]] = {}
+
+    def __init__(self, stream: str) -> None:
+        _SafeLoader.__init__(self, stream)
+        self.anchors = {}
 
 
 def _read_int(scalar: str) -> int:
@@ -51,13 +67,20 @@ for _name, (_pattern, _read) in _SCALARS.items():
 
 
 def objects_in(manifest: str) -> list[Json]:
-    """Lists the objects, those inside a `List` too. The list ends at what we cannot read."""
+    """Lists the objects, those inside a `List` too. A document that we cannot read hides no other."""
     objects: list[Json] = []
-    with suppress(yaml.YAMLError, ValueError):
-        for document in yaml.load_all(manifest, _ManifestLoader):
-            if isinstance(document, dict) and "kind" in document:
-                objects += document["items"] if isinstance(document.get("items"), list) else [document]
-    return [obj for obj in objects if "name" in (obj.get("metadata") or {})]
+    for document in re.split(r"^---(?!\S)", manifest, flags=re.MULTILINE):
+        with suppress(yaml.YAMLError, ValueError):
+            objects += _flattened(yaml.load(document, _ManifestLoader))
+    return objects
+
+
+def _flattened(document: object) -> list[Json]:
+    if not (isinstance(document, dict) and "kind" in document):
+        return []
+    if isinstance(document.get("items"), list):
+        return [obj for item in document["items"] for obj in _flattened(item)]
+    return [document] if "name" in (document.get("metadata") or {}) else []
 
 
 def merge_patch(before: Json, after: Json) -> Json:

@@ -132,3 +132,20 @@ def test_the_objects_of_a_list_count_as_the_releases(documents, expected):
 )
 def test_a_merge_patch_touches_only_what_differs(before, after, patch):
     assert merge_patch(before, after) == patch
+
+
+@pytest.mark.parametrize(
+    ("first", "names"),
+    [
+        ("{kind: A, x: &n one, metadata: {y: &n two, name: *n}}", ["two", "last"]),
+        (
+            "{kind: List, items: [{kind: List, items: [{kind: A, metadata: {name: in}}]}, null]}",
+            ["in", "last"],
+        ),
+        ("{kind: A, metadata: {name: !odd tag}}", ["last"]),
+        ("kind: A\nmetadata: {name: text}\ndata: |\n  ---\n  a: b", ["text", "last"]),
+    ],
+)
+def test_no_document_hides_those_after_it(first, names):
+    manifest = f"---\n# Source: a.yaml\n{first}\n---\n{{kind: B, metadata: {{name: last}}}}\n"
+    assert [obj["metadata"]["name"] for obj in objects_in(manifest)] == names
