@@ -44,6 +44,11 @@ def put(cluster, namespace, objects):
     """Creates the built-in objects, and waits until the pods of the Deployments and StatefulSets run."""
     eventually(lambda: cluster.get("serviceaccount", "default", namespace))
     built_in = [obj for obj in objects if group_of(obj.get("apiVersion", "?/")) in BUILT_IN_GROUPS]
+    # A quota comes last, since it misses for minutes what is made while admission has yet to see it.
+    quotas = [obj for obj in built_in if obj["kind"] == "ResourceQuota"]
+    if quotas and (others := [obj for obj in built_in if obj not in quotas]):
+        put(cluster, namespace, others)
+    built_in = quotas or built_in
     for obj in built_in:
         cluster.create(obj, namespace)
     for obj in built_in:
