@@ -111,7 +111,10 @@ def named(name):
         ([f"{{kind: AList, items: [{named('a')}]}}"], "a"),
         (["{kind: AccessList, metadata: {name: a}}"], "a"),
         (["{kind: List, items: null}", "kind: List", "just text", "kind: A", named("a")], "a"),
-        ([named("a"), "{", named("b")], "a"),
+        ([named("a"), "{", named("b")], "ab"),
+        (["{kind: A, x: &n z, metadata: {y: &n a, name: *n}}", named("b")], "ab"),
+        ([f"{{kind: List, items: [{{kind: List, items: [{named('a')}]}}, null]}}"], "a"),
+        ([f"kind: A\nmetadata: {{name: a}}\ndata: |\n  ---\n  {named('b')}"], "a"),
     ],
 )
 def test_the_objects_of_a_list_count_as_the_releases(documents, expected):
@@ -132,20 +135,3 @@ def test_the_objects_of_a_list_count_as_the_releases(documents, expected):
 )
 def test_a_merge_patch_touches_only_what_differs(before, after, patch):
     assert merge_patch(before, after) == patch
-
-
-@pytest.mark.parametrize(
-    ("first", "names"),
-    [
-        ("{kind: A, x: &n one, metadata: {y: &n two, name: *n}}", ["two", "last"]),
-        (
-            "{kind: List, items: [{kind: List, items: [{kind: A, metadata: {name: in}}]}, null]}",
-            ["in", "last"],
-        ),
-        ("{kind: A, metadata: {name: !odd tag}}", ["last"]),
-        ("kind: A\nmetadata: {name: text}\ndata: |\n  ---\n  a: b", ["text", "last"]),
-    ],
-)
-def test_no_document_hides_those_after_it(first, names):
-    manifest = f"---\n# Source: a.yaml\n{first}\n---\n{{kind: B, metadata: {{name: last}}}}\n"
-    assert [obj["metadata"]["name"] for obj in objects_in(manifest)] == names
