@@ -13,17 +13,19 @@ from tasklib.access import kubeconfig
 from tasklib.deploy.actions import DeployAction
 from tasklib.deploy.request import Request
 from tasklib.deploy.session import Session
-from tasklib.errors import TasklibError
+from tasklib.errors import Overtaken, TasklibError
 from tasklib.events import Note, Warn
 from tasklib.files import write_atomically
 from tasklib.guards.interface import Facts
 from tasklib.guards.review import Review
 from tasklib.kube.errors import Forbidden
 from tasklib.pulumi.engine import add_key, read_key
+from tasklib.pulumi.failures import Locked
 from tasklib.pulumi.stack_file import KUBECONFIG_KEY, spell_key
 from tasklib.results import PromoteResult, Result
 from tasklib.runtime import Action
 from tasklib.stack.engine import build_actions
+from tasklib.stack.lease import Held
 
 
 class Setup:
@@ -39,14 +41,19 @@ class Setup:
         self._session.config.note_arguments(self._request.arguments)
         return self
 
-    def __exit__(self, *_error: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        """Takes back what was made for the time being, unless another run has begun to use it."""
         session = self._session
         with session.runtime.cancellation.shielded():
             try:
-                if self._has_new_stack and session.state.read().exists:
-                    session.setup.remove()
-            except TasklibError as error:  # Another run may have begun to deploy it.
-                session.runtime.emit(Warn(f"The stack that the preview needed stays. {error.message}"))
+                if self._has_new_stack:
+                    session.state.forget()
+                    if isinstance(error, Held | Locked | Overtaken) or session.state.read().resources:
+                        return
+                    if session.state.read().exists:
+                        session.setup.remove()
+            except TasklibError as refusal:
+                session.runtime.emit(Warn(f"The stack that the preview needed stays. {refusal.message}"))
             for path, text in reversed(self._files_before.items()):
                 _restore(path, text)
 
@@ -74,7 +81,11 @@ class Setup:
         session, path = self._session, self._target.kubeconfig_file
         self._has_new_stack |= not session.state.read().exists
         offered_key = read_key(session.options.plan) if session.options.plan else None
-        session.setup.draft(runs_program=self._intent.runs_program, offered_key=offered_key)
+        try:
+            session.setup.draft(runs_program=self._intent.runs_program, offered_key=offered_key)
+        except Locked:
+            self._has_new_stack = False  # It is another run's, so we must not take it back.
+            raise
         if self._target.manages_kubeconfig:
             for made in [path] if path.parent.exists() else [path.with_name(".gitignore"), path]:
                 self._files_before.setdefault(made, _read(made))

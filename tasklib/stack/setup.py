@@ -7,6 +7,7 @@ from dataclasses import replace
 from tasklib.errors import PulumiError, TasklibError
 from tasklib.events import Note, Step
 from tasklib.pulumi.cli import Pulumi
+from tasklib.pulumi.failures import Locked
 from tasklib.pulumi.process import RunFolder
 from tasklib.pulumi.project import read_text
 from tasklib.pulumi.stack_file import KUBECONFIG_KEY, StackFile
@@ -17,6 +18,14 @@ from tasklib.stack.credentials import OPEN_SALT, find_passphrase
 from tasklib.stack.encryption import Encryption
 from tasklib.stack.state import Cli, StateStore
 from tasklib.stack.target import Target, locate
+
+
+class CreatedMeanwhile(Locked):
+    """A first deploy has no place for a lease yet, so two may try to create the stack."""
+
+    def __init__(self) -> None:
+        super().__init__([])
+        self.message = "Another run has just created the stack."
 
 
 class StackSetup:
@@ -95,8 +104,13 @@ class StackSetup:
         target, pulumi = self._target, self._open_stand_in(file.key)
         self._runtime.emit(Step(f"Creating the stack {target.name} in {target.backend.label}"))
         target.backend.prepare()
-        with self._state.changing():
-            pulumi.create_stack(file.secrets_provider)
+        try:
+            with self._state.changing():
+                pulumi.create_stack(file.secrets_provider)
+        except PulumiError as error:
+            if self._state.read().exists:
+                raise CreatedMeanwhile from error
+            raise
         return StackFile.read(pulumi.project, target.stack.stage).key
 
     def _open_stand_in(self, key: dict[str, str]) -> Pulumi:

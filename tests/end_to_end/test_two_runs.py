@@ -134,3 +134,12 @@ def test_however_two_runs_interleave_each_verdict_is_its_own_updates_and_state_i
     }
     assert in_state == {*repo.live("configmap"), *repo.live("deployment")} and len(in_state) >= 2
     assert leases(repo) == [] and repo.locks() == []
+
+
+def test_a_first_deploy_leaves_the_stack_that_another_run_has_just_created(gated):
+    repo = gated
+    with paused(repo, "build", UP) as run:
+        repo.pulumi("stack init")
+    assert run.returncode == 1 and "Another run has just created the stack" in run.printed, run.printed
+    assert "--lock-timeout" in run.printed
+    repo.pulumi("stack export")
