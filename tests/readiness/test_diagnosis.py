@@ -25,6 +25,14 @@ FROM_KEY = {"name": "URL", "valueFrom": {"configMapKeyRef": {"name": "kube-root-
 ITEM = {"name": "kube-root-ca.crt", "items": [{"key": "url", "path": "url"}]}
 BACKEND = {"defaultBackend": {"service": {"name": "crash", "port": {"number": 80}}}}
 MOUNTING = container(volumeMounts=[{"name": "data", "mountPath": "/data"}])
+MISNAMED = {"httpGet": {"port": "htp"}, "periodSeconds": 1}
+NO_FOLDER = {"name": "data", "hostPath": {"path": "/no/such/folder", "type": "Directory"}}
+WITH_SIDECAR = template(
+    "helped",
+    container("exit 7"),
+    initContainers=[container(name="proxy", restartPolicy="Always")],
+    restartPolicy="Never",
+)
 QUOTA = {"hard": {"pods": "0"}, "scopes": ["Terminating"]}
 
 #: The object, its status, and words of its message, its evidence and its logs.
@@ -47,7 +55,7 @@ BROKEN = [
     (workload("typo", container(command=["nope"])), "failed", "executable file not found", "pod typo-", ""),
     (
         workload("pull", container(image=MISSING_IMAGE, imagePullPolicy="Always")),
-        *("failed", f"cannot pull image {MISSING_IMAGE}", "connection refused", ""),
+        *("failed", f"image {MISSING_IMAGE}: its registry cannot be reached", "connection refused", ""),
     ),
     (workload("env", container(env=[FROM_SECRET])), "failed", "Secret absent does not exist", "pod env-", ""),
     (
@@ -138,6 +146,32 @@ BROKEN = [
         "backoff limit",
         "bad row",
     ),
+    (
+        manifest("batch/v1", "Job", "helped", spec={"template": WITH_SIDECAR, "backoffLimit": 0}),
+        *("failed", "container web exited with 7", "", ""),
+    ),
+    (
+        workload("sidecar", initContainers=[container("sleep 1", "proxy", restartPolicy="Always")]),
+        *("failed", "sidecar proxy exited with 0", "", ""),
+    ),
+    (
+        workload("waits", initContainers=[container(name="db")]),
+        *("progressing", "init container db has not finished", "", ""),
+    ),
+    (
+        workload("hooked", container(lifecycle={"postStart": {"exec": {"command": ["false"]}}})),
+        *("failed", "container web was killed because its postStart hook failed", "", ""),
+    ),
+    (
+        workload("misnamed", container(readinessProbe=MISNAMED)),
+        *("failed", "container web has no port named htp, which its readiness probe asks for", "", ""),
+    ),
+    (workload("folder", MOUNTING, volumes=[NO_FOLDER]), "progressing", "/no/such/folder is not a", "", ""),
+    (workload("unplaced", schedulerName="other"), "progressing", "waiting for the scheduler other", "", ""),
+    (
+        workload("gated", readinessGates=[{"conditionType": "example.com/routed"}]),
+        *("progressing", "waiting for the readiness gate example.com/routed", "", ""),
+    ),
     (service("crash"), "failed", "no ready endpoints: container web exited with 3", "", ""),
     (service("astray", app="wbe"), "progressing", "no ready endpoints: no pod matches app=wbe", "", ""),
 ]
@@ -192,6 +226,12 @@ def test_identical_replicas_are_told_once(wreck):
     )
     assert sorted(finding.logs) == ["DATABASE_URL is not set", "starting"]
     assert sum(line.startswith("pod ") for line in finding.evidence) == 1
+
+
+def test_a_liveness_probe_that_cannot_run_fails_although_it_kills_nothing(live_site):
+    subject = live_site.create(workload("web", container(livenessProbe=MISNAMED)))
+    [finding] = live_site.verify(subject, settle=None, fail_after=0)
+    assert finding.status == "failed" and "no port named htp, which its liveness probe" in finding.message
 
 
 def test_definite_failures_end_the_wait_early(wreck):

@@ -8,6 +8,7 @@ from support.deployed import Site, in_background
 from support.manifests import container, service, workload
 
 from tasklib.access.roles import DEFAULT_RULES
+from tasklib.readiness.diagnosis.causes import why_not_pulled
 from tasklib.readiness.diagnosis.probes import settle_time
 from tasklib.readiness.diagnosis.services import is_open_by
 
@@ -147,3 +148,20 @@ class TestWithoutASettleTime:
         site.seen.events.clear()
         assert site.verify(subject, settle=0)[0].status == "ready"
         assert not any("stays up" in found.message for found in site.seen.findings())
+
+
+@pytest.mark.parametrize(
+    ("said", "why"),
+    [
+        (
+            'failed to resolve reference "a.example/denied:1": a.example/denied:1: not found',
+            "it does not exist",
+        ),
+        ("no match for platform in manifest: not found", "it is not built for the node's platform"),
+        ("failed to fetch anonymous token: 403 Forbidden", "access is denied, or it does not exist"),
+        ("429 Too Many Requests", "the registry's rate limit is reached"),
+        ('Back-off pulling image "a.example/authorize:1"', None),
+    ],
+)
+def test_a_failed_pull_is_explained_by_what_the_registry_said(said, why):
+    assert why_not_pulled(said) == why

@@ -18,10 +18,12 @@ from tasklib.kube.watch import Collection
 from tasklib.readiness.cache import ROUNDING, View, named
 from tasklib.readiness.diagnosis.probes import (
     answer_in,
+    declared_as,
     find_kill,
     last_failure,
     open_liveness_failure,
     start_of,
+    unknown_port_in,
 )
 from tasklib.readiness.diagnosis.related import ClusterEvent, events_of, warnings_of
 from tasklib.readiness.health import ALWAYS, RETRYING, Health, LogSource
@@ -29,6 +31,7 @@ from tasklib.readiness.health import ALWAYS, RETRYING, Health, LogSource
 CLAIMS = ApiResource("v1", "PersistentVolumeClaim", "persistentvolumeclaims", True)
 PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "SignatureValidationFailed")
 SETUP_ERRORS = ("CreateContainerConfigError", "CreateContainerError", "ErrImageNeverPull")
+POD_SETUP_ERRORS = ("FailedMount", "FailedAttachVolume", "FailedMapVolume", "FailedCreatePodSandBox")
 NEVER_RAN = ("StartError", "ContainerCannotRun")
 #: A process that SIGKILL or SIGTERM ends has one of these exit codes.
 SIGNALLED = (137, 143)
@@ -51,6 +54,18 @@ LACKS = {
 }
 #: The container runtime lists each of its layers before it says why a command did not start.
 RUNTIME_LAYERS = re.compile(r"^.*(unable to start container process|error during container init): ")
+#: The kubelet ends some messages with the pod that they are about.
+ABOUT_POD = re.compile(r' \(pod: "[^"]*", container: \S+\)$')
+#: These are the ways in which registries and runtimes say why a pull has failed, each with our own.
+WHY_NOT_PULLED = {
+    r"no match for platform|no matching manifest": "it is not built for the node's platform",
+    r"access denied|401 Unauthorized|403 Forbidden|failed to authorize|no basic auth": (
+        "access is denied, or it does not exist"
+    ),
+    r": not found|manifest unknown": "it does not exist",
+    r"toomanyrequests|Too Many Requests": "the registry's rate limit is reached",
+    r"no such host|connection refused|i/o timeout|x509: ": "its registry cannot be reached",
+}
 #: The scheduler adds this to every refusal.
 PREEMPTION = re.compile(r"\.? (no new claims to deallocate, )?preemption: .*")
 
@@ -105,7 +120,7 @@ def cause_of(view: View, pod: Json) -> PodCause | None:
         return None
     if (scheduling := condition(pod, "PodScheduled")).holds is False:
         return _unscheduled(view, pod, scheduling.why)
-    return _running_unready(view, pod) or _missing_volume(view, pod) or STARTING
+    return _running_unready(view, pod) or _not_set_up(view, pod) or _held_back(pod) or STARTING
 
 
 def lack_in(said: str, failed_at: float | None) -> PodCause | None:
@@ -114,6 +129,10 @@ def lack_in(said: str, failed_at: float | None) -> PodCause | None:
         if found := re.search(pattern, said):
             return PodCause(words.format(*found.groups()), failed_at, quote=found[0], is_lack=True)
     return None
+
+
+def why_not_pulled(said: str) -> str | None:
+    return next((why for pattern, why in WHY_NOT_PULLED.items() if re.search(pattern, said)), None)
 
 
 def claims_of(view: View, pod: Json) -> Iterator[Json]:
@@ -139,9 +158,25 @@ def is_outdated(claim: Json, template: Json, *, predates_template: bool, is_fail
 
 
 def _containers(pod: Json) -> Iterator[tuple[str, Json]]:
-    for key, sort in (("initContainerStatuses", "init container"), ("containerStatuses", "container")):
-        for container in (pod.get("status") or {}).get(key) or ():
-            yield f"{sort} {container['name']}", container
+    """Yields each container's title and status. Sidecars come last, as they are killed when the rest end."""
+    initial = mappings(pod, "status", "initContainerStatuses")
+    sidecars = [status for status in initial if _is_sidecar(pod, status)]
+    for sort, statuses in (
+        ("init container", [status for status in initial if status not in sidecars]),
+        ("container", mappings(pod, "status", "containerStatuses")),
+        ("sidecar", sidecars),
+    ):
+        for status in statuses:
+            yield f"{sort} {status['name']}", dict(status)
+
+
+def _is_sidecar(pod: Json, status: Fields) -> bool:
+    return declared_as(pod, status).get("restartPolicy") == "Always"
+
+
+def _must_end(pod: Json, status: Fields) -> bool:
+    """Tells whether the other containers wait for this one to end."""
+    return status in mappings(pod, "status", "initContainerStatuses") and not _is_sidecar(pod, status)
 
 
 def _log(pod: Json, container: Json, *, previous: bool = False, crashed: bool = False) -> LogSource:
@@ -153,14 +188,13 @@ def _log(pod: Json, container: Json, *, previous: bool = False, crashed: bool = 
 def _crash(view: View, pod: Json, title: str, container: Json) -> PodCause | None:
     state = container.get("state") or {}
     ended = state.get("terminated") or (container.get("lastState") or {}).get("terminated")
-    is_init = container in mappings(pod, "status", "initContainerStatuses")
-    must_stay_up = text(pod, "spec", "restartPolicy") == "Always" and not is_init
+    must_stay_up = text(pod, "spec", "restartPolicy") == "Always" and not _must_end(pod, container)
     if not ended or not (ended.get("exitCode") or must_stay_up):
         return None
     never_ran = ended.get("reason") in NEVER_RAN
     began = view.moment(ended.get("finishedAt" if never_ran else "startedAt"))
-    probe = _killing_probe(view, pod, container, ended)
-    what, quote = (_killed(view, pod, container, probe), None) if probe else _how_it_ended(container, ended)
+    kill = _why_killed(view, pod, container, ended)
+    what, quote = (kill, None) if kill else _how_it_ended(container, ended)
     log = None if never_ran else _log(pod, container, previous="terminated" not in state, crashed=True)
     cause = PodCause(f"{title} {what}", began, container.get("restartCount", 0), log, quote=quote)
     if "running" not in state:
@@ -174,7 +208,7 @@ def _crash(view: View, pod: Json, title: str, container: Json) -> PodCause | Non
     if not view.is_within(proof, start_of(view, container)):
         return None
     # What a probe has killed is restarted at once, so a second kill is the only failure that will show.
-    return cause if probe and cause.restarts > 1 else replace(cause, failed_at=RETRYING)
+    return cause if kill and cause.restarts > 1 else replace(cause, failed_at=RETRYING)
 
 
 def _how_it_ended(container: Json, ended: Json) -> tuple[str, str | None]:
@@ -188,13 +222,17 @@ def _how_it_ended(container: Json, ended: Json) -> tuple[str, str | None]:
     return f"exited with {ended.get('exitCode')}", None
 
 
-def _killing_probe(view: View, pod: Json, container: Json, ended: Json) -> str | None:
-    """Names the probe that has ended the last run. The kubelet drops an event that repeats too often."""
+def _why_killed(view: View, pod: Json, container: Json, ended: Json) -> str | None:
+    """Says so if the kubelet has ended the last run. It drops an event that repeats too often."""
     if ended.get("reason") in (*NEVER_RAN, "OOMKilled"):
         return None
     since = -math.inf if ended.get("exitCode") in SIGNALLED else view.moment(ended.get("startedAt"))
-    kill = find_kill(view, pod, container, since)
-    return kill[0] if kill else None
+    if kill := find_kill(view, pod, container, since):
+        return _killed(view, pod, container, kill[0])
+    for event in events_of(view, pod):
+        if (event.reason, event.container) == ("FailedPostStartHook", container["name"]) and event.at > since:
+            return "was killed because its postStart hook failed"
+    return None
 
 
 def _killed(view: View, pod: Json, container: Json, probe: str) -> str:
@@ -223,26 +261,45 @@ def _cannot_start(view: View, pod: Json, title: str, container: Json) -> PodCaus
         failures = [event for event in events_of(view, pod) if event.reason in ("Failed", reason)]
         # Without events, the only attempt that we can date is the first.
         at = failures[0].at if failures else view.changed(pod)
-        return lack_in(detail, at) or PodCause(f"{title} cannot start: {detail}", at, quote=detail)
+        what = f"{title} cannot start: {ABOUT_POD.sub('', detail)}"
+        return lack_in(detail, at) or PodCause(what, at, quote=detail)
     if reason not in PULL_ERRORS:
         return None
     failures = [event for event in events_of(view, pod) if event.message.startswith("Failed to pull")]
     what = f"{title} cannot pull image {container.get('image')}"
     if failures and "QPS exceeded" in failures[0].message:
         return PodCause(what)  # The node has hit its own rate limit, which is temporary.
+    if why := why_not_pulled(f"{detail} {failures[0].message if failures else ''}"):
+        what += f": {why}"
     evidence = () if failures else (detail,)
     at = _unless_pulling(view, pod, failures[0]) if failures else view.changed(pod)
     backs_off = at - view.moment(text(pod, "status", "startTime")) > LONG_PULL
     return PodCause(what, at, evidence=evidence, backs_off=backs_off)
 
 
-def _missing_volume(view: View, pod: Json) -> PodCause | None:
-    """Finds the missing Secret or ConfigMap in the events. The pod's status says only ContainerCreating."""
+def _not_set_up(view: View, pod: Json) -> PodCause | None:
+    """Finds out why the pod has no volume or no network. Its status says only ContainerCreating."""
     if condition(pod, "PodReadyToStartContainers").holds:
         return None
-    for event in events_of(view, pod):
-        if event.reason == "FailedMount" and (lack := lack_in(event.message, None)):
+    failures = [event for event in events_of(view, pod) if event.reason in POD_SETUP_ERRORS]
+    for event in failures:
+        if lack := lack_in(event.message, None):
             return replace(lack, failed_at=_unless_pulling(view, pod, event))
+    # Any other failure may pass, as when a volume has yet to leave another node.
+    if failures and _unless_pulling(view, pod, failures[0]) != RETRYING:
+        return PodCause(f"its pod is not set up: {failures[0].message}", quote=failures[0].message)
+    return None
+
+
+def _held_back(pod: Json) -> PodCause | None:
+    """Names the scheduler or the readiness gate that has yet to answer. Neither leaves an event."""
+    scheduler = text(pod, "spec", "schedulerName")
+    if scheduler not in ("", "default-scheduler") and not condition(pod, "PodScheduled").holds:
+        return PodCause(f"waiting for the scheduler {scheduler}")
+    if condition(pod, "ContainersReady").holds:
+        for gate in mappings(pod, "spec", "readinessGates"):
+            if not condition(pod, text(gate, "conditionType")).holds:
+                return PodCause(f"waiting for the readiness gate {gate['conditionType']}")
     return None
 
 
@@ -260,7 +317,8 @@ def _running_unready(view: View, pod: Json) -> PodCause | None:
             probe = "startup" if container.get("started") is False else "readiness"
             began = start_of(view, container)
             failure = last_failure(view, pod, container, probe, began - ROUNDING / 2)
-            cause = PodCause(f"{title} is running, but not ready")
+            state = "has not finished" if _must_end(pod, container) else "is running, but not ready"
+            cause = PodCause(f"{title} {state}")
             if failure:
                 cause = _failing(title, probe, answer_in(failure, pod))
             cause = replace(cause, restarts=container.get("restartCount", 0), log=_log(pod, container))
@@ -269,8 +327,12 @@ def _running_unready(view: View, pod: Json) -> PodCause | None:
 
 
 def _failing(title: str, probe: str, answer: str) -> PodCause:
+    if port := unknown_port_in(answer):
+        return PodCause(
+            f"{title} has no port named {port}, which its {probe} probe asks for", ALWAYS, quote=answer
+        )
     what = f"{title} fails its {probe} probe"
-    return PodCause(f"{what}: {answer}", quote=answer) if answer else PodCause(what)
+    return PodCause(f"{what}: {RUNTIME_LAYERS.sub('', answer)}", quote=answer) if answer else PodCause(what)
 
 
 def _unscheduled(view: View, pod: Json, why: str) -> PodCause:

@@ -1,5 +1,7 @@
 """Says how long a new container must stay up, and what its probes answer, which only events record."""
 
+import re
+
 from tasklib.kube.client import Json
 from tasklib.kube.fields import Fields, count, mapping, mappings, text
 from tasklib.kube.references import (
@@ -49,7 +51,7 @@ def watch_time_of(view: View, workload: Fields) -> float:
 def is_settling(view: View, pod: Json) -> bool:
     by_probes = view.settles_by_probes and not is_simulated(pod)
     for status in statuses_of(pod):
-        container = _declared(pod, status)
+        container = declared_as(pod, status)
         if view.is_within(settle_time(container) if by_probes else view.settle, start_of(view, status)):
             return True
         # The liveness probe waits for the startup probe, which has passed by the time the pod is ready.
@@ -82,9 +84,15 @@ def answer_in(failure: ClusterEvent | None, pod: Json) -> str:
     return answer.replace(address, "POD_IP") if address else answer
 
 
+def unknown_port_in(answer: str) -> str | None:
+    """Gives the name of a port that the kubelet could not find. Such a probe neither passes nor kills."""
+    found = re.fullmatch(r'strconv\.Atoi: parsing "(.+)": invalid syntax|port (\S+) not found', answer)
+    return found and (found[1] or found[2])
+
+
 def find_kill(view: View, pod: Json, status: Fields, since: float) -> tuple[str, ClusterEvent] | None:
     """Finds the probe for whose failure the kubelet has stopped the container after `since`."""
-    container = _declared(pod, status)
+    container = declared_as(pod, status)
     for probe in ("liveness", "startup"):
         for event in events_of(view, pod, "reason=Killing") if container.get(f"{probe}Probe") else ():
             is_ours = event.container == status["name"] and f"failed {probe} probe" in event.message
@@ -95,12 +103,12 @@ def find_kill(view: View, pod: Json, status: Fields, since: float) -> tuple[str,
 
 def open_liveness_failure(view: View, pod: Json, status: Fields) -> ClusterEvent | None:
     """Finds a failure of a new container's liveness probe that no later try can have made up for."""
-    liveness, start = mapping(_declared(pod, status), "livenessProbe"), start_of(view, status)
+    liveness, start = mapping(declared_as(pod, status), "livenessProbe"), start_of(view, status)
     if not (liveness and view.settle and view.is_within(WATCHED_FOR, start)):
         return None
     failure = last_failure(view, pod, status, "liveness", start)
-    if failure is None:
-        return None
+    if failure is None or unknown_port_in(answer_in(failure, pod)):
+        return failure
     # A try that succeeds leaves no event, and a container that is being stopped is tried no more.
     is_open = view.is_within(_between_tries(liveness), failure.at) or find_kill(view, pod, status, start)
     return failure if is_open else None
@@ -111,7 +119,7 @@ def _between_tries(probe: Fields) -> float:
     return min(pause, LONGEST_SETTLE) + EVENT_DELAY
 
 
-def _declared(pod: Json, status: Fields) -> Fields:
+def declared_as(pod: Json, status: Fields) -> Fields:
     return next((found for found in containers_of(pod["spec"]) if found["name"] == status["name"]), {})
 
 

@@ -193,10 +193,11 @@ def _slim_pod(pod: Json) -> Json:
     pod["metadata"].pop("annotations", None)
     volumes = [volume for volume in spec.get("volumes", ()) if "persistentVolumeClaim" in volume]
     probes = [
-        {key: container[key] for key in ("name", *PROBES) if key in container}
+        {key: container[key] for key in ("name", "restartPolicy", *PROBES) if key in container}
         for container in containers_of(spec)
     ]
-    kept = {key: spec.get(key) for key in ("restartPolicy", "nodeSelector", "affinity")}
+    keys = ("restartPolicy", "nodeSelector", "affinity", "schedulerName", "readinessGates")
+    kept = {key: spec.get(key) for key in keys}
     pod["spec"] = kept | {"volumes": volumes, "ports": ports_of(spec), "containers": probes}
     return pod
 

@@ -90,7 +90,7 @@ def with_causes(view: View, own: Health, unready: UnreadyPods) -> Health:
         alike.setdefault(cause.what, []).append((pod, cause))
     groups = list(alike.values())[:SHOWN_CAUSES]
     worst = groups[0][0][1]
-    evidence = [] if own.passes or worst.is_starting else [own.message]
+    evidence = [] if own.passes or worst.is_starting or own.message == worst.message else [own.message]
     logs = []
     for group in groups:
         pod, cause = group[0]
