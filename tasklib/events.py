@@ -7,7 +7,7 @@ from typing import Any, Literal, NotRequired, Protocol, TypedDict
 Status = Literal["ready", "progressing", "failed", "suspended", "unverified"]
 #: An update puts back what is `overridden`, but only kubectl what is `halted`. A Service is `unserved` if
 #: its pods are not ready, and `unmatched` if its selector finds none.
-#: An Ingress is `classless` if its IngressClass does not exist.
+#: An Ingress is `classless` if its IngressClass does not exist. A Helm release may have failed on a `hook`.
 FindingCause = Literal[
     "missing",
     "deleting",
@@ -18,6 +18,8 @@ FindingCause = Literal[
     "unserved",
     "unmatched",
     "classless",
+    "hook",
+    "stale",
 ]
 EffectKind = Literal["data", "down", "roll", "restart", "run", "unknown"]
 

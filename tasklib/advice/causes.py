@@ -30,6 +30,7 @@ class Cause(Enum):
     UNKNOWN_FIELD = auto()
     GONE = auto()
     NAMESPACE_TERMINATING = auto()
+    UNTARGETED_PROVIDER = auto()
     RELEASE_FAILED = auto()
     ATOMIC_ROLLBACK_BLOCKED = auto()
     MISSING = auto()
@@ -38,6 +39,7 @@ class Cause(Enum):
     HALTED = auto()
     UNMATCHED_SELECTOR = auto()
     NO_INGRESS_CLASS = auto()
+    STALE = auto()
     LEFTOVERS = auto()
     FAILED_JOB = auto()
     FAILED = auto()
@@ -56,13 +58,14 @@ _OF_ANY_STEP = {
     r"unable to replace.*(is protected|marked for protection)": Cause.PROTECTED_BUT_REPLACED,
     r"because it is protected|marked for protection": Cause.PROTECTED,
     r"because it is being terminated": Cause.NAMESPACE_TERMINATING,
+    r"a change of providers mixed with --target": Cause.UNTARGETED_PROVIDER,
 }
 #: What Helm says of one of a release's objects is not true of the release, so each has its own patterns.
 OF_RELEASES = {
     r"cannot re-use a name": Cause.EXISTS,
     OUTSIDE_RELEASE: Cause.EXISTS_OUTSIDE_RELEASE,
     **_OF_ANY_STEP,
-    r"has no deployed releases": Cause.GONE,
+    r"has no deployed releases|Release not loaded: .*: release: not found": Cause.GONE,
     SPARED: Cause.ATOMIC_ROLLBACK_BLOCKED,
     r"hooks failed|failed (pre|post)-install|deadline exceeded|timed out": Cause.RELEASE_FAILED,
 }
@@ -83,6 +86,7 @@ OF_FINDINGS = {
     "pruned": Cause.UNKNOWN_FIELD,
     "unmatched": Cause.UNMATCHED_SELECTOR,
     "classless": Cause.NO_INGRESS_CLASS,
+    "stale": Cause.STALE,
 }
 
 
@@ -202,6 +206,8 @@ def _distance_from_cause(finding: Finding) -> int:
     """Ranks a finding. A Service fails because its pods do, and a Helm release because of its own objects."""
     kind = finding.resource.partition("/")[0]
     of_release = bool(finding.urn) and type_of(str(finding.urn)) == RELEASE_TYPE
+    if finding.cause == "hook":  # The release's objects may still be those of an earlier revision.
+        return -1
     if of_release and kind == "Release":
         return 2
     if of_release and finding.cause == "missing":  # Helm may not have got as far as making it.

@@ -26,16 +26,34 @@ class Remedy(NamedTuple):
     first: list[list[str]] | None = None
     #: These flags are added to `up`.
     flags: tuple[str, ...] = ()
+    #: The fields of these URNs are taken back by force. Any other may have an autoscaler.
+    forced: tuple[str, ...] = ()
 
 
 def remedy_for(stack: Stack, troubles: Iterable[Trouble]) -> tuple[str, list[list[str]]]:
     """Gives one hint and one list of commands for all the troubles."""
-    remedies = [REMEDIES[trouble.cause](stack, trouble) for trouble in troubles]
-    why = " ".join(dict.fromkeys(remedy.why for remedy in remedies))
+    labelled = [(trouble.label, REMEDIES[trouble.cause](stack, trouble)) for trouble in troubles]
+    why, remedies = _say_once(labelled), [remedy for _, remedy in labelled]
     if any(remedy.first is None for remedy in remedies):
         return why, []
     first = [command for remedy in remedies for command in remedy.first or ()]
+    if targets := [word for remedy in remedies for urn in remedy.forced for word in ("--target", urn)]:
+        first.append(["env", FORCE, UP, "--refresh", *targets])
     return why, [*first, [UP, *(flag for remedy in remedies for flag in remedy.flags)]]
+
+
+def _say_once(remedies: Iterable[tuple[str, Remedy]]) -> str:
+    """Joins the reasons. One that holds for several objects is given for the first, and names the others."""
+    alike: dict[tuple[str, ...], dict[str, str]] = {}
+    for label, remedy in remedies:
+        alike.setdefault(tuple(remedy.why.split(label)), {})[label] = remedy.why
+    sentences = []
+    for whys in alike.values():
+        first, *others = whys
+        sentences += re.split(r"(?<=\.) ", whys[first])
+        if others and first in whys[first]:
+            sentences.append(f"The same goes for {first_few(others)}.")
+    return " ".join(dict.fromkeys(sentences))
 
 
 def import_arguments(urn: str, identifier: str, parent: str, provider: str) -> list[str]:
@@ -77,7 +95,7 @@ def _field_conflict(_stack: Stack, trouble: Trouble) -> Remedy:
         if CONTROLLER.search(manager):
             return Remedy(f"{manager} manages a field of {label} too. Take that field out of the program.")
     why = f"A change by hand has taken over a field of {label}. This puts the program's value back."
-    return Remedy(why, [_forced(trouble)])
+    return Remedy(why, [], forced=(trouble.urn,))
 
 
 def _exists(stack: Stack, trouble: Trouble) -> Remedy:
@@ -166,15 +184,10 @@ def _halted(_stack: Stack, trouble: Trouble) -> Remedy:
 
 
 def _overridden(stack: Stack, trouble: Trouble) -> Remedy:
-    why, first, _ = _halted(stack, trouble)
+    remedy = _halted(stack, trouble)
     if trouble.is_of_release:
-        return Remedy(why, first, ("--refresh",))
-    return Remedy(why, [*(first or ()), _forced(trouble)])
-
-
-def _forced(trouble: Trouble) -> list[str]:
-    """Gives an `up` that takes back the fields of this one object, since another may have an autoscaler."""
-    return ["env", FORCE, UP, "--refresh", "--target", trouble.urn]
+        return remedy._replace(flags=("--refresh",))
+    return remedy._replace(forced=(trouble.urn,))
 
 
 def _atomic_rollback_blocked(_stack: Stack, trouble: Trouble) -> Remedy:
@@ -231,6 +244,11 @@ REMEDIES: Mapping[Cause, Callable[[Stack, Trouble], Remedy]] = {
         "it once it is gone, and then this stack with --refresh.",
         None,
     ),
+    Cause.UNTARGETED_PROVIDER: _always(
+        "Pulumi cannot leave {label} out of this run, since it finds another provider for it than state has. "
+        "Give --target for it, or for its component, too. Or deploy the whole stack.",
+        None,
+    ),
     Cause.RELEASE_FAILED: _always(
         "Mend the cause above. The next run tries the release again, changed or not.", []
     ),
@@ -248,6 +266,7 @@ REMEDIES: Mapping[Cause, Callable[[Stack, Trouble], Remedy]] = {
         "controller, list that under `needs`.",
         [],
     ),
+    Cause.STALE: _always("A deploy restarts {label}, even if it changes nothing else.", []),
     Cause.LEFTOVERS: _leftovers,
     Cause.FAILED_JOB: _failed_job,
     Cause.FAILED: _always("Mend the cause above.", []),

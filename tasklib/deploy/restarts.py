@@ -165,7 +165,8 @@ def observe(reader: ClusterReader, outlook: Outlook) -> Moment:
             pods = reader.list_all("v1", "Pod", namespace)
             readings += [reading for pod in pods for reading in readings_of(pod)]
     planned = [source for declared in outlook.changing for source in _sources_of(declared).values()]
-    for address in {*planned, *map(source_of, readings), *map(reader_of, readings)}:
+    readers = [address for address in map(reader_of, readings) if address.kind in RESTARTABLE]
+    for address in {*planned, *map(source_of, readings), *readers}:
         with suppress(Unreadable):
             found[address] = reader.find(_api_version(address), *address[1:]) or {}
     return Moment([reading for reading in readings if source_of(reading) in found], found)
@@ -217,7 +218,7 @@ def _forecast(outlook: Outlook, before: Moment) -> Forecast:
         running[reader_of(reading)].append(reading)
     for address, workload in outlook.declared.items():
         body = workload.inputs if workload.changes else before.objects.get(address, {})
-        if address.group != "apps" or not _may_restart(body):
+        if address.group != "apps" or address.kind not in RESTARTABLE or not _may_restart(body):
             continue
         outdated = [
             reading.reference.label

@@ -213,7 +213,9 @@ class Verifier:
         held = [pair for pair in zip(subjects, findings, strict=True) if not pair[1].passes()]
         ways = [self._way_on(subject, finding) for subject, finding in held if finding.cause == "deleting"]
         message = headline_of([finding for _, finding in held], self._runtime.redactor)
-        return NotReady(message, "\n".join([*list(dict.fromkeys(ways))[:3], "Then destroy again."]))
+        # An uninstall that gives up drops Helm's record all the same, and Pulumi then fails for want of it.
+        how = ", with --refresh" if any(subject.object.in_release for subject, _ in held) else ""
+        return NotReady(message, "\n".join([*list(dict.fromkeys(ways))[:3], f"Then destroy again{how}."]))
 
     def list_pruned(self) -> list[ChangedResource]:
         if self._stack.cluster is None:

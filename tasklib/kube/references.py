@@ -302,6 +302,7 @@ REFERENCES: dict[tuple[str, str], Callable[[Fields], Iterator[Reference]]] = {
     ("admissionregistration.k8s.io", "ValidatingWebhookConfiguration"): _of_webhooks,
     ("apps", "DaemonSet"): _of_workload,
     ("apps", "Deployment"): _of_workload,
+    ("apps", "ReplicaSet"): _of_workload,
     ("apps", "StatefulSet"): _of_stateful_set,
     ("autoscaling", "HorizontalPodAutoscaler"): _of_autoscaler,
     ("batch", "CronJob"): _of_cron_job,

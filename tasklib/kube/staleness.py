@@ -24,6 +24,10 @@ RESTARTED_AT = "invoke-pulumi/restarted-at"
 #: On a ConfigMap or Secret: the time of a write, and the workloads for which that write has changed nothing.
 UNCHANGED_FOR = "invoke-pulumi/unchanged-for"
 RESTARTABLE = ("DaemonSet", "Deployment", "StatefulSet")
+#: The pods of these kinds stay, and so may be stale. Only a person can restart the last two.
+LONG_RUNNING = (*RESTARTABLE, "ReplicaSet", "Pod")
+#: `kubectl apply` keeps a copy of the object here, which changes only with the rest.
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 SAME_DEPLOY = timedelta(seconds=2)
 
 
@@ -73,7 +77,7 @@ class SourceHistory:
         return cls(
             text(metadata, "creationTimestamp"),
             tuple(
-                Write(text(entry, "time"), keys, bool(at(entry, "fieldsV1", "f:metadata")))
+                Write(text(entry, "time"), keys, _sets_metadata(entry))
                 for entry in entries
                 if (keys := _keys_of([entry], "data", "binaryData", "stringData"))
             ),
@@ -128,7 +132,7 @@ class SourceHistory:
 def readings_of(pod: Fields) -> Iterator[Reading]:
     """Yields what the containers of a running pod have read once and for all."""
     kind, name = workload_of(pod)
-    if kind not in RESTARTABLE or not is_running(pod):
+    if kind not in LONG_RUNNING or not is_running(pod):
         return
     metadata = mapping(pod, "metadata")
     for reference in references_of_pod(mapping(pod, "spec")):
@@ -151,6 +155,12 @@ def readings_of(pod: Fields) -> Iterator[Reading]:
 def has_opted_out(workload: Fields) -> bool:
     holders = workload, template_of(workload)
     return any(text(holder, "metadata", "annotations", RESTART).lower() == "false" for holder in holders)
+
+
+def _sets_metadata(entry: Fields) -> bool:
+    owned = mapping(entry, "fieldsV1", "f:metadata")
+    annotations = mapping(owned, "f:annotations").keys() - {".", f"f:{LAST_APPLIED}"}
+    return bool(annotations or owned.keys() - {"f:annotations"})
 
 
 def _keys_of(entries: Iterable[Fields], *fields: str) -> frozenset[str]:

@@ -83,6 +83,7 @@ class Flaw:
 
     message: str
     definite: bool = False
+    cause: FindingCause | None = None
 
 
 def with_problems(health: Health, problems: Iterable[Flaw]) -> Health:
@@ -93,7 +94,9 @@ def with_problems(health: Health, problems: Iterable[Flaw]) -> Health:
     first, *rest = (problem.message for problem in ordered)
     evidence = (*health.evidence, *rest)
     if ordered[0].definite:
-        return Health("failed", first, "failing", ALWAYS, evidence, addresses=health.addresses)
+        return Health(
+            "failed", first, "failing", ALWAYS, evidence, addresses=health.addresses, cause=ordered[0].cause
+        )
     if health.at_deadline and health.at_deadline[0] in ("ready", "unverified"):
         doubted = f"{health.at_deadline[1]}; {first}"
         return replace(health, at_deadline=("unverified", doubted), evidence=evidence)

@@ -122,6 +122,11 @@ def step(kind, text, **more):
         ),
         (step("Deployment", CONFLICT.format("kubectl-edit", ".spec.x")), "by hand", UP),
         (step("Deployment", '"web" already exists'), "import it", UP),
+        (
+            step("ConfigMap", "this is due to a change of providers mixed with --target."),
+            "Give --target",
+            None,
+        ),
         (step("Deployment", "in namespace a because it is being terminated"), "being deleted", None),
         (step("Deployment", '"web" already exists', namesake="urn:old"), "the alias urn:old", None),
         (step("Deployment", "spec.selector: field is immutable"), "has to be replaced", "--replace"),
@@ -145,10 +150,26 @@ def test_what_a_pod_says_of_its_tables_is_not_taken_for_an_object_to_import():
     assert step("Job", said).cause is None
 
 
+def test_a_release_whose_uninstall_gave_up_is_gone():
+    urn = "urn:pulumi:dev::app::kubernetes:helm.sh/v3:Release::site"
+    assert cause_of(urn, "site", "uninstall: Release not loaded: site-31: release: not found") is Cause.GONE
+
+
 def test_one_step_that_needs_a_person_leaves_no_commands():
     steps = [step("Deployment", CONFLICT.format("scaler", field)) for field in (".spec.x", ".spec.replicas")]
     assert remedy_for(STACK, steps)[1] == []
     assert step("Deployment", "something new").cause is None
+
+
+def test_objects_with_one_cause_share_one_reason_and_one_forced_update():
+    changed = [Trouble(Cause.OVERRIDDEN, f"Deployment/{name}", f"urn:a::b::c::{name}") for name in "abc"]
+    failed = [Trouble(Cause.FAILED, "Deployment/d"), Trouble(Cause.FAILED_JOB, "Job/e", "urn:a::b::c::e")]
+    why, commands = remedy_for(STACK, [*changed, *failed])
+    assert why.count("is meant to stay so") == why.count("Mend the cause") == why.count("The same") == 1
+    assert "The same goes for Deployment/b, Deployment/c." in why
+    forced, plain = commands
+    assert [word for word in forced if word.startswith("urn:")] == [trouble.urn for trouble in changed]
+    assert plain == [UP, "--replace", "urn:a::b::c::e"]
 
 
 @pytest.mark.parametrize("said", ["error: [429] Too Many Requests", "error: [500] Internal Server Error"])

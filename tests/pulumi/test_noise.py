@@ -1,5 +1,7 @@
 """What is left of Pulumi's words when it fails, and when we stop it."""
 
+from dataclasses import replace
+
 import pytest
 
 from tasklib.advice.causes import headline_of
@@ -77,6 +79,7 @@ UNMADE = Finding("ConfigMap/page", "failed", "missing", urn=RELEASE, cause="miss
     [
         ([SERVICE, FAILED, PROBED], "Deployment/web: fails its probe (and 2 more)"),
         ([UNMADE, FAILED], "Release/site: its hook failed (and 1 more)"),
+        ([PROBED, replace(FAILED, cause="hook")], "Release/site: its hook failed (and 1 more)"),
         ([SERVICE], "Service/web: no ready endpoints"),
     ],
 )

@@ -328,6 +328,33 @@ def test_a_write_that_may_have_changed_only_a_label_fails_no_workload(site):
     assert finding.passes() and "may be stale" in finding.message
 
 
+@pytest.mark.parametrize(
+    ("kind", "annotations", "status"),
+    [
+        ("Deployment", {}, "failed"),
+        ("Deployment", {"pulumi.com/skipAwait": "true"}, "failed"),
+        ("Deployment", {"pulumi.com/waitFor": "jsonpath={.status.readyReplicas}=1"}, "failed"),
+        ("ReplicaSet", {}, "unverified"),
+        ("Pod", {}, "unverified"),
+    ],
+)
+def test_a_value_that_kubectl_has_applied_leaves_no_kind_of_pod_ready(site, kind, annotations, status):
+    site.create(config_map("there", url="a"))
+    web = workload("web", from_key("configMap", "url"), kind=kind, annotations=annotations)
+    if kind == "Pod":
+        web = manifest("v1", "Pod", "web", spec=web["spec"]["template"]["spec"])
+    subject = site.create(web)
+    subject = replace(subject, declaration=Declaration(web, dict, subject.object.key))
+    assert site.verify(subject)[0].status == "ready"
+    time.sleep(1.1)  # The cluster's times are whole seconds.
+    applied = config_map("there", {"kubectl.kubernetes.io/last-applied-configuration": "{}"}, url="b")
+    path = f"/api/v1/namespaces/{site.namespace}/configmaps/there"
+    site.client.patch(path, applied, query={"fieldManager": "kubectl-client-side-apply"})
+    [finding] = snapshot([subject], site.runtime)
+    assert finding.status == status and "ConfigMap there was changed after" in finding.message
+    assert not finding.advisory
+
+
 def test_a_secret_that_the_csi_driver_would_make_need_not_exist(site):
     group, crd = "secrets-store.csi.x-k8s.io", definition("x")
     names = {"kind": "SecretProviderClass", "plural": "secretproviderclasses"}

@@ -62,7 +62,9 @@ class ReleaseStatus:
         said = verdict("failed", revision.description).message
         if hook is None:
             return failed(f"{summary}: {said}")
-        return replace(failed(f"{summary}: {hook.message}"), evidence=(said, *hook.evidence), logs=hook.logs)
+        return replace(
+            failed(f"{summary}: {hook.message}", "hook"), evidence=(said, *hook.evidence), logs=hook.logs
+        )
 
     def _as_recorded(self) -> Health:
         status = text(self._release.recorded, "status", "status") or "deployed"

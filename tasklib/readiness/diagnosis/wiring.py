@@ -23,7 +23,14 @@ from tasklib.kube.references import (
     spell_selector,
     workload_of,
 )
-from tasklib.kube.staleness import RESTARTABLE, Reading, SourceHistory, has_opted_out, readings_of
+from tasklib.kube.staleness import (
+    LONG_RUNNING,
+    RESTARTABLE,
+    Reading,
+    SourceHistory,
+    has_opted_out,
+    readings_of,
+)
 from tasklib.kube.watch import Collection
 from tasklib.readiness.cache import EVERYTHING, View, labelled, named
 from tasklib.readiness.diagnosis.related import PODS, WORKLOAD_KINDS, matching, pods_in
@@ -54,8 +61,11 @@ def with_wiring(
     A stale pod is only a doubt, unless `is_restartable`: a deploy would have restarted it by now.
     """
     kind, namespace = (resource.group, resource.kind), obj["metadata"].get("namespace")
-    is_workload = resource.group == "apps" and resource.kind in RESTARTABLE
+    is_workload = resource.group == "apps" and resource.kind in LONG_RUNNING
     is_up = health.passes or health.at_deadline is not None
+    if kind == ("", "Pod") and is_up and not has_opted_out(obj):
+        stale = (_as_stale(view, reading, may_restart=False) for reading in readings_of(obj))
+        return with_problems(health, filter(None, stale))
     if not has_wiring(resource) or health.status == "failed" or (is_workload and not is_up):
         return health
     of_pods = list(filter(None, _of_running_pods(view, obj, is_restartable))) if is_workload else []
@@ -127,7 +137,7 @@ def _of_running_pods(view: View, workload: Json, is_restartable: bool) -> Iterat
         for reference in sorted(older, key=repr):
             yield _follow(view, replace(reference, consequence=consequence), namespace)
     if may_be_stale:
-        may_restart = is_restartable and not keeps_old_pods(workload)
+        may_restart = is_restartable and workload["kind"] in RESTARTABLE and not keeps_old_pods(workload)
         yield from (_as_stale(view, reading, may_restart) for pod in pods for reading in pod[HAS_READ])
 
 
@@ -140,7 +150,7 @@ def _as_stale(view: View, reading: Reading, may_restart: bool) -> Flaw | None:
     message += " are stale" if is_stale else " may be stale"
     if may_restart and history.calls_for_restart(reading):
         message += "; a deploy restarts them"
-    return Flaw(message, definite=is_stale)
+    return Flaw(message, is_stale, "stale")
 
 
 def _has_newer_config(view: View, workload: Json) -> bool:

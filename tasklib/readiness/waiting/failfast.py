@@ -258,11 +258,13 @@ class _UpdateProgress:
         urns = [urn for urn in wanted if urn not in self._items]
         found = {urn: self._subjects(self._objects[urn]) for urn in urns if urn in self._objects}
         crowded = find_crowded(subject for subjects in found.values() for subject in subjects or ())
+        writing = {step.urn for step, _ in self._in_flight.values() if is_kubernetes_write(step)}
         for urn, subjects in found.items():
             self._items[urn] = None if subjects is None else []
             release = self._releases.get(urn)
+            watch = expected if urn in writing else present
             for subject in subjects or ():
-                self._add(urn, item_of(subject, release) if release else present(subject, crowded))
+                self._add(urn, item_of(subject, release) if release else watch(subject, crowded))
         for urn, release in list(self._releases.items()):
             if release.objects is not None and urn in slow:
                 subjects = self._subjects(self._releases.pop(urn).objects or []) or []

@@ -30,7 +30,7 @@ from tasklib.readiness.waiting.monitor import Item
 
 SKIP_AWAIT = "pulumi.com/skipAwait"
 #: Waiting has nothing to do with these causes, so they fail an object with skipAwait too.
-NOT_AS_DEPLOYED = ("missing", "overridden", "halted", "pruned")
+NOT_AS_DEPLOYED = ("missing", "overridden", "halted", "pruned", "stale")
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,8 @@ class Presence:
             health = outcome
         else:
             health = judge(view, resource, obj) if obj else _missing("in state, but not in the cluster")
-        if obj and not annotation(obj, WAIT_FOR):
+        # The annotation says when a workload is ready, and not that its pods may be stale or unable to start.
+        if obj and (resource.group == "apps" or not annotation(obj, WAIT_FOR)):
             health = with_wiring(view, resource, obj, health, is_restartable=self._declaration is not None)
         # Of the other kinds we fetch only a part.
         is_comparable = whole and not leaving and resource.kind != DEFINITION
@@ -109,14 +110,16 @@ def present(subject: Subject, crowded: set[Hashable]) -> Item:
 
 
 def expected(subject: Subject, crowded: set[Hashable]) -> Item:
-    """Works like `present`, for an object that Helm may have yet to create or update."""
+    """Works like `present`, for an object that Pulumi or Helm may have yet to create or update."""
     presence = Presence(subject, crowded)
 
     def judgement(view: View) -> Health:
         health = presence(view)
         if health.cause == "missing":
             return pending("not created yet")
-        is_old = not health.passes and is_outdated(subject.object.recorded, presence.last_seen)
+        if health.passes or not subject.object.in_release:
+            return health
+        is_old = is_outdated(subject.object.recorded, presence.last_seen)
         return pending("not updated yet") if is_old else health
 
     return item_of(subject, judgement)
