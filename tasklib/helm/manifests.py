@@ -19,7 +19,7 @@ BOOKKEEPING = re.compile(
 _SafeLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
-class _Composer(Composer):
+class _AnchorComposer(Composer):
     """Lets a later anchor take an earlier one's name, as Go's YAML does. A template's loop writes such."""
 
     def compose_node(self, parent: Any, index: Any) -> Any:
@@ -29,7 +29,7 @@ class _Composer(Composer):
         return super().compose_node(parent, index)
 
 
-class _ManifestLoader(_Composer, _SafeLoader):  # type: ignore[misc]
+class _ManifestLoader(_AnchorComposer, _SafeLoader):  # type: ignore[misc]
     """Types scalars as Go's YAML does. It has `1e+06`, `0o644` and `y`, but neither dates nor `12:30`."""
 
     yaml_implicit_resolvers: ClassVar[dict[str, Any]] = {}
