@@ -16,7 +16,7 @@ from tasklib.kube.objects import CLAIM
 from tasklib.pulumi.arguments import Arguments
 from tasklib.pulumi.changes import Change, ChangeSet, EventLog
 from tasklib.pulumi.state import State, provider_urn
-from tasklib.pulumi.urn import kind_of, label_of, name_of
+from tasklib.pulumi.urn import is_default_provider, kind_of, label_of, name_of
 from tasklib.releases.inventory import Inventory
 from tasklib.stack.engine import Engine
 from tasklib.stack.state import StateStore
@@ -64,7 +64,7 @@ def complete_past_protected(state: State, log: EventLog) -> ChangeSet | None:
     rest = {
         resource["urn"]: Change(resource["urn"], "delete", resource, {})
         for resource in state.resources
-        if resource["urn"] not in declared
+        if resource["urn"] not in declared and not is_default_provider(resource["urn"])  # No log has those.
     }
     return replace(log.changes, by_urn=seen | rest, is_complete=True)
 

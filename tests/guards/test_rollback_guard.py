@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from support.facts import facts_of, preview_of, recorded, state_of, step
+from support.facts import DEFAULT, facts_of, preview_of, recorded, state_of, step
 
 from tasklib.deploy.holding_back import (
     choose_held,
@@ -166,6 +166,6 @@ def test_a_preview_that_stopped_at_a_protected_resource_still_gives_every_deleti
     for message in others:
         log.diagnostics.add({"severity": "error", "message": message})
 
-    whole = complete_past_protected(state_of(PAGE, JOB), log)
+    whole = complete_past_protected(state_of(DEFAULT, PAGE, JOB), log)
 
     assert (whole and {name_of(change.urn): change.op for change in whole.changing}) == expected
