@@ -91,6 +91,11 @@ def remove(client: Client, stack: Stack, namespace: str) -> list[str]:
     return [_display_name(manifest, namespace) for manifest in removed]
 
 
+def is_namespace_active(client: Client, namespace: str) -> bool:
+    """Whether the namespace exists, and is not being deleted."""
+    return bool(client.find(f"/api/v1/namespaces/{namespace}").get("status", {}).get("phase") == "Active")
+
+
 def _shared(stack: Stack, namespace: str) -> list[Json]:
     objects: list[Json] = [{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}]
     if stack.service_account:

@@ -131,9 +131,10 @@ class Destroy(Update):
         if target.manages_kubeconfig:
             account = session.connect().account
             if stack.auto_bootstrap and stack.namespace and self._review.reaches_cluster:
-                removed += rbac.remove(account.context.client(), stack, stack.namespace)
-                if f"Namespace/{stack.namespace}" not in removed:
-                    why = "bootstrap did not create it, or something else is in it"
+                client = account.context.client()
+                removed += rbac.remove(client, stack, stack.namespace)
+                if rbac.is_namespace_active(client, stack.namespace):
+                    why = "bootstrap did not create it, or something else uses it"
                     session.runtime.emit(Note(f"The namespace {stack.namespace} stays: {why}."))
             if self._review.reaches_cluster:
                 report_roles_left(stack, account, session.runtime)

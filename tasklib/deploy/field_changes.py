@@ -188,9 +188,10 @@ def _find_unseen(change: Change, old: Any, new: Any, outputs: Any) -> Iterator[D
         wanted = _look_up(new, path)
         if wanted != _look_up(old, path):
             continue
+        is_new_key = had and path[0] == "data" and path[-1] not in ("data", *had)
         if wanted == HIDDEN and reported in change.deleted_fields:
             yield path, HIDDEN, None
-        elif wanted == HIDDEN and had and path[0] == "data" and path[-1] not in ("data", *had):
+        elif wanted == HIDDEN and (reported in change.added_fields or is_new_key):
             yield path, None, HIDDEN
         else:
             actual = _look_up(outputs, path)

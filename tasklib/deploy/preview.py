@@ -240,7 +240,8 @@ class Previewer:
             )
             if not targets.union(grown).issuperset(outcome.log.changes.by_urn):
                 outcome = first  # The program has resources that we could not name as targets.
-        return self._require(facts, outcome, shown=False), grown
+        whole = holding_back.complete_past_protected(facts.state, outcome.log)
+        return whole or self._require(facts, outcome, shown=False), grown
 
     def _run(self, facts: Facts, arguments: Arguments, title: str, *, shown: bool) -> ChangeSet:
         return self._require(facts, self._preview(arguments, title, shown=shown), shown=shown)

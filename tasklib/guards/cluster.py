@@ -42,13 +42,16 @@ def check_unmanaged(facts: Facts) -> Iterator[Objection]:
 
 def check_objects(facts: Facts) -> Iterator[Objection]:
     """Refuses a cluster that has none of what the stack has deployed."""
+    task = "pulumi.rollback" if facts.intent.rolls_back else "pulumi.up"
+    remedy = f"this creates them again: {facts.target.stack.command(task)} --refresh --allow cluster"
+    if facts.intent.rights == "delete":
+        remedy = "it is safe to go on."
     for provider in facts.providers_in_use:
         if problem := _find_mismatch(facts, provider):
             yield Objection(
                 f"{problem} It looks like another cluster.",
-                "Check where the context leads. If the cluster was "
-                "rebuilt or the objects were deleted, this creates them again: "
-                f"{facts.target.stack.command('pulumi.up')} --refresh --allow cluster",
+                "Check where the context leads. "
+                f"If the cluster was rebuilt or the objects were deleted, {remedy}",
             )
 
 
@@ -61,15 +64,15 @@ def _find_mismatch(facts: Facts, provider: str) -> str | None:
     whose = "" if is_default_provider(provider) else f" for the provider {name_of(provider)}"
     own = [deployed for deployed in facts.objects if deployed.provider == provider]
     evidence = [deployed for deployed in own if _is_evidence(deployed)]
-    if evidence and (has_any := cluster.has_any(provider, evidence)) is not None:
-        lacks = f"has none of the objects that state records{whose}, such as {evidence[0].label}."
-        return None if has_any else f"{cluster.find_server(provider)} {lacks}"
-    if is_default_provider(provider) or cluster.is_ours(provider):
-        stamped = facts.revisions.find_stamped_landmarks()
-        if stamped and (is_same := are_same(stamped, cluster.read_landmarks())) is not None:
-            server = cluster.find_server(provider)
-            return None if is_same else f"{facts.target.name} was not deployed to {server}."
     releases = [release for release in deployed_releases(facts.state) if release.provider == provider]
+    if evidence and (has_any := cluster.has_any(provider, evidence)) is not None:
+        if has_any or (releases and _is_stamped_cluster(facts, provider)):
+            return None
+        lacks = f"has none of the objects that state records{whose}, such as {evidence[0].label}."
+        return f"{cluster.find_server(provider)} {lacks}"
+    if (is_same := _is_stamped_cluster(facts, provider)) is not None:
+        server = cluster.find_server(provider)
+        return None if is_same else f"{facts.target.name} was not deployed to {server}."
     agreements = {cluster.is_as_recorded(release) for release in releases}
     if agreements == {None}:  # Helm has no record here that we can read, so only the objects can tell.
         inside = [deployed for deployed in own if deployed.in_release]
@@ -78,6 +81,14 @@ def _find_mismatch(facts: Facts, provider: str) -> str | None:
     if agreements != {False}:
         return None
     return f"{cluster.find_server(provider)} does not have {releases[0].label} as state records it{whose}."
+
+
+def _is_stamped_cluster(facts: Facts, provider: str) -> bool | None:
+    """Whether the provider leads to the cluster of the last stamp. None is for not known."""
+    if not (is_default_provider(provider) or facts.cluster.is_ours(provider)):
+        return None
+    stamped = facts.revisions.find_stamped_landmarks()
+    return are_same(stamped, facts.cluster.read_landmarks()) if stamped else None
 
 
 def check_ambient(facts: Facts) -> Iterator[Objection]:

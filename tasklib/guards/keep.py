@@ -49,7 +49,7 @@ def check_unseen(facts: Facts) -> Iterator[Objection]:
         labels = first_few(list(dict.fromkeys(at_stake)))
         yield Objection(
             f"Without a preview, nothing shows whether this would delete {labels}.",
-            "Mend the preview, or deploy first what it lacks, with --target.",
+            "Mend the preview, or deploy the program first without the part that fails it.",
         )
 
 

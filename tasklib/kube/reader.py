@@ -52,9 +52,10 @@ class ClusterReader:
 
     def resource(self, api_version: str, kind: str) -> ApiResource:
         if (api_version, kind) not in self._kinds:
-            self._kinds[api_version, kind] = None
+            found = None
             with suppress(AccessError):
-                self._kinds[api_version, kind] = self.client.discovery.by_kind(api_version, kind)
+                found = self.client.discovery.by_kind(api_version, kind)
+            self._kinds[api_version, kind] = found  # Another thread must not see it before it is known.
         if (resource := self._kinds[api_version, kind]) is None:
             raise Unreadable(f"{kind} in {api_version}, which the cluster does not serve")
         return resource

@@ -129,6 +129,11 @@ KNOWN = (
         "Check `flags:` in stacks.yaml and what follows `--`.",
     ),
     KnownFailure(
+        r"Cannot find module '(\.\.?)?/",
+        PulumiError,
+        "Check the import's path. If a compiler makes that file, add its command to `build:` in stacks.yaml.",
+    ),
+    KnownFailure(
         r"No module named|Cannot find module|Pulumi SDK has not been installed|dependencies.*not.*installed",
         PulumiError,
         "The program's dependencies are not installed.",

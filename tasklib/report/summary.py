@@ -180,7 +180,8 @@ def error_lines(result: Result) -> list[Line]:
 
 
 def headline(result: Result) -> str:
-    parts = [HEADLINES[result.command]]
+    is_unchanged = isinstance(result, DeployResult) and result.unchanged
+    parts = ["not deployed again" if is_unchanged else HEADLINES[result.command]]
     if result.command not in ("verify", "drift"):
         changes = ", ".join(f"{count} {op}" for op, count in result.changes.items())
         parts.append(changes or ("outputs change" if changes_outputs(result) else "no changes"))

@@ -8,6 +8,7 @@ from tasklib.deploy.questions import asking, question_for
 from tasklib.deploy.request import resolve
 from tasklib.deploy.session import Session
 from tasklib.errors import UsageError
+from tasklib.events import Note
 from tasklib.guards.interface import DEPLOY, DESTROY, PREVIEW, REFRESH
 from tasklib.pulumi.failures import explain
 from tasklib.pulumi.process import run_shown
@@ -29,6 +30,8 @@ STACKLESS = (
     *("convert", "env", "gen-completion", "help", "install", "login", "logout", "org", "package", "plugin"),
     *("policy", "project", "schema", "template", "version", "view-trace", "whoami"),
 )
+#: An old Pulumi fails with these words when npm has installed at the top of a workspace.
+INSTALLED_IN_WORKSPACE = "install reported success, but node_modules directory is missing"
 
 
 def run(session: Session, result: EngineResult) -> None:
@@ -66,7 +69,9 @@ def install(session: Session, result: Result) -> None:
 
     def run_install() -> None:
         exit_code, printed = run_shown(session.cli.open().command(*words), runtime, session.folder)
-        if exit_code:
+        if any(INSTALLED_IN_WORKSPACE in line for line in printed):
+            runtime.emit(Note("That error is harmless: npm has installed at the top of the workspace."))
+        elif exit_code:
             raise explain(session.stack, "install", exit_code, "\n".join(printed))
 
     title = f"Installing the dependencies of {session.stack.project}"

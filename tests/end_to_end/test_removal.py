@@ -26,7 +26,7 @@ def test_an_empty_stack_is_removed_after_its_namespace_and_no_role_stays_unmenti
     ran = repo.inv("pulumi.destroy app dev --yes --remove --json")
 
     assert repo.name() in ran.json["removed"] and not repo.stack_file().exists()
-    assert "could not be removed" not in ran.err
+    assert "could not be removed" not in ran.err and f"{repo.namespace} stays" not in ran.err
     if bootstrap == "manual":
         assert f"ClusterRole/{cluster_roles(repo)[0]}" in ran.err
         command = shlex.split(ran.err.partition("An administrator removes them with: ")[2].splitlines()[0])

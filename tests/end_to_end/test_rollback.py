@@ -1,6 +1,7 @@
 """A rollback restores its release, or it changes nothing. The pods really run."""
 
 import json
+import re
 import shutil
 import signal
 
@@ -161,7 +162,8 @@ def test_it_leaves_data_and_a_finished_job_alone_and_restores_the_rest(live_repo
         web("2", depends_on=["migrate"]),
         config_map("page", {"key": "two"}),
     )
-    release(repo, disk("files", "1Ki"), *newer)
+    guarded = resource("v1", "Secret", "guarded", {"metadata": {}}, protect=True)
+    release(repo, disk("files", "1Ki"), *newer, guarded)
     before = repo.uids("pvc"), repo.uids("job")
 
     repo.inv(ROLLBACK, "--exclude", "deploy/web")
@@ -170,13 +172,14 @@ def test_it_leaves_data_and_a_finished_job_alone_and_restores_the_rest(live_repo
     ]
     ran = repo.inv(ROLLBACK)
     assert (running(repo), ran.json["verdict"]) == ("1", "ready")
-    assert set(ran.json["left_alone"]) == {"PersistentVolumeClaim/newer", "Job/migrate"}
+    assert set(ran.json["left_alone"]) == {"PersistentVolumeClaim/newer", "Job/migrate", "Secret/guarded"}
     assert (repo.uids("pvc"), repo.uids("job")) == before and "/newer" in str(repo.state())
 
     release(
         repo,
         disk("files", "2Ki"),
         newer[0],
+        guarded,
         migrate("3", "third"),
         web("3", depends_on=["third"]),
         flags=("--allow", "data"),
@@ -295,6 +298,11 @@ def test_the_next_step_works_after_kubectl_scale_and_a_cluster_that_is_down_is_s
     assert "rollback_command" not in ran.json
     repo.follow(repo.inv(ROLLBACK, expect=1))
     assert (running(repo), repo.live("deployment")["web"]["spec"]["replicas"]) == ("1", 1)
+
+    repo.cluster.delete("deployment", "web", repo.namespace)
+    hint = repo.inv(ROLLBACK, "--to", "2", expect=4).json["error"]["hint"]
+    repo.run(*re.search(r"again: (.*)", hint)[1].split(), "--to", "2")
+    assert running(repo) == "2"
 
     file = repo.home / ".kube" / "config"
     file.write_text(file.read_text().replace(repo.cluster.endpoint.server, "https://127.0.0.1:1"))

@@ -107,6 +107,15 @@ def test_a_stack_of_helm_releases_recognises_its_cluster(stamped, now, has_relea
     assert bool(objections(cluster.OBJECTS, facts)) is refuses
 
 
+@pytest.mark.parametrize(("now", "refuses"), [(("a", "b", "c"), False), (("x", "y", "z"), True), ((), True)])
+def test_an_object_that_was_deleted_beside_a_helm_release_makes_no_other_cluster(now, refuses):
+    view = PlainCluster(landmarks=now, absent=("page",))
+    facts = facts_of(
+        RELEASE, recorded("page"), cluster=view, revisions=PlainRevisions(landmarks=("a", "b", "c"))
+    )
+    assert bool(objections(cluster.OBJECTS, facts)) is refuses
+
+
 @pytest.mark.parametrize(
     ("inputs", "refuses"),
     [

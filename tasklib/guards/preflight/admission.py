@@ -87,10 +87,6 @@ class Admission:
         outlook = self._outlook
         trials = [trial for declared in outlook.changing if (trial := self._prepare(declared))]
         objects = _choose_objects(outlook)
-        # The reader looks each kind up once, and threads that ask meanwhile would find none.
-        for api_version, kind in {("v1", "Pod"), *((obj.api_version, obj.kind) for obj in objects)}:
-            with suppress(Unreadable):
-                outlook.reader.resource(api_version, kind)
         with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
             of_pods = pool.map(self._try, [trial.pod for trial in trials])
             of_objects = pool.map(self._try_object, objects)
