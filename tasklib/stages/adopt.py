@@ -65,7 +65,12 @@ class StageAdoption:
             self._runtime.carry_out(*asking(question, self._runtime))
         results = self._run.run(self._jobs, partial(self._adopt_one, worker.failed_builds))
         if not self._runtime.dry:
-            self._save([job for job, result in zip(self._jobs, results, strict=True) if result.ok])
+            adopted = [job for job, result in zip(self._jobs, results, strict=True) if result.ok]
+            self._save(adopted)
+            # A terminal shows only a row for each stack, without what its move has printed.
+            if moved := [job.stack for job in adopted if self._adoptions[job.ref].moves]:
+                undo = f"{moved[0].command('pulumi.set-kubeconfig')} --undo"
+                self._runtime.emit(Note(f"Each move has a backup on this machine. To take one back: {undo}"))
         return results
 
     def _open(self, job: Job, runtime: Runtime, *, as_user: bool = False) -> Session:
