@@ -174,7 +174,8 @@ class Rollout(Update):
         """Updates again for the kinds that a Helm release has brought, which the provider may not notice."""
 
         def is_due() -> bool:
-            has_installed = any(type_of(step.urn) == RELEASE_TYPE for step in self.log.changes.creations)
+            created = {step.urn for step in self.log.changes.creations} - self.log.changes.failed
+            has_installed = RELEASE_TYPE in map(type_of, created)
             return bool(self.error) and has_installed and lacks_only(self.log.diagnostics.causes(), ())
 
         if facts.changes.is_complete or self._request.is_handed_over:

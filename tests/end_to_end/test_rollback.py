@@ -238,6 +238,26 @@ def test_a_claim_that_has_grown_inside_a_helm_release_gets_commands_that_work(li
     assert repo.live("configmap")["page"]["data"] == {"version": "1"}
 
 
+def test_an_old_helm_hook_that_fails_is_named_and_the_rest_can_be_restored(live_repo):
+    def deploy(version, script):
+        hook = manifests.job("migrate", script)
+        hook["metadata"]["annotations"] = {"helm.sh/hook": "pre-upgrade"}
+        hook["spec"]["backoffLimit"] = 0
+        repo.write("pulumi/app/chart/Chart.yaml", f"{{apiVersion: v2, name: chart, version: 1.0.{version}}}")
+        objects = hook, manifests.config_map("page", version=version)
+        repo.write("pulumi/app/chart/templates/all.yaml", yaml.safe_dump_all(objects))
+        release(repo, helm_release("site", "chart"), web(version))
+
+    repo = live_repo
+    deploy("1", "exit 1")  # An install runs no upgrade hook.
+    deploy("2", "true")
+    ran = repo.inv(ROLLBACK, expect=1)
+    assert "the old hook of Release/site ran again" in said(ran)
+    assert repo.live("configmap")["page"]["data"] == {"version": "2"}
+    ran = repo.inv(ROLLBACK, "--exclude", "site")
+    assert (running(repo), ran.json["verdict"]) == ("1", "unverified")
+
+
 def test_a_crashing_stateful_set_comes_back_by_a_rollback_or_a_fix(live_repo):
     def database(script):
         spec = manifests.workload("db", manifests.container(script, **PROBED), kind="StatefulSet")["spec"]
