@@ -13,7 +13,9 @@ BROKEN, REFUSAL = PulumiError("The program is broken."), Refused("No.")
 
 def runner(hooks, ran, **hold):
     engine = Some(run_hook=lambda argv, variables: ran.append((*argv, variables)))
-    hold = Some(**{"has_lost_lease": False, "has_updated": False, "lease": None} | hold)
+    hold = Some(
+        **{"has_lost_lease": False, "has_updated": False, "lease": None, "note_hook": lambda: None} | hold
+    )
     return HookRunner("up", target_with(f"hooks: {{up: {{{hooks}}}}}"), engine, hold, Runtime())
 
 
