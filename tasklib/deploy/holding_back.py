@@ -16,7 +16,7 @@ from tasklib.kube.objects import CLAIM
 from tasklib.pulumi.arguments import Arguments
 from tasklib.pulumi.changes import Change, ChangeSet, EventLog
 from tasklib.pulumi.state import State, provider_urn
-from tasklib.pulumi.urn import is_default_provider, kind_of, label_of, name_of
+from tasklib.pulumi.urn import is_default_provider, kind_of, label_of, name_of, without_name
 from tasklib.releases.inventory import Inventory
 from tasklib.stack.engine import Engine
 from tasklib.stack.state import StateStore
@@ -126,7 +126,7 @@ def choose_stand_ins(whole: ChangeSet, held: Collection[str]) -> dict[str, str]:
     stand_ins = {}
     for urn in list_lacking_jobs(whole, held):
         # The rest of a URN has the types of the resource's parents, which must stay true.
-        if alike := [other for other in newer if _without_name(other) == _without_name(urn)]:
+        if alike := [other for other in newer if without_name(other) == without_name(urn)]:
             stand_ins[urn] = get_close_matches(urn, alike, n=1, cutoff=0)[0]
             newer.remove(stand_ins[urn])
     return stand_ins
@@ -188,7 +188,3 @@ def _renamed(urns: Mapping[str, str], state: State) -> State:
     for urn, wanted in urns.items():
         text = text.replace(json.dumps(urn), json.dumps(wanted))
     return State(json.loads(text))
-
-
-def _without_name(urn: str) -> str:
-    return urn.removesuffix(name_of(urn))

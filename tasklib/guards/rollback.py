@@ -7,7 +7,7 @@ from datetime import datetime
 from tasklib.errors import AGAIN, first_few, first_lines
 from tasklib.guards.interface import Facts, Guard, Objection, Restoring
 from tasklib.pulumi.removals import find_removals
-from tasklib.pulumi.urn import label_of, name_of
+from tasklib.pulumi.urn import label_of, name_of, without_name
 from tasklib.releases.inventory import key_of, label_of_key
 
 LISTED = 10
@@ -56,8 +56,7 @@ def _check_renamed(facts: Facts, restoring: Restoring) -> Iterator[Objection]:
         removal.urn: name_of(removal.successor["urn"])
         for removal in find_removals(facts.state, restoring.whole, facts.settings)
         if removal.collides and removal.change.op == "delete"
-        if removal.urn.split("::")[2]
-        == removal.successor["urn"].split("::")[2]  # Its type and parents' types.
+        if without_name(removal.urn) == without_name(removal.successor["urn"])
     }
     if names and all(map(RENAMABLE.fullmatch, names.values())):
         rename = facts.target.stack.argv("pulumi.run", "--", "state", "rename", "--yes")

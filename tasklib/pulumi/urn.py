@@ -5,6 +5,11 @@ def name_of(urn: str) -> str:
     return urn.split("::", 3)[-1]
 
 
+def without_name(urn: str) -> str:
+    """Gives what a rename leaves of the URN: the stack, and the types of the resource and its parents."""
+    return urn.removesuffix(name_of(urn))
+
+
 def type_of(urn: str) -> str:
     return urn.split("::", 3)[2].rpartition("$")[2]
 
