@@ -20,6 +20,8 @@ SAYS_NOTHING = re.compile(
     r"(update|preview|refresh|destroy) (failed|canceled)$|.*non-zero exit code: -?\d+$"
     r"|.*failed to evaluate template$"
 )
+#: A program that is still running says this once another error has ended the engine.
+ENGINE_GONE = "resource monitor shut down"
 #: Go's compiler and its panics, and YAML's and Node's last words, say why only on the standard error.
 STATES_A_CAUSE = re.compile(r"\S+\.go:\d+:\d+: |panic: |fatal error: |\w*Error( \[\w+\])?: ")
 #: TypeScript and C# write `file(line,column): `. Go and most others write `file:line:column: `.
@@ -200,7 +202,7 @@ class Diagnostics:
         if self._stated and all(error.startswith("error in compiling Go") for error in self._errors):
             return list(dict.fromkeys(self._stated))
         if self._errors or not self._standard_error:
-            return self.errors
+            return [error for error in self.errors if ENGINE_GONE not in error] or self.errors
         return [" ".join(self._standard_error)]
 
 

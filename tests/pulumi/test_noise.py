@@ -95,3 +95,11 @@ def test_a_long_headline_is_cut_and_never_within_a_secret(start):
         [Finding("Job/a", "failed", "x" * start + "open-sesame-please\n" * 5)] * 2, redactor
     )
     assert len(f"error: {headline}") < 200 and "open" not in headline and headline.endswith("(and 1 more)")
+
+
+def test_a_program_that_outlives_the_engine_is_no_cause_beside_another():
+    diagnostics, gone = Diagnostics(), "Exception: resource monitor shut down"
+    diagnostics.add(error(STACK, gone))
+    assert diagnostics.causes() == [gone]
+    diagnostics.add(error(STACK, "no matches for kind"))
+    assert diagnostics.causes() == ["no matches for kind"]
