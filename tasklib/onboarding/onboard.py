@@ -12,11 +12,11 @@ from tasklib.access.documents import ambient_paths, with_kubeconfig
 from tasklib.config.stack import Stack
 from tasklib.deploy.session import Session
 from tasklib.errors import AccessError, TasklibError
-from tasklib.events import OutputLine, Step, Warn
+from tasklib.events import Step, Warn
 from tasklib.onboarding.doctor import check_keyring, checking, examining, options_for
 from tasklib.onboarding.probes import sandbox_of
 from tasklib.options import Options
-from tasklib.pulumi.process import Command, RunFolder, hand_over, stream
+from tasklib.pulumi.process import Command, RunFolder, hand_over, run_shown
 from tasklib.results import CheckStatus, DoctorResult, LoginResult, OnboardStep, error_text
 from tasklib.runtime import Action, Runtime
 from tasklib.stack import credentials
@@ -193,14 +193,9 @@ class _Onboarding:
 
 def _unattended(command: Command, folder: RunFolder, runtime: Runtime) -> int:
     deadline = time.monotonic() + UNATTENDED_LOGIN
-    code = stream(
-        command,
-        runtime,
-        folder,
-        lambda line: runtime.emit(OutputLine(line)),
-        should_stop=lambda: not runtime.observer.can_ask and time.monotonic() > deadline,
+    code, _ = run_shown(
+        command, runtime, folder, lambda: not runtime.observer.can_ask and time.monotonic() > deadline
     )
-    runtime.cancellation.check()
     return code
 
 

@@ -13,7 +13,7 @@ from tasklib.files import hashed_name
 from tasklib.kube.client import Json
 from tasklib.kube.errors import ApiError, is_transient
 from tasklib.releases.inventory import Inventory
-from tasklib.results import ReleaseRow, ReleaseVerdict
+from tasklib.results import BAD_VERDICTS, ReleaseRow, ReleaseVerdict
 from tasklib.stack.config_map import StackConfigMap
 
 #: A commit is handed to git, so it must not be able to pass for an option.
@@ -65,7 +65,7 @@ class Entry(_Frozen):
 
     @property
     def is_bad(self) -> bool:
-        return self.verdict in ("failed", "not-ready")
+        return self.verdict in BAD_VERDICTS
 
     def deploys_the_same(self, other: "Entry") -> bool:
         return (self.commit, self.dirty, self.config) == (other.commit, other.dirty, other.config)

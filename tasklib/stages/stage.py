@@ -27,6 +27,7 @@ from tasklib.events import Note, Planned
 from tasklib.guards.pending import InUse
 from tasklib.options import Options
 from tasklib.pulumi.arguments import for_preview
+from tasklib.pulumi.failures import LONGEST_HEADLINE
 from tasklib.results import JobState, Result, StageResult, job_of
 from tasklib.runtime import Action, Runtime
 from tasklib.stack.engine import build_actions
@@ -203,7 +204,7 @@ def verdict(results: Sequence[Result]) -> TasklibError | None:
         failed, skipped = _in_state(troubled, "failed"), _in_state(troubled, "skipped")
         cause = f"{_names(failed[:1])}: {failures[0].message}".splitlines()[0]
         listed = f"Failed: {_names(failed)}." + (f" Skipped: {_names(skipped)}." if skipped else "")
-        return most_telling(failures, PulumiError)(f"{cause[:190]}\n  {listed}")
+        return most_telling(failures, PulumiError)(f"{cause[:LONGEST_HEADLINE]}\n  {listed}")
     if in_use := [result for result in troubled if isinstance(result.error, InUse)]:
         return InUse(f"Updated meanwhile: {_names(in_use)}.")
     if troubled:

@@ -13,7 +13,7 @@ from tasklib.deploy.unchanged import digest_needs, read_needs, why_deploy
 from tasklib.errors import TasklibError
 from tasklib.events import Note, Warn
 from tasklib.guards.interface import DEPLOY
-from tasklib.results import DeployResult
+from tasklib.results import BAD_VERDICTS, DeployResult
 from tasklib.runtime import Action
 from tasklib.workflows.verify import verify
 
@@ -64,7 +64,7 @@ def deploying(session: Session, request: Request, result: DeployResult) -> Actio
             try:
                 deployment.run()
             except TasklibError as error:
-                if result.verdict in ("failed", "not-ready") and session.releases.are_recorded:
+                if result.verdict in BAD_VERDICTS and session.releases.are_recorded:
                     if rolls_back:
                         way_back.follow(error)
                     else:
